@@ -1,0 +1,1 @@
+"""The command line, the Prefect flow and the DVC driver."""

@@ -1,0 +1,1 @@
+"""One module per command. Each imports what is slow inside its function."""

@@ -1,0 +1,1 @@
+"""Problems: reading, curating and checking them."""

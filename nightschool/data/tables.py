@@ -1,0 +1,96 @@
+"""The Parquet tables that stages hand to each other, each with an explicit schema."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nightschool.data.problem import Problem
+
+PROBLEMS = pa.schema(
+    [
+        ("id", pa.string()),
+        ("question", pa.string()),
+        ("answer", pa.string()),
+        ("solution", pa.string()),
+        ("source", pa.string()),
+        ("tags", pa.list_(pa.string())),
+        ("grader", pa.string()),
+        ("extra", pa.string()),
+    ]
+)
+"""`extra` is a JSON object."""
+
+INGESTED = pa.schema(
+    [
+        *PROBLEMS,
+        ("role", pa.string()),
+        ("cap", pa.int64()),
+        ("file", pa.string()),
+        ("line", pa.int64()),
+    ]
+)
+"""A problem, its source's role and cap, and where it was read. Curation drops those four."""
+
+DIFFICULTY = pa.schema(
+    [
+        ("id", pa.string()),
+        ("samples", pa.int64()),
+        ("correct", pa.int64()),
+        ("pass_rate", pa.float64()),
+        ("route", pa.string()),
+    ]
+)
+"""`route` is easy, learnable or hard. `pass_rate` is null where nothing was measured."""
+
+TRACES = pa.schema(
+    [
+        ("id", pa.string()),
+        ("question", pa.string()),
+        ("answer", pa.string()),
+        ("response", pa.string()),
+        ("origin", pa.string()),
+    ]
+)
+"""One right chain of thought per problem. `origin` is solution or teacher."""
+
+
+def problem_row(problem: Problem) -> dict[str, Any]:
+    return {
+        "id": problem.id,
+        "question": problem.question,
+        "answer": problem.answer,
+        "solution": problem.solution,
+        "source": problem.source,
+        "tags": list(problem.tags),
+        "grader": problem.grader,
+        "extra": json.dumps(dict(problem.extra), sort_keys=True) if problem.extra else "{}",
+    }
+
+
+def row_problem(row: Mapping[str, Any]) -> Problem:
+    return Problem(
+        question=row["question"],
+        answer=row["answer"],
+        solution=row["solution"],
+        source=row["source"],
+        tags=tuple(row["tags"]),
+        grader=row["grader"],
+        extra=json.loads(row["extra"]),
+    )
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], schema: pa.Schema) -> None:
+    pq.write_table(pa.Table.from_pylist(list(rows), schema), path)
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = pq.read_table(path).to_pylist()
+    return rows
+
+
+def read_problems(path: Path) -> list[Problem]:
+    return [row_problem(row) for row in read_rows(path)]

@@ -1,0 +1,54 @@
+"""Small JSON files that say which version of their format they are in."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nightschool.errors import InputError
+
+FORMAT = 1
+
+
+def write_manifest(folder: Path, counts: Mapping[str, int], **details: object) -> None:
+    """Describe a stage's outputs. A manifest holds no time and no absolute path."""
+    write_record(folder / "manifest.json", {"counts": dict(counts), **details})
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return read_record(folder / "manifest.json")
+
+
+def record_text(fields: Mapping[str, object]) -> str:
+    return json.dumps({"format": FORMAT, **fields}, indent=2, allow_nan=False) + "\n"
+
+
+def write_record(path: Path, fields: Mapping[str, object]) -> None:
+    replace_text(path, record_text(fields))
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        version = record["format"]
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"{path} is damaged. Delete it, and run again.") from None
+    check_format(path, version)
+    return record
+
+
+def check_format(path: Path, version: object) -> None:
+    if not isinstance(version, int) or version > FORMAT:
+        raise InputError(
+            f"{path} is in format {version}, and this version of Nightschool reads formats up to "
+            f"{FORMAT}. Upgrade Nightschool."
+        )
+
+
+def replace_text(path: Path, text: str) -> None:
+    """Write whole or not at all, and never in place: an output may be linked to DVC's cache."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_bytes(text.encode())
+    draft.replace(path)

@@ -1,0 +1,1 @@
+"""Model folders, and the operations that make one model from another."""

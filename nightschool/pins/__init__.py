@@ -1,0 +1,1 @@
+"""What makes a stage stale that DVC cannot see by itself."""

@@ -1,0 +1,66 @@
+"""What the user sees while a stage works: bars on a terminal, an occasional line elsewhere."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+"""Prints text as it is, so that brackets in a question are never read as styles."""
+
+SECONDS_BETWEEN_LINES = 30
+
+_log = logging.getLogger("nightschool")
+
+
+def say(message: str) -> None:
+    """Tell the user, and the stage's log."""
+    _log.info(message)
+    console.print(f"  {message}")
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with each amount of work done."""
+    columns = (
+        bars.TextColumn("  {task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("left"),
+    )
+    display = bars.Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        speed_estimate_period=600,
+    )
+    task = display.add_task(label, total=total)
+    started = spoke = time.monotonic()
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done, spoke
+        done += amount
+        display.advance(task, amount)
+        now = time.monotonic()
+        if not console.is_terminal and 0 < done < total and now - spoke > SECONDS_BETWEEN_LINES:
+            spoke = now
+            say(f"{label} {done}/{total}, {duration((now - started) / done * (total - done))} left")
+
+    with display:
+        yield advance
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minutes:02} min"
+    return f"{minutes} min {seconds:02} s" if minutes else f"{seconds} s"

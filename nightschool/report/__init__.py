@@ -1,0 +1,1 @@
+"""The metrics and the page that end a run."""

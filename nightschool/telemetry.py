@@ -1,0 +1,19 @@
+"""Keeps the libraries from contacting anything that the settings do not name."""
+
+import os
+
+_NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "DVC_NO_ANALYTICS": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
+
+
+def disable_telemetry() -> None:
+    """Call before importing the libraries. What the user has set stays as it is."""
+    for name, value in _NO_TELEMETRY.items():
+        os.environ.setdefault(name, value)

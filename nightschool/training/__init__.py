@@ -1,0 +1,1 @@
+"""The trainers, each a thin layer over TRL or transformers."""

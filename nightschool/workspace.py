@@ -1,0 +1,69 @@
+"""Where things are in a workspace."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from nightschool.errors import InputError
+
+MODELS = ("base", "sft", "rl", "merge", "distill", "quantize")
+"""Every model of a run. Each is made from the one before it."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def find(cls) -> Self:
+        """The workspace that holds the current folder."""
+        here = Path.cwd()
+        for folder in (here, *here.parents):
+            if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
+                return cls(folder)
+        raise InputError(
+            f"{here} is not in a workspace: it has no params.yaml and dvc.yaml. "
+            "Change to one, or make one with `nightschool init`."
+        )
+
+    @property
+    def params(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
+    @property
+    def state(self) -> Path:
+        """Caches and locks, which are no stage's output."""
+        return self.root / ".nightschool"
+
+    def artifacts(self, stage: str) -> Path:
+        """A stage's outputs. Those of `evaluate@sft` are in artifacts/evaluate/sft."""
+        return self.root / "artifacts" / stage.replace("@", "/")
+
+    def output(self, stage: str) -> Path:
+        """The stage's folder of outputs, made if need be."""
+        folder = self.artifacts(stage)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def split(self, name: str) -> Path:
+        return self.artifacts("curate") / f"{name}.parquet"
+
+    def model(self, stage: str) -> Path:
+        """A model folder, or a folder with a reference to one."""
+        return self.artifacts(stage) / "model"
+
+    def pin(self, stage: str) -> Path:
+        return self.artifacts("pin") / f"{stage}.json"
+
+    def log(self, stage: str) -> Path:
+        return self.root / "logs" / f"{stage}.log"
+
+    def evidence(self, stage: str) -> Path:
+        """Where a failing stage leaves what explains it, since its outputs are rolled back."""
+        folder = self.root / "logs" / stage
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
