@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,vllm)
+
+.PHONY: install run smoke test acceptance lint constraints
+
+install: .venv/installed
+
+.venv/bin/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Nightschool needs Python 3.11 or newer. Name one with PYTHON=python3.11.")'
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet uv
+
+# Without bytecode, every stage would take about twice as long to import its libraries.
+.venv/installed: pyproject.toml constraints.txt | .venv/bin/uv
+	.venv/bin/uv pip install --quiet --python .venv --compile-bytecode -c constraints.txt -e '.[$(EXTRAS)]'
+	@touch $@
+
+run: install
+	@"$(BIN)/nightschool" run
+
+smoke: install
+	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cd "$$scratch" && \
+		"$(BIN)/nightschool" init --recipe smoke && HF_HUB_OFFLINE=1 "$(BIN)/nightschool" run
+
+test: install
+	.venv/bin/pytest --numprocesses 2 --dist loadgroup
+
+acceptance: install
+	.venv/bin/pytest -m acceptance
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy --strict nightschool flows stages benchmarks
+
+constraints: | .venv/bin/uv
+	head -n 1 constraints.txt > constraints.new
+	.venv/bin/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-annotate --no-header >> constraints.new
+	mv constraints.new constraints.txt
