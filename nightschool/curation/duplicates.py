@@ -1,0 +1,92 @@
+"""Dropping copies, within a split and across splits.
+
+A row goes when it copies any row with a better claim, even one that was itself dropped. Otherwise
+a new test problem could, by evicting a row of dev, bring that row's copy back into train.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from nightschool.config.curate import CurateSettings
+from nightschool.curation.pool import Pool, Reason
+from nightschool.curation.similarity import earlier_matches
+from nightschool.curation.wording import answer_key, arithmetic, shingles, tokens
+from nightschool.data.tables import PROBLEMS, row_problem
+from nightschool.grading.graders import same_answer
+from nightschool.progress import progress
+
+Group = list[tuple[int, dict[str, Any]]]
+"""Rows and their fields, the best claim first."""
+
+
+def drop_copies(pool: Pool, curate: CurateSettings) -> None:
+    rows = pool.remaining()
+    # Python's hashes differ between processes, but which of them are equal does not.
+    questions, sums = [], []
+    with progress("Reading questions", len(rows)) as advance:
+        for fields in pool.read(rows, ("question", "answer")):
+            question = tokens(fields["question"])
+            questions.append(hash(question))
+            sums.append(hash((arithmetic(question), answer_key(fields["answer"]))))
+            advance(1)
+
+    for group in _groups(pool, rows, questions, PROBLEMS.names, "Comparing answers"):
+        _drop_exact_copies(pool, group)
+    if curate.near_duplicates:
+        for group in _groups(pool, rows, sums, ["question"], "Comparing wording"):
+            _drop_reworded_copies(pool, group, curate.similarity)
+
+
+def _drop_exact_copies(pool: Pool, group: Group) -> None:
+    """Of rows with one question keep the first, unless its own split disputes the answer."""
+    (first, original), *copies = group
+    problem = row_problem(original)
+    rivals = {
+        answer
+        for answer in {fields["answer"] for _, fields in copies} - {problem.answer}
+        if not same_answer(problem, answer)
+    }
+    # A later split has no say, or a training row could remove a test problem.
+    peers = [row for row, fields in copies if fields["split"] == original["split"]]
+    disputed = next(
+        (row for row, fields in copies[: len(peers)] if fields["answer"] in rivals), None
+    )
+    conflict = "the same question has another answer"
+    for row, fields in group:
+        if fields["answer"] in rivals:
+            pool.drop(row, Reason.CONFLICT, conflict, first)
+        elif disputed is not None:
+            pool.drop(row, Reason.CONFLICT, conflict, disputed)
+        elif fields["split"] != original["split"]:
+            pool.drop(row, Reason.CONTAMINATION, "the same question", first)
+        elif row != first:
+            pool.drop(row, Reason.DUPLICATE, "the same question", first)
+
+
+def _drop_reworded_copies(pool: Pool, group: Group, threshold: float) -> None:
+    """Of rows with the same arithmetic and answer, drop each that reads like an earlier one."""
+    texts = [shingles(tokens(fields["question"])) for _, fields in group]
+    for later, earlier, similarity in earlier_matches(texts, threshold):
+        (row, copy), (match, original) = group[later], group[earlier]
+        # A benchmark stays whole, so that its scores compare with published ones.
+        if copy["split"] != "benchmark":
+            straddles = copy["split"] != original["split"]
+            reason = Reason.CONTAMINATION if straddles else Reason.NEAR_DUPLICATE
+            pool.drop(row, reason, f"similarity {similarity:.2f}", match)
+
+
+def _groups(
+    pool: Pool, rows: Sequence[int], keys: Sequence[int], columns: Sequence[str], label: str
+) -> Iterator[Group]:
+    """Every set of two or more rows that share a key."""
+    _, labels, sizes = np.unique(np.array(keys, np.int64), return_inverse=True, return_counts=True)
+    by_key = np.argsort(labels, kind="stable")
+    shared = np.array(rows, np.int64)[by_key[sizes[labels[by_key]] > 1]].tolist()
+    members = zip(shared, pool.read(shared, [*columns, "split"]), strict=True)
+    with progress(label, len(shared)) as advance:
+        for size in sizes[sizes > 1].tolist():
+            yield list(islice(members, size))
+            advance(size)

@@ -1,0 +1,122 @@
+"""Running expectations through Great Expectations, and what comes back as plain values."""
+
+import difflib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from string import Template
+from typing import Any
+
+import great_expectations as gx
+import pyarrow as pa
+from great_expectations.data_context.types.base import (
+    DataContextConfig,
+    InMemoryStoreBackendDefaults,
+    ProgressBarsConfig,
+)
+from great_expectations.expectations.registry import (
+    get_expectation_impl,
+    list_registered_expectation_implementations,
+)
+
+from nightschool.config.expectations import Expectation
+
+EXAMPLES = 5
+LONGEST_VALUE = 200
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How one rule fared."""
+
+    rule: Expectation
+    sentence: str
+    """The rule in the words of Great Expectations."""
+    passed: bool
+    observed: str
+    examples: Sequence[Mapping[str, str]] = ()
+    """The first rows that broke it."""
+    misuse: bool = False
+    """Whether the rule could not be applied at all, which `observed` then explains."""
+
+    @property
+    def title(self) -> str:
+        return self.rule.description or self.sentence
+
+    @property
+    def fatal(self) -> bool:
+        return self.misuse or (not self.passed and self.rule.severity == "critical")
+
+
+def examine(table: pa.Table, rules: Sequence[Expectation]) -> list[Finding]:
+    settings = DataContextConfig(
+        store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+        analytics_enabled=False,
+        progress_bars=ProgressBarsConfig(globally=False),
+    )
+    context = gx.get_context(mode="ephemeral", project_config=settings)
+    asset = context.data_sources.add_pandas("stage").add_dataframe_asset("table")
+    whole = asset.add_batch_definition_whole_dataframe("whole")
+    batch = whole.get_batch({"dataframe": table.to_pandas()})
+    return [_apply(rule, batch, table) for rule in rules]
+
+
+def _apply(rule: Expectation, batch: Any, table: pa.Table) -> Finding:
+    known = list_registered_expectation_implementations()
+    if rule.type not in known:
+        nearest = difflib.get_close_matches(rule.type, known, n=1)
+        hint = f"; the nearest is {nearest[0]}" if nearest else ""
+        return _misused(rule, f"Great Expectations has no such type{hint}")
+    try:
+        expectation = get_expectation_impl(rule.type)(**rule.kwargs)
+        result = batch.validate(
+            expectation,
+            result_format={"result_format": "SUMMARY", "partial_unexpected_count": EXAMPLES},
+        )
+    except Exception as error:  # Wrong arguments raise whatever pydantic, pandas or `re` raise.
+        return _misused(rule, str(error))
+    if cause := next(_causes(result.exception_info), None):
+        return _misused(rule, f"{cause} (the columns are {', '.join(table.column_names)})")
+
+    rows = result.result.get("partial_unexpected_index_list") or []
+    examples = [
+        {name: _clip(value) for name, value in table.slice(row, 1).to_pylist()[0].items()}
+        for row in rows[:EXAMPLES]
+    ]
+    sentence = _sentence(expectation) or _call(rule)
+    return Finding(rule, sentence, bool(result.success), _observed(result.result), examples)
+
+
+def _misused(rule: Expectation, cause: str) -> Finding:
+    return Finding(rule, _call(rule), False, " ".join(cause.split()), misuse=True)
+
+
+def _causes(exceptions: Mapping[str, Any]) -> Iterator[str]:
+    """An exception is recorded either directly, or under the metric that raised it."""
+    for record in [exceptions] if "raised_exception" in exceptions else exceptions.values():
+        if record["raised_exception"]:
+            yield record["exception_message"]
+
+
+def _sentence(expectation: Any) -> str | None:
+    expectation.render()
+    value = expectation.rendered_content[0].value
+    if not value.template:
+        return None
+    values = {name: param.get("value") for name, param in (value.params or {}).items()}
+    return Template(value.template).safe_substitute(values)
+
+
+def _call(rule: Expectation) -> str:
+    return f"{rule.type} {json.dumps(rule.kwargs, ensure_ascii=False, sort_keys=True)}"
+
+
+def _observed(result: Mapping[str, Any]) -> str:
+    if "unexpected_count" in result:
+        return f"{result['unexpected_count']} of {result['element_count']} rows unexpected"
+    return f"observed {_clip(result.get('observed_value'))}"
+
+
+def _clip(value: object) -> str:
+    text = "null" if value is None else str(value)
+    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}…"
