@@ -1,0 +1,72 @@
+"""Undoing what spreadsheets and exports do to an answer, or saying that it cannot be undone."""
+
+import re
+from decimal import Decimal
+
+from nightschool.sources import reasons
+from nightschool.sources.rows import BadRow
+
+_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0")
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+_CONTINENTAL = re.compile(
+    r"(?P<before>[-+\u2212]?[$€£]? ?)"
+    r"(?P<whole>[1-9][0-9]{0,2}(?:[. \u00a0\u202f][0-9]{3})+|[0-9]+)(?:,(?P<fraction>[0-9]+))?"
+    r"(?P<after>[eE][-+]?[0-9]+|\s?[%€$£]|\s[^\W\d]+)?"
+)
+_EITHER_WAY = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_SHORTENED = re.compile(r"-?[0-9]\.[0-9]+E\+[0-9]{2}")
+_MONTH = (
+    "(?:jan|feb|mar|mär|mrz|apr|may|mai|jun|jul|aug|sep|sept|oct|okt|nov|dec|dez|janv|févr|mars"
+    "|avr|juin|juil|août|déc|ene|abr|ago|dic)"
+)
+_DATE = re.compile(
+    rf"""(?: \d\d? (?:-|/|\.\ ?) {_MONTH} \.? (?:[-/ ]\d{{2,4}})?
+           | {_MONTH} [-/] \d\d?
+           | (?:19|20)\d\d (?P<a>[-/]) \d\d (?P=a) \d\d
+           | \d\d? (?P<b>[/.-]) \d\d? (?P=b) (?:19|20)\d\d
+         ) (?:[ T] \d\d?:\d\d [\d:.]* (?:Z|\ [AP]M)?)?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_CELL_ERROR = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!|#{2,})")
+
+
+def refuse_cell_error(text: str) -> None:
+    if text.startswith("#") and _CELL_ERROR.fullmatch(text):
+        raise BadRow(reasons.CELL_ERROR, text)
+
+
+def math_answer(text: str, decimal: str | None) -> str:
+    """The answer with `.0` dropped and a declared decimal comma made a point. All else stays."""
+    if text.isdecimal():
+        return text
+    if _DATE.fullmatch(text):
+        raise BadRow(reasons.DATE, text)
+    if number := _CONTINENTAL.fullmatch(text):
+        if decimal == "comma":
+            whole = re.sub(r"\D", "", number["whole"])
+            fraction = f".{number['fraction']}" if number["fraction"] else ""
+            text = f"{number['before']}{whole}{fraction}{number['after'] or ''}"
+        elif decimal is None and number["fraction"]:
+            if not _GROUPED.fullmatch(f"{number['whole']},{number['fraction']}"):
+                raise BadRow(reasons.DECIMAL_COMMA, text)
+    whole_float = _WHOLE_FLOAT.fullmatch(text)
+    return whole_float[1] if whole_float else text
+
+
+def reads_two_ways(text: str) -> bool:
+    """Whether it is like 1,234 or 1.234: a thousand in one country and one in the next."""
+    return bool(_EITHER_WAY.fullmatch(text))
+
+
+def looks_shortened(text: str) -> bool:
+    """Whether it is like 1.23457E+11, which is how Excel saves a long number in a CSV file."""
+    return bool(_SHORTENED.fullmatch(text))
+
+
+def are_different_numbers(one: str, other: str) -> bool:
+    """False unless both are plain numbers: comparing anything else is a grader's work."""
+    texts = (one, other)
+    if one == other or not all(_PLAIN.fullmatch(t) or _GROUPED.fullmatch(t) for t in texts):
+        return False
+    return Decimal(one.replace(",", "")) != Decimal(other.replace(",", ""))

@@ -1,0 +1,160 @@
+"""From a row's cells to a problem."""
+
+import datetime
+import re
+from functools import lru_cache
+
+from nightschool.data.problem import Problem
+from nightschool.sources import answers, reasons
+from nightschool.sources.cells import cell_structure, cell_text
+from nightschool.sources.chats import Exchange, exchange
+from nightschool.sources.choices import Options
+from nightschool.sources.columns import Getter, Layout
+from nightschool.sources.rows import BadRow, Note, Reading, Row, excerpt
+from nightschool.sources.solutions import split_solution
+
+_BARE_ANSWER = re.compile(r"\$[^$\n]+\$|(?=\D*\d)\S+")
+_MOJIBAKE = re.compile("â€|Ã[\u00a0-\u00bf\u2014]|Â[\u00a0-\u00bf]|\ufffd")
+_MOST_LAYOUTS_NOTED = 5
+
+
+class Converter:
+    """Converts the rows of one file, and notes what it had to guess."""
+
+    def __init__(self, reading: Reading, source: str) -> None:
+        self._reading = reading
+        self._settings = reading.settings
+        self._source = source
+        self._layout = lru_cache(maxsize=256)(self._find_layout)
+        self._layouts_noted = 0
+        self._read_two_ways = Note()
+
+    def problem(self, row: Row) -> Problem:
+        """Raises BadRow."""
+        layout = self._layout(tuple(row.cells))
+        said = self._exchange(layout, row)
+        answer, solution = self._answer_and_solution(layout, row, said.assistant)
+        question, extra = said.user, {}
+        if self._settings.grader == "choice":
+            options = Options.of([getter.of(row.cells) for getter in layout.choices])
+            if options.texts:
+                question = options.shown_in(question)
+                answer = options.letter(answer, self._settings.first_choice)
+                extra = {"choices": list(options.texts)}
+        if len(question) + len(answer) + len(solution) > self._reading.limits.row_characters:
+            raise BadRow(reasons.TOO_LONG)
+        if not question.isascii() and _MOJIBAKE.search(question):
+            self._reading.note("the question looks garbled by an earlier wrong encoding", row.line)
+        return Problem(
+            question=question,
+            answer=answer,
+            solution=solution or None,
+            source=self._source,
+            tags=self._tags(layout, row),
+            grader=self._settings.grader,
+            extra=extra,
+        )
+
+    def finish(self) -> None:
+        """Note what only the whole file can tell."""
+        if self._reading.comma_may_be_decimal and self._read_two_ways.rows:
+            message = (
+                "an answer like 1,234 or 1.234 is ambiguous in this file. It is kept as written, "
+                "where a point is the decimal mark. Set the source's decimal to point or comma"
+            )
+            self._reading.notes[message] = self._read_two_ways
+
+    def _exchange(self, layout: Layout, row: Row) -> Exchange:
+        cell = _cell(layout.question, row)
+        said = exchange(cell) or Exchange(user=cell_text(cell))
+        if not said.user:
+            raise BadRow(reasons.NO_QUESTION, _lacking(layout))
+        answers.refuse_cell_error(said.user)
+        if said.system:
+            self._reading.note("the system message is left out", row.line)
+        return said
+
+    def _answer_and_solution(self, layout: Layout, row: Row, reply: str) -> tuple[str, str]:
+        cell = _cell(layout.answer, row)
+        stated = _reply(cell)
+        answers.refuse_cell_error(stated)
+        solution, marked = split_solution(_reply(_cell(layout.solution, row)) or reply)
+        if "####" in stated or "\\boxed" in stated:
+            within = split_solution(stated)
+            if within.answer:
+                return self._marked(within.answer), solution or within.solution
+        if stated:
+            if stated == marked:
+                return self._marked(stated), solution
+            answer = self._stated(stated, cell, row.line)
+            if self._settings.grader == "math" and answers.are_different_numbers(answer, marked):
+                raise BadRow(reasons.TWO_ANSWERS, f"{marked}, where the answer is {answer}")
+            return answer, solution
+        if marked:
+            return self._marked(marked), solution
+        if layout.answer is None and _BARE_ANSWER.fullmatch(solution):
+            self._reading.note("a solution that is only a value is taken as the answer", row.line)
+            return self._stated(solution, solution, row.line), ""
+        raise BadRow(reasons.NO_ANSWER, _lacking(layout))
+
+    def _marked(self, answer: str) -> str:
+        """No spreadsheet changes what is inside a solution, so there is nothing to suspect."""
+        if self._settings.grader == "math" and self._settings.decimal == "comma":
+            return answers.math_answer(answer, "comma")
+        return answer
+
+    def _stated(self, answer: str, cell: object, line: int) -> str:
+        """The answer from a cell of its own, which a spreadsheet may have changed."""
+        if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
+            if self._settings.grader != "exact":
+                raise BadRow(reasons.DATE, answer)
+            self._reading.note("the answer is stored as a date, and read as year-month-day", line)
+        if self._settings.grader != "math" or not isinstance(cell, str):
+            return answer
+        if self._settings.decimal is None and answers.reads_two_ways(answer):
+            self._read_two_ways.add(line)
+        if answers.looks_shortened(answer):
+            self._reading.note("an answer like 1.23457E+11 may have lost digits in Excel", line)
+        try:
+            return answers.math_answer(answer, self._settings.decimal)
+        except BadRow as bad:
+            self._reading.comma_may_be_decimal |= bad.reason == reasons.DECIMAL_COMMA
+            raise
+
+    def _tags(self, layout: Layout, row: Row) -> tuple[str, ...]:
+        cell = cell_structure(_cell(layout.tags, row))
+        own = cell if isinstance(cell, list) else re.split("[,;]", cell_text(cell))
+        return tuple(dict.fromkeys(filter(None, (*self._settings.tags, *map(cell_text, own)))))
+
+    def _find_layout(self, names: tuple[str, ...]) -> Layout:
+        layout = Layout.of(names, self._settings)
+        if layout.question and self._layouts_noted < _MOST_LAYOUTS_NOTED:
+            self._layouts_noted += 1
+            self._note_layout(layout, names)
+        return layout
+
+    def _note_layout(self, layout: Layout, names: tuple[str, ...]) -> None:
+        note = self._reading.note
+        for part in ("question", "answer", "solution", "tags"):
+            getter = getattr(layout, part)
+            if getter and str(getter) != part and not getattr(self._settings.columns, part):
+                note(f"the {part} is read from {excerpt(str(getter))}")
+        if unused := [name for name in names if name not in layout.names]:
+            note(f"columns not used: {excerpt(', '.join(unused))}")
+        if layout.missing:
+            note(_lacking(layout))
+        if layout.choices and self._settings.grader != "choice":
+            note("there seem to be options, which are shown only if the source's grader is choice")
+
+
+def _cell(getter: Getter | None, row: Row) -> object:
+    return getter.of(row.cells) if getter else None
+
+
+def _reply(cell: object) -> str:
+    said = exchange(cell)
+    return said.assistant if said else cell_text(cell)
+
+
+def _lacking(layout: Layout) -> str:
+    return f"there is no column {', '.join(layout.missing)}" if layout.missing else ""

@@ -1,0 +1,52 @@
+"""Why a row is set aside, and what to do about it."""
+
+CURES: dict[str, str] = {}
+
+
+def _reason(reason: str, cure: str) -> str:
+    CURES[reason] = cure
+    return reason
+
+
+TOO_LONG = _reason("too long", "Shorten the row, or raise data.limits.row_characters.")
+TOO_DEEP = _reason("nested too deeply", "Flatten the row, or raise data.limits.nesting.")
+BAD_JSON = _reason("not valid JSON", "Write one whole JSON object on each line.")
+NOT_OBJECT = _reason("not a JSON object", 'Write each row as {"question": ..., "answer": ...}.')
+TWIN_COLUMNS = _reason("two columns have one name", "Rename or remove one of them.")
+BAD_QUOTES = _reason(
+    "unbalanced quotes", "Put quotes around the whole cell, and double those inside it."
+)
+EXTRA_CELLS = _reason(
+    "more cells than the header", "Put quotes around a cell that holds the delimiter."
+)
+DAMAGED_TEXT = _reason("damaged text", "Save the file as UTF-8, or set the source's encoding.")
+NOT_TEXT = _reason(
+    "a cell holds no single text",
+    "Name the part that you want, as in columns.answer: answers.text.0.",
+)
+NO_QUESTION = _reason("no question", "Fill it in, or name its column in columns.question.")
+NO_ANSWER = _reason(
+    "no answer",
+    "Fill it in, name its column in columns.answer, or end the solution with \\boxed{} or ####.",
+)
+TWO_ANSWERS = _reason("the solution ends in another answer", "Correct one of the two.")
+BAD_CHAT = _reason(
+    "not a single exchange", "Give one user message, with at most one reply, and text only."
+)
+DECIMAL_COMMA = _reason(
+    "ambiguous decimal comma",
+    "Set the source's decimal to comma if 3,5 means 3.5, or to point if it is a list.",
+)
+DATE = _reason(
+    "the answer looks like a date",
+    "A spreadsheet makes dates of 3-4 and 1/2: format the column as text and type them again. "
+    "If dates are meant, set the source's grader to exact.",
+)
+CELL_ERROR = _reason("a spreadsheet error", "Format the cell as text, and type it again.")
+NO_SUCH_CHOICE = _reason(
+    "the answer names no single option",
+    "Give the option's letter or its text. If answers are numbers, set first_choice to 0 or 1.",
+)
+BAD_CHOICES = _reason(
+    "unusable options", "Give a list of 2 to 26 texts, or name the columns in columns.choices."
+)

@@ -1,0 +1,41 @@
+"""Read every source into one table of problems, and set the bad rows aside."""
+
+from nightschool.config.data import DataSettings
+from nightschool.errors import InputError
+from nightschool.manifest import write_manifest
+from nightschool.progress import progress, say
+from nightschool.sources.catalogue import catalogue
+from nightschool.sources.ledger import Ledger
+from nightschool.sources.outputs import export_set_aside, writing
+from nightschool.workspace import Workspace
+
+MOST_NOTES_SAID = 20
+
+
+def run(workspace: Workspace, data: DataSettings) -> None:
+    folder = workspace.output("ingest")
+    evidence = workspace.evidence("ingest") / "set_aside.csv"
+    evidence.unlink(missing_ok=True)
+
+    origins = catalogue(workspace.root, data.sources)
+    ledger = Ledger(data)
+    with writing(folder) as write, progress("reading files", len(origins)) as advance:
+        for origin in origins:
+            for outcome in ledger.read(origin):
+                write(origin, outcome)
+            advance(1)
+
+    for note in ledger.notes[:MOST_NOTES_SAID]:
+        say(note)
+    if unsaid := ledger.notes[MOST_NOTES_SAID:]:
+        say(f"{len(unsaid):,} more notes are in the manifest")
+
+    if objection := ledger.objection():
+        if ledger.total.reasons:
+            export_set_aside(folder, evidence)
+            objection += f"\nAll of them are listed in {evidence.relative_to(workspace.root)}."
+        raise InputError(objection)
+
+    for line in (f"rows: {ledger.total}", *ledger.total.explanation()):
+        say(line)
+    write_manifest(folder, ledger.total.counts, **ledger.details())
