@@ -1,0 +1,64 @@
+"""What graders of a boxed answer share: where to look for it, strictly or leniently."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nightschool.chat import split_reasoning
+from nightschool.data.problem import Problem
+from nightschool.grading.extract import Box, find_boxes, offered_answer
+from nightschool.grading.prose import own_turn
+from nightschool.grading.verdict import Verdict
+
+LONGEST_ANSWER = 1000
+"""In characters. The bound keeps every comparison quick, whatever a model writes."""
+
+
+class UndecidedError(Exception):
+    """A comparison ran out of time or memory, so the answer is neither right nor wrong."""
+
+
+@dataclass(frozen=True)
+class BoxedGrader:
+    """A `Grader` made of a way to compare answers and a way to find one that has no box."""
+
+    difference: Callable[[Problem, str], str | None]
+    """Why an answer is not the problem's reference answer, or None when it is."""
+    read_prose: Callable[[Problem, str], str | None]
+    """The answer in a text without a box. It must not look for the reference answer there."""
+
+    def __call__(self, problem: Problem, response: str, *, lenient: bool = False) -> Verdict:
+        reasoning, reply = split_reasoning(response)
+        boxes = find_boxes(reply)
+        if boxes and boxes[-1].closed and boxes[-1].contents:
+            return self._judge(problem, offered_answer(reply, boxes))
+        if lenient and (answer := self._fall_back(problem, reply, boxes)):
+            return self._judge(problem, answer)
+
+        if reasoning and not reply.strip():
+            reason = "nothing follows the reasoning"
+        elif not boxes:
+            reason = "no answer found" if lenient else "no boxed answer"
+        else:
+            reason = "the last box is empty" if boxes[-1].closed else "the last box is not closed"
+        return Verdict(0.0, None, reason)
+
+    def _fall_back(self, problem: Problem, reply: str, boxes: list[Box]) -> str | None:
+        # An empty box echoes the prompt, and a repeated box that is cut short met the token
+        # limit. Neither takes back the answer before it.
+        filled = [box for box in boxes if box.closed and box.contents]
+        if filled and filled[-1].contents.startswith(boxes[-1].contents):
+            return offered_answer(reply, filled)
+        return self.read_prose(problem, own_turn(reply))
+
+    def _judge(self, problem: Problem, answer: str) -> Verdict:
+        if max(len(answer), len(problem.answer)) > LONGEST_ANSWER:
+            side = "answer" if len(answer) > LONGEST_ANSWER else "reference"
+            reason = f"the {side} is longer than {LONGEST_ANSWER} characters"
+            return Verdict(0.0, answer[:LONGEST_ANSWER], reason)
+        try:
+            difference = self.difference(problem, answer)
+        except UndecidedError as error:
+            return Verdict(0.0, answer, str(error), failed=True)
+        if difference:
+            return Verdict(0.0, answer, difference)
+        return Verdict(1.0, answer, "matches the reference")

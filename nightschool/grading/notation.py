@@ -1,0 +1,121 @@
+"""Reducing the many ways to typeset an answer to one."""
+
+import re
+import unicodedata
+
+UNIT_MARK = "~"
+r"""Marks where `\text{}` opened, which tells `14\text{m}` from the product `14m`."""
+
+_SYMBOLS = str.maketrans(
+    {
+        "\N{MINUS SIGN}": "-",
+        "\N{EN DASH}": "-",
+        "\N{MULTIPLICATION SIGN}": "*",
+        "\N{MIDDLE DOT}": "*",
+        "\N{DOT OPERATOR}": "*",
+        "\N{UNION}": r"\cup ",
+        "\N{FRACTION SLASH}": "/",
+        "\N{ZERO WIDTH SPACE}": "",
+        "÷": "/",
+        "π": r"\pi ",
+        "θ": r"\theta ",
+        "∞": r"\infty ",
+        "√": r"\sqrt ",
+        "±": r"\pm ",
+        "≤": r"\le ",
+        "≥": r"\ge ",
+        "≠": r"\ne ",
+        "≈": r"\approx ",
+        "∈": r"\in ",
+        "∅": r"\emptyset ",
+    }
+)
+_SUPERSCRIPT = re.compile("[⁻⁰¹²³⁴-⁹]+")
+_VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+
+_TEXT = r"text(?:rm|bf|it|tt|sf|normal)?|mbox|mathrm"
+_STYLE = r"math(?:bf|it|sf|tt)|boldsymbol|bm|emph|underline|boxed|fbox"
+_GROUPING = re.compile(rf"(?P<wrapper>\\(?:(?P<text>{_TEXT})|{_STYLE})\s*\{{)|\\.|[{{}}]", re.S)
+
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"\\\\(?=[a-z]*frac|sqrt|pi\b)", r"\\"),
+        (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle|bf|rm)(?![A-Za-z])", ""),
+        (r",\\!\s*|\{,\}", ","),
+        (r"(?<!\\)\\!", ""),
+        (r"(?<!\\)\\(?:[,;:\s]|q?quad)", " "),
+        (r"\\[dtc]frac", r"\\frac"),
+        (r"\\(?:times|cdot|ast)(?![A-Za-z])", "*"),
+        (r"\\div(?![A-Za-z])", "/"),
+        (r"\\([lg]e|ne)q(?:slant)?(?![A-Za-z])", r"\\\1"),
+        (r"\\varnothing|\\\{\s*\\\}", r"\\emptyset "),
+        (r"\^[\s~]*(?:\\circ|\{\s*\\circ\s*\})|\\degree", "°"),
+        (r"\\euro", "€"),
+        (r"\\pounds", "£"),
+        (r"(?<!\\)\\([%$])", r"\1"),
+        (r"\\sqrt\s*\(([^()]*)\)|(?<![A-Za-z\\])sqrt\(([^()]*)\)", r"\\sqrt{\1\2}"),
+        (r"\\sqrt\s*(\d+|[A-Za-z])", r"\\sqrt{\1}"),
+        (r"\\frac\s*(\w|\\pi)", r"\\frac{\1}"),
+        (r"(\\frac\s*\{[^{}]*\})\s*(\w|\\pi)", r"\1{\2}"),
+        (r"(?<![A-Za-z\\])pi\b", r"\\pi"),
+        (r"(?<![A-Za-z\\])inf(?:inity)?\b", r"\\infty"),
+        (r"(?<=[\w)}])\*\*(?=[\w(-])", "^"),
+        (r"\^(-?\d+)", r"^{\1}"),
+    )
+]
+_MATH_MODE = re.compile(r"(?<!\\)(?:\$+([^$]*[^$\\])\$+(?!\d)|\\[(\[](.*?)\\[)\]])", re.S)
+_EMPHASIS = re.compile(r"(\*{1,2}|`)([^*`]+)\1(\.?)")
+_IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
+
+
+def unwrap(text: str, *, mark: str = "") -> str:
+    r"""Drop `\text{}`, `\mathbf{}` and their like, keeping what they hold."""
+    wrappers: list[bool] = []
+
+    def replace(token: re.Match[str]) -> str:
+        if token["wrapper"] or token[0] == "{":
+            wrappers.append(bool(token["wrapper"]))
+            return mark if token["text"] else "" if token["wrapper"] else "{"
+        return "" if token[0] == "}" and wrappers and wrappers.pop() else token[0]
+
+    return _GROUPING.sub(replace, text)
+
+
+def plain(text: str) -> str:
+    """The text without math delimiters, emphasis or repeated spaces."""
+    text = _MATH_MODE.sub(r"\1\2", text).strip()
+    if emphasised := _EMPHASIS.fullmatch(text):
+        text = emphasised.expand(r"\2\3")
+    return " ".join(text.split())
+
+
+def tidy(latex: str) -> str:
+    """The same mathematics in one spelling of LaTeX."""
+    if latex.isascii() and latex.isdigit():
+        return latex
+    text = unwrap(plain(latex).replace("~", " "), mark=UNIT_MARK)
+    if not text.isascii():
+        text = _SUPERSCRIPT.sub(lambda power: f"^{{{_compatible(power[0])}}}", text)
+        text = _VULGAR_FRACTION.sub(lambda fraction: f" {_compatible(fraction[0])}", text)
+        text = _compatible(text).translate(_SYMBOLS)
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    return trim(" ".join(text.split()).removesuffix("."))
+
+
+def trim(text: str) -> str:
+    return text.strip(" " + UNIT_MARK)
+
+
+def unmarked(text: str) -> str:
+    return " ".join(text.replace(UNIT_MARK, " ").split())
+
+
+def squeeze(text: str) -> str:
+    """Without spaces, except between digits: `1 1/2` is not `11/2`."""
+    return _IDLE_SPACE.sub("", unmarked(text))
+
+
+def _compatible(text: str) -> str:
+    return unicodedata.normalize("NFKC", text)

@@ -1,0 +1,76 @@
+"""Comparing expressions with math-verify. This can run for ever, so only the worker imports it."""
+
+import logging
+from typing import Any
+
+import math_verify
+import sympy
+from math_verify import LatexExtractionConfig, LatexNormalizationConfig
+
+_DIGITS = 30
+_TOLERANCE = 1e-13
+
+# Units are already gone, and math-verify would take variables such as h and m for more.
+_LATEX = LatexExtractionConfig(
+    normalization_config=LatexNormalizationConfig(
+        basic_latex=True, units=False, malformed_operators=True, nits=False, boxed="none"
+    )
+)
+
+
+def equivalent(reference: str, answer: str) -> bool:
+    """Whether math-verify finds the two the same, and their values do not say otherwise."""
+    try:
+        wanted, given = _parse(reference), _parse(answer)
+        if not wanted or not given or _values_differ(wanted[0], given[0]):
+            return False
+        return bool(
+            math_verify.verify(
+                wanted,
+                given,
+                float_rounding=12,
+                numeric_precision=_DIGITS,
+                allow_set_relation_comp=True,
+                timeout_seconds=None,
+                raise_on_error=True,
+            )
+        )
+    except MemoryError:
+        raise
+    except Exception:  # sympy raises errors of every type on expressions that mean nothing.
+        return False
+
+
+def warm_up() -> None:
+    """Pay for lazy imports and the parser's tables now, and not out of an answer's time."""
+    logging.getLogger("math_verify").setLevel(logging.ERROR)
+    equivalent(r"\frac{\sqrt{8}}{2}(x^{2}-1)", r"\sqrt{2}(x-1)(x+1)")
+
+
+def _parse(latex: str) -> list[Any]:
+    parsed: list[Any] = math_verify.parse(
+        f"$${latex}$$",
+        [_LATEX],
+        fallback_mode="no_fallback",
+        extraction_mode="first_match",
+        parsing_timeout=None,
+        raise_on_error=True,
+    )
+    return parsed
+
+
+def _values_differ(one: Any, other: Any) -> bool:
+    """Evaluate both at one arbitrary point.
+
+    math-verify rounds, so it equates all tiny values. It also simplifies at length before it
+    gives up on a wrong answer, which one evaluation refutes.
+    """
+    if not (isinstance(one, sympy.Expr) and isinstance(other, sympy.Expr)):
+        return False
+    symbols = sorted(one.free_symbols | other.free_symbols, key=str)
+    point = {symbol: sympy.Rational(37 + 14 * i, 53) for i, symbol in enumerate(symbols)}
+    try:
+        a, b = (side.evalf(_DIGITS, subs=point, strict=True) for side in (one, other))
+        return bool(abs(a - b) > _TOLERANCE * max(abs(a), abs(b)))
+    except (ArithmeticError, TypeError, ValueError):
+        return False
