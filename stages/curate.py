@@ -9,6 +9,7 @@ from nightschool.curation.duplicates import drop_copies
 from nightschool.curation.outputs import write_dropped, write_split
 from nightschool.curation.pool import Pool
 from nightschool.curation.references import drop_bad_references
+from nightschool.curation.review import announce_drops, require_splits
 from nightschool.data.expectations import validate
 from nightschool.errors import InputError
 from nightschool.manifest import write_manifest
@@ -23,13 +24,18 @@ def run(workspace: Workspace, curate: CurateSettings, expectations: Expectations
     drop_bad_references(pool)
     drop_copies(pool, curate)
     drop_over_caps(pool, curate.splits)
+    announce_drops(pool)
 
     kept = pool.kept()
     sizes = Counter(kept["split"].to_pylist())
-    for split in ("train", "dev", "test"):
-        if not sizes[split]:
-            raise InputError(f"The {split} split is empty. Add problems, or change curate.splits.")
-    validate(workspace, "curate", "problems", kept, expectations)
+    try:
+        require_splits(pool, sizes, curate.splits)
+        validate(workspace, "curate", "problems", kept, expectations)
+    except InputError:
+        if pool.reasons():
+            write_dropped(workspace.evidence("curate"), pool)
+            say("The dropped problems are listed in logs/curate/dropped.parquet")
+        raise
 
     folder = workspace.output("curate")
     for split in SPLITS:

@@ -68,7 +68,7 @@ def _drop_exact_copies(pool: Pool, group: Group) -> None:
 
 def _drop_reworded_copies(pool: Pool, group: Group, threshold: float) -> None:
     """Of rows with the same arithmetic and answer, drop each that reads like an earlier one."""
-    texts = [shingles(tokens(fields["question"])) for _, fields in group]
+    texts = (shingles(tokens(fields["question"])) for _, fields in group)
     for later, earlier, similarity in earlier_matches(texts, threshold):
         (row, copy), (match, original) = group[later], group[earlier]
         # A benchmark stays whole, so that its scores compare with published ones.

@@ -19,10 +19,8 @@ def write_split(path: Path, kept: pa.Table, split: str) -> None:
     _write(path, batches, PROBLEMS)
 
 
-def write_dropped(folder: Path, pool: Pool) -> Path:
-    path = folder / "dropped.parquet"
-    _write(path, pool.dropped(), DROPPED)
-    return path
+def write_dropped(folder: Path, pool: Pool) -> None:
+    _write(folder / "dropped.parquet", pool.dropped(), DROPPED)
 
 
 def _write(path: Path, batches: Iterable[pa.Table], schema: pa.Schema) -> None:

@@ -89,13 +89,13 @@ class Pool:
         by_id = pc.sort_indices(self._take(rows, ["id"])["id"]).to_numpy()
         return self._take(rows[by_id], [*PROBLEMS.names, "split", "file", "line"])
 
-    def dropped(self) -> Iterator[pa.Table]:
+    def dropped(self, only: Reason | None = None) -> Iterator[pa.Table]:
         """The dropped rows in batches, with the schema `DROPPED`."""
         own = [name for name in DROPPED.names if name in self._table.column_names]
         matched = [name.removeprefix("matched_") for name in DROPPED.names if "matched_" in name]
-        everything = sorted(self._drops)
-        for start in range(0, len(everything), BATCH):
-            rows = everything[start : start + BATCH]
+        chosen = sorted(row for row, drop in self._drops.items() if only in (None, drop.reason))
+        for start in range(0, len(chosen), BATCH):
+            rows = chosen[start : start + BATCH]
             reasons, details, matches = zip(*(self._drops[row] for row in rows), strict=True)
             positions = pa.array(self._positions).take(pa.array(matches, pa.int64()))
             columns = [

@@ -1,30 +1,105 @@
-"""Finding an earlier, similar text without comparing every pair."""
+"""Finding an earlier, similar text without comparing every pair.
+
+MinHash proposes the candidates and their Jaccard similarity decides. Both depend on the two texts
+alone, and no bucket is ever cut short, so a third text can neither make nor hide a match.
+"""
 
 import zlib
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence, Set
+from typing import NamedTuple
 
+import numpy as np
 from datasketch import MinHash
 
 BANDS = 16
 HASHES_PER_BAND = 4
+"""Two texts of similarity s share a bucket with probability 1 - (1 - s**4)**16: 99% at 0.7."""
 
-_BLANK = MinHash(num_perm=BANDS * HASHES_PER_BAND, seed=1, hashfunc=zlib.crc32, scheme="affine32")
+FINGERPRINT_BITS = 256
+
+_BLANK = MinHash(num_perm=BANDS * HASHES_PER_BAND, seed=1, hashfunc=int, scheme="affine32")
 
 
-def earlier_matches(
-    texts: Sequence[frozenset[str]], threshold: float
-) -> Iterator[tuple[int, int, float]]:
-    """For each set of shingles that is like an earlier one: both indices, and their similarity."""
-    buckets: dict[tuple[int, bytes], list[int]] = defaultdict(list)
-    for index, text in enumerate(texts):
-        sketch = _BLANK.copy()
-        sketch.update_batch(map(str.encode, text))
-        bands = sketch.hashvalues.reshape(BANDS, -1)
-        own = [buckets[band, hashes.tobytes()] for band, hashes in enumerate(bands)]
-        for other in (other for bucket in own for other in bucket):
-            if (similarity := len(text & texts[other]) / len(text | texts[other])) >= threshold:
-                yield index, other, similarity
+class Match(NamedTuple):
+    later: int
+    earlier: int
+    similarity: float
+
+
+def earlier_matches(shingle_sets: Iterable[Set[str]], threshold: float) -> Iterator[Match]:
+    """One match for each set that is at least `threshold` similar to a set before it."""
+    texts = [array("I", {zlib.crc32(s.encode()) for s in each}) for each in shingle_sets]
+    buckets = _Buckets(texts)
+    if not buckets.accompanied:
+        return
+    screen = _Screen(texts, threshold)
+    for later in buckets.accompanied:
+        own = set(texts[later])
+        for earlier in screen.passing(later, buckets.before(later)):
+            shared = len(own.intersection(texts[earlier]))
+            similarity = shared / (len(own) + len(texts[earlier]) - shared)
+            if similarity >= threshold:
+                yield Match(later, earlier, similarity)
                 break
-        for bucket in own:
-            bucket.append(index)
+
+
+class _Buckets:
+    """The bands of locality-sensitive hashing, as sorted arrays.
+
+    datasketch's own index returns a bucket whole, which is quadratic in a crowd of copies, and
+    takes kilobytes for each text.
+    """
+
+    def __init__(self, texts: Sequence[Sequence[int]]) -> None:
+        signatures = np.empty((len(texts), len(_BLANK)), np.uint32)
+        for signature, text in zip(signatures, texts, strict=True):
+            sketch = _BLANK.copy()
+            sketch.update_batch(text)
+            signature[:] = sketch.hashvalues
+        keys = np.bitwise_xor.reduce(signatures.reshape(len(texts), BANDS, -1), axis=2)
+        keys = (keys + (np.arange(BANDS) << 32)).ravel()
+
+        order = np.argsort(keys, kind="stable")
+        ordered = keys[order]
+        starts, ends = np.empty((2, len(keys)), np.int64)
+        starts[order] = np.searchsorted(ordered, ordered)
+        ends[order] = np.arange(len(keys))
+        self._members = order // BANDS
+        self._starts, self._ends = starts.reshape(-1, BANDS), ends.reshape(-1, BANDS)
+        self.accompanied: list[int] = (self._ends > self._starts).any(axis=1).nonzero()[0].tolist()
+        """The texts that share a bucket with an earlier one."""
+
+    def before(self, text: int) -> Iterator[np.ndarray]:
+        """Earlier texts in its buckets, in growing lots, since the first few often hold a match."""
+        spans = zip(self._starts[text].tolist(), self._ends[text].tolist(), strict=True)
+        buckets = [self._members[start:end] for start, end in spans if start < end]
+        size = 16
+        while buckets:
+            yield np.concatenate([bucket[:size] for bucket in buckets])
+            buckets = [bucket[size:] for bucket in buckets if len(bucket) > size]
+            size *= 16
+
+
+class _Screen:
+    """Rules out many candidates at once, and never a match. It keeps a template's family cheap.
+
+    Each shingle flips one bit of its text's fingerprint, so two fingerprints differ in no more bits
+    than the texts do in shingles.
+    """
+
+    def __init__(self, texts: Sequence[Sequence[int]], threshold: float) -> None:
+        sizes = np.array([len(text) for text in texts])
+        owners = np.arange(len(texts)).repeat(sizes)
+        words, bits = np.divmod(np.concatenate(texts) % FINGERPRINT_BITS, 64)
+        self._prints = np.zeros((FINGERPRINT_BITS // 64, len(texts)), np.uint64)
+        np.bitwise_xor.at(self._prints, (words, owners), np.uint64(1) << bits)
+        # Similarity t leaves (1 - t) / (1 + t) of both texts' shingles unshared, at most.
+        self._allowances = sizes * (1 - threshold) / (1 + threshold) + 1e-6
+
+    def passing(self, text: int, lots: Iterable[np.ndarray]) -> Iterator[int]:
+        for lot in lots:
+            differing = self._prints.take(lot, axis=1) ^ self._prints[:, text, None]
+            distances = np.bitwise_count(differing).sum(axis=0, dtype=np.uint16)
+            close = distances <= self._allowances[lot] + self._allowances[text]
+            yield from dict.fromkeys(lot[close].tolist())
