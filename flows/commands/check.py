@@ -1,1 +1,112 @@
-def check() -> None: ...
+"""`nightschool check`: see what ingest would make of a file."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from nightschool.config.data import DataSettings, Source
+from nightschool.config.settings import read_settings
+from nightschool.data.problem import Problem
+from nightschool.errors import InputError
+from nightschool.progress import console
+from nightschool.sources.catalogue import as_configured, catalogue
+from nightschool.workspace import Workspace
+
+Option = str | None
+
+
+def check(
+    file: Annotated[str, typer.Argument(help="A file, a folder, a glob, s3://... or hf://...")],
+    question: Annotated[
+        Option, typer.Option(help="The question's column, or a template: '{Body} {Question}'.")
+    ] = None,
+    answer: Annotated[Option, typer.Option(help="The answer's column or template.")] = None,
+    solution: Annotated[Option, typer.Option(help="The solution's column or template.")] = None,
+    choices: Annotated[
+        list[str] | None, typer.Option(help="The column of the options. Repeat it for several.")
+    ] = None,
+    grader: Annotated[Option, typer.Option(help="math, choice or exact.")] = None,
+    decimal: Annotated[Option, typer.Option(help="The decimal mark: point or comma.")] = None,
+    first_choice: Annotated[
+        int | None, typer.Option(help="The number of the first option: 0 or 1.")
+    ] = None,
+    encoding: Annotated[Option, typer.Option(help="Such as cp1251.")] = None,
+    delimiter: Annotated[Option, typer.Option(help="What stands between cells.")] = None,
+    sheet: Annotated[Option, typer.Option(help="The sheet of a workbook.")] = None,
+    config: Annotated[Option, typer.Option(help="The config of a hub data set.")] = None,
+    split: Annotated[Option, typer.Option(help="The split of a hub data set.")] = None,
+) -> None:
+    """Read a file as ingest would, and print each problem as a line of JSON."""
+    # Imported here, so that the other commands do not wait for Arrow.
+    from nightschool.sources.ledger import Ledger
+    from nightschool.sources.reading import Kept
+
+    columns = _given(question=question, answer=answer, solution=solution, choices=choices or None)
+    options = _given(
+        grader=grader,
+        decimal=decimal,
+        first_choice=first_choice,
+        encoding=encoding,
+        delimiter=delimiter,
+        sheet=sheet,
+        config=config,
+        split=split,
+    )
+    asked = _source({"path": file, "columns": columns, **options})
+    origins, data = catalogue(Path.cwd(), [asked]), DataSettings()
+    if workspace := _workspace():
+        data = read_settings(workspace.params).data
+        origins = as_configured(origins, workspace.root, data.sources)
+
+    ledger = Ledger(data)
+    for origin in origins:
+        for outcome in ledger.read(origin):
+            if isinstance(outcome, Kept):
+                print(_as_json(outcome.problem))
+            else:
+                typer.echo(f"set aside: {outcome}", err=True)
+    for note in ledger.notes:
+        console.print(note)
+    if objection := ledger.objection():
+        raise InputError(objection)
+    for line in (*ledger.total.explanation(with_rows=False), str(ledger.total)):
+        console.print(line)
+
+
+def _given(**options: object) -> dict[str, object]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _source(values: dict[str, Any]) -> Source:
+    try:
+        return Source.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        names = [part for part in fault["loc"] if isinstance(part, str) and part != "columns"]
+        option = f"--{names[0].replace('_', '-')}: " if names and names[0] != "path" else ""
+        raise InputError(f"{option}{fault['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _workspace() -> Workspace | None:
+    try:
+        return Workspace.find()
+    except InputError:
+        return None
+
+
+def _as_json(problem: Problem) -> str:
+    return json.dumps(
+        {
+            "id": problem.id,
+            "question": problem.question,
+            "answer": problem.answer,
+            "solution": problem.solution,
+            "source": problem.source,
+            "tags": problem.tags,
+            "grader": problem.grader,
+            "extra": problem.extra,
+        }
+    )

@@ -47,9 +47,8 @@ def math_answer(text: str, decimal: str | None) -> str:
             whole = re.sub(r"\D", "", number["whole"])
             fraction = f".{number['fraction']}" if number["fraction"] else ""
             text = f"{number['before']}{whole}{fraction}{number['after'] or ''}"
-        elif decimal is None and number["fraction"]:
-            if not _GROUPED.fullmatch(f"{number['whole']},{number['fraction']}"):
-                raise BadRow(reasons.DECIMAL_COMMA, text)
+        elif decimal is None and _has_decimal_comma(number):
+            raise BadRow(reasons.DECIMAL_COMMA, text)
     whole_float = _WHOLE_FLOAT.fullmatch(text)
     return whole_float[1] if whole_float else text
 
@@ -70,3 +69,8 @@ def are_different_numbers(one: str, other: str) -> bool:
     if one == other or not all(_PLAIN.fullmatch(t) or _GROUPED.fullmatch(t) for t in texts):
         return False
     return Decimal(one.replace(",", "")) != Decimal(other.replace(",", ""))
+
+
+def _has_decimal_comma(number: re.Match[str]) -> bool:
+    whole, fraction = number["whole"], number["fraction"]
+    return bool(fraction) and not _GROUPED.fullmatch(f"{whole},{fraction}")

@@ -1,8 +1,9 @@
 """Everything that the settings name, each once and with the name of its source."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,11 +15,41 @@ from nightschool.sources.origin import KINDS_READ, Origin, is_glob, unzipped
 
 def catalogue(root: Path, sources: Sequence[Source]) -> list[Origin]:
     """Sorted by address. A file that several entries reach goes to the narrowest of them."""
-    listings = sorted((_find(root, source) for source in sources), key=_breadth)
+    return _merged([_find(root, source) for source in sources])
+
+
+def as_configured(asked: list[Origin], root: Path, sources: Sequence[Source]) -> list[Origin]:
+    """Give each origin its settings and name in `sources`, where it has none of its own."""
+    sheet = asked[0].settings.sheet
+    remotes = tuple(kind for kind in (S3, HUB) if asked[0].address.startswith(kind))
+    listings = []
+    for source in sources:
+        # One file can be checked while another source is missing, and without the network.
+        if "://" not in source.path or source.path.startswith(remotes):
+            with suppress(InputError):
+                listings.append(_find(root, source))
+    entries = defaultdict(list)
+    for entry in _merged(listings):
+        if sheet is None or entry.settings.sheet in {None, sheet}:
+            entries[_place(entry)].append(entry)
+    return [
+        _overlaid(origin, entry)
+        for origin in asked
+        for entry in entries[_place(origin)] or [origin]
+    ]
+
+
+def _merged(listings: list[list[Origin]]) -> list[Origin]:
     chosen: dict[Hashable, Origin] = {}
-    for listing in listings:
+    sheeted: set[Hashable] = set()
+    for listing in sorted(listings, key=_breadth):
         for origin in listing:
-            first = chosen.setdefault(identity(origin), origin)
+            place, sheet = _place(origin), origin.settings.sheet
+            if sheet:
+                sheeted.add(place)
+            elif place in sheeted and not origin.named:
+                continue
+            first = chosen.setdefault((place, sheet), origin)
             if first.named and origin.named and first.settings != origin.settings:
                 raise InputError(
                     f"{origin.address} is in data.sources twice, with different settings. "
@@ -27,9 +58,18 @@ def catalogue(root: Path, sources: Sequence[Source]) -> list[Origin]:
     return _with_sources(sorted(chosen.values(), key=lambda origin: origin.address))
 
 
-def identity(origin: Origin) -> Hashable:
-    """The same however a path is spelled. Each sheet that an entry names is a thing apart."""
-    return (origin.path.resolve() if origin.path else origin.address, origin.settings.sheet)
+def _place(origin: Origin) -> Hashable:
+    """The same however a path is spelled."""
+    return origin.path.resolve() if origin.path else origin.address
+
+
+def _overlaid(asked: Origin, entry: Origin) -> Origin:
+    own = asked.settings.model_dump(exclude_unset=True, exclude={"path", "columns"})
+    columns = entry.settings.columns.model_copy(
+        update=asked.settings.columns.model_dump(exclude_unset=True)
+    )
+    settings = entry.settings.model_copy(update={**own, "columns": columns})
+    return replace(entry, address=asked.address, named=asked.named, settings=settings)
 
 
 def _find(root: Path, source: Source) -> list[Origin]:

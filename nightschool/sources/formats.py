@@ -1,15 +1,49 @@
-"""Which reader a file gets."""
+"""Which reader a file gets. Its first bytes count for more than its name, which is often wrong."""
 
+import re
 from collections.abc import Iterator
 from typing import IO
 
 from nightschool.config.data import Format
-from nightschool.sources import json_lines
+from nightschool.sources import arrow, delimited, json_document, json_lines, workbook
+from nightschool.sources.origin import KINDS_READ
 from nightschool.sources.rows import Reading, Row, Unreadable
 from nightschool.sources.text import Text
+
+_NOT_READ = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as plain xlsx.",
+    b"\x28\xb5\x2f\xfd": "packed with Zstandard. Unpack it, or pack it with gzip.",
+    b"\xfd7zXZ": "packed with xz. Unpack it, or pack it with gzip.",
+    b"BZh91AY": "packed with bzip2. Unpack it, or pack it with gzip.",
+    b"\x1f\x8b": "gzipped twice. Unpack it once.",
+    b"version https://git-lfs": "only a Git LFS pointer. Fetch the file with `git lfs pull`.",
+    b"<!DOCTYPE": "a web page. Download the raw file.",
+    b"%PDF": f"a PDF file. Save the problems as {KINDS_READ}.",
+}
+_OPENS_DOCUMENT = re.compile(r"\s*(?:\[\s*[{\]]|\{[ \t]*\n\s*\")")
+_OBJECT_PER_LINE = re.compile(r"\s*\{.*\}[ \t,]*\n\s*\{")
+_OPENS_JSON = re.compile(r'\s*(?:\[\s*\{|\{\s*")')
 
 
 def read(
     stream: IO[bytes], named_as: Format | None, reading: Reading
 ) -> Iterator[Row | Unreadable]:
-    return json_lines.read(Text(stream, reading), reading)
+    start = stream.read(32)
+    stream.seek(0)
+    for signature, what in _NOT_READ.items():
+        if start.startswith(signature):
+            raise reading.refusal(f"is {what}")
+    if start.startswith(b"PK\x03\x04"):
+        return workbook.read(stream, reading)
+    if start.startswith(b"PAR1") or named_as == "parquet":
+        return arrow.read_parquet(stream, reading)
+    return _read_text(Text(stream, reading), named_as, reading)
+
+
+def _read_text(text: Text, named_as: Format | None, reading: Reading) -> Iterator[Row | Unreadable]:
+    if named_as == "jsonl" and not _OPENS_DOCUMENT.match(text.head):
+        return json_lines.read(text, reading)
+    if named_as in {"json", "jsonl"} or _OPENS_JSON.match(text.head):
+        reader = json_lines.read if _OBJECT_PER_LINE.match(text.head) else json_document.read
+        return reader(text, reading)
+    return delimited.read(text, reading)

@@ -37,9 +37,9 @@ def checked_layout(names: Sequence[str], reading: Reading) -> Layout:
 
 
 def named_rows(
-    lines: Iterable[Line | Unreadable], reading: Reading, sheet: str = ""
+    lines: Iterable[Line | Unreadable], reading: Reading, *, allow_remarks: bool = False
 ) -> Iterator[Row | Unreadable]:
-    """The rows under the header. Blank rows are no rows."""
+    """The rows under the header. Blank rows are no rows. Remarks stand in unnamed columns."""
     filled = (line for line in lines if isinstance(line, Unreadable) or _has_text(line[1]))
     names = _header(filled, reading)
     places = [(name, place) for place, name in enumerate(names) if name]
@@ -50,11 +50,11 @@ def named_rows(
         number, cells = line
         if _names(cells[: len(names)]) == names:
             reading.note("a repeated header is skipped", number)
-        elif not sheet and _overflows(cells, names):
+        elif not allow_remarks and _overflows(cells, names):
             yield Unreadable(number, reasons.EXTRA_CELLS, " | ".join(map(str, cells)))
         else:
             width = len(cells)
-            yield Row(number, {n: cells[p] if p < width else None for n, p in places}, sheet)
+            yield Row(number, {n: cells[p] if p < width else None for n, p in places})
 
 
 def _header(lines: Iterator[Line | Unreadable], reading: Reading) -> list[str]:

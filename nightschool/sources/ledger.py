@@ -33,16 +33,12 @@ class Account:
         set_aside = self.reasons.total()
         return {"read": self.kept + set_aside, "kept": self.kept, "set_aside": set_aside}
 
-    def explanation(self) -> list[str]:
+    def explanation(self, *, with_rows: bool = True) -> Iterator[str]:
         """Each reason with its cure, and some of its rows."""
-        return [
-            line
-            for reason, rows in self.reasons.most_common()
-            for line in (
-                f"{reason} ({rows:,}). {CURES[reason]}",
-                *(f"  {example}" for example in self._examples[reason]),
-            )
-        ]
+        for reason, rows in self.reasons.most_common():
+            yield f"{reason} ({rows:,}). {CURES[reason]}"
+            if with_rows:
+                yield from (f"  {example}" for example in self._examples[reason])
 
     def __str__(self) -> str:
         return "{read:,} read, {kept:,} kept, {set_aside:,} set aside".format(**self.counts)
