@@ -9,7 +9,7 @@ import random
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from nightschool.config.curate import CurateSettings
@@ -85,11 +85,13 @@ def dropped_lines(train: list[Row], test: list[Row]) -> tuple[set[int], int]:
     return from_train, len(dropped) - len(from_train)
 
 
-def measure(datasets: Path) -> dict[str, dict[str, int]]:
+def measure(datasets: Path, only: Collection[str] = ()) -> dict[str, dict[str, int]]:
     """For each disguise, in a run of its own so that no plant is caught as a copy of another."""
     train, test = (read_lines(datasets / "gsm8k" / f"{name}.jsonl") for name in ("train", "test"))
     results = {}
     for kind, disguise in disguises(find_names(train + test), random.Random(0)).items():
+        if only and kind not in only:
+            continue
         plants = [{**row, "question": new} for row in test if (new := disguise(row["question"]))]
         lines, from_test = dropped_lines(train + plants, test)
         caught = sum(line > len(train) for line in lines)

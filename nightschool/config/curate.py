@@ -34,5 +34,5 @@ class CurateSettings(Section):
     near_duplicates: bool = True
     """Whether to drop reworded copies too. Exact copies are always dropped."""
 
-    similarity: float = Field(default=0.7, ge=0.6, le=1)
+    similarity: float = Field(default=0.6, ge=0.5, le=1)
     """How alike in wording two problems with the same numbers and answer must be to be copies."""

@@ -35,8 +35,11 @@ class Expectation(Section):
 
     @field_validator("kwargs")
     @classmethod
-    def _fit_in_a_pin(cls, kwargs: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        json.dumps(kwargs, allow_nan=False)
+    def _are_arguments(cls, kwargs: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name in ("description", "severity"):
+            if name in kwargs:
+                raise ValueError(f"`{name}` goes beside `kwargs`, and not inside it")
+        json.dumps(kwargs, allow_nan=False)  # A pin is strict JSON.
         return kwargs
 
 

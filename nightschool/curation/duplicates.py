@@ -23,20 +23,21 @@ Group = list[tuple[int, dict[str, Any]]]
 
 
 def drop_copies(pool: Pool, curate: CurateSettings) -> None:
+    """Compare only rows that share a question, or that share their arithmetic and answer."""
     rows = pool.remaining()
     # Python's hashes differ between processes, but which of them are equal does not.
-    questions, sums = [], []
+    question_keys, calculation_keys = [], []
     with progress("Reading questions", len(rows)) as advance:
         for fields in pool.read(rows, ("question", "answer")):
             question = tokens(fields["question"])
-            questions.append(hash(question))
-            sums.append(hash((arithmetic(question), answer_key(fields["answer"]))))
+            question_keys.append(hash(question))
+            calculation_keys.append(hash((arithmetic(question), answer_key(fields["answer"]))))
             advance(1)
 
-    for group in _groups(pool, rows, questions, PROBLEMS.names, "Comparing answers"):
+    for group in _groups(pool, rows, question_keys, PROBLEMS.names, "Comparing answers"):
         _drop_exact_copies(pool, group)
     if curate.near_duplicates:
-        for group in _groups(pool, rows, sums, ["question"], "Comparing wording"):
+        for group in _groups(pool, rows, calculation_keys, ["question"], "Comparing wording"):
             _drop_reworded_copies(pool, group, curate.similarity)
 
 
@@ -50,10 +51,8 @@ def _drop_exact_copies(pool: Pool, group: Group) -> None:
         if not same_answer(problem, answer)
     }
     # A later split has no say, or a training row could remove a test problem.
-    peers = [row for row, fields in copies if fields["split"] == original["split"]]
-    disputed = next(
-        (row for row, fields in copies[: len(peers)] if fields["answer"] in rivals), None
-    )
+    peers = ((row, fields) for row, fields in copies if fields["split"] == original["split"])
+    disputed = next((row for row, fields in peers if fields["answer"] in rivals), None)
     conflict = "the same question has another answer"
     for row, fields in group:
         if fields["answer"] in rivals:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from datasketch import MinHash
 
-BANDS = 16
+BANDS = 32
 HASHES_PER_BAND = 4
-"""Two texts of similarity s share a bucket with probability 1 - (1 - s**4)**16: 99% at 0.7."""
+"""Two texts of similarity s share a bucket with probability 1 - (1 - s**4)**32: 98.8% at 0.6."""
 
 FINGERPRINT_BITS = 256
 
@@ -67,7 +67,7 @@ class _Buckets:
         ends[order] = np.arange(len(keys))
         self._members = order // BANDS
         self._starts, self._ends = starts.reshape(-1, BANDS), ends.reshape(-1, BANDS)
-        self.accompanied: list[int] = (self._ends > self._starts).any(axis=1).nonzero()[0].tolist()
+        self.accompanied: list[int] = np.flatnonzero((self._ends > self._starts).any(1)).tolist()
         """The texts that share a bucket with an earlier one."""
 
     def before(self, text: int) -> Iterator[np.ndarray]:

@@ -17,13 +17,15 @@ _NUMBER_WORDS = """
     sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety
     hundred thousand million billion dozen half quarter twice thrice double triple
 """
+_OPERATOR_BLOCK = range(0x2200, 0x2300)
 _ARITHMETIC = {
     **{word: word for word in _NUMBER_WORDS.split()},
     **{word: str(value) for value, word in enumerate(_NUMBER_WORDS.split()[:21])},
-    **{sign: sign for sign in "+-*/^=<>%()[]|≤≥≠√"},
-    **dict.fromkeys(("\N{MINUS SIGN}", "\N{EN DASH}"), "-"),
-    **dict.fromkeys(("\N{MULTIPLICATION SIGN}", "\N{MIDDLE DOT}"), "*"),
-    "\N{DIVISION SIGN}": "/",
+    **{sign: sign for sign in (*"+-*/^=<>%()[]|&", *map(chr, _OPERATOR_BLOCK))},
+    "plus": "+",
+    **dict.fromkeys(("minus", "\N{MINUS SIGN}", "\N{EN DASH}"), "-"),
+    **dict.fromkeys(("times", "multiplied", "cdot", "\N{MULTIPLICATION SIGN}", "·"), "*"),
+    **dict.fromkeys(("divided", "div", "\N{DIVISION SIGN}"), "/"),
 }
 """The tokens besides numerals that a copy must repeat exactly, each in its plainest spelling."""
 
@@ -49,10 +51,11 @@ def shingles(question: Sequence[str]) -> frozenset[str]:
     """Pairs of neighbouring words, once every repeat of a word is struck out.
 
     Plain n-grams charge for a changed name each time it is mentioned, and a bag of words is blind
-    to order. Here a name costs two pairs, however often it occurs.
+    to order. Here a name costs two pairs, however often it occurs. A question without words is
+    like nothing but itself.
     """
-    words = dict.fromkeys(_PRONOUNS.get(token, token) for token in question if token.isalpha())
-    return frozenset(map(" ".join, pairwise(("", *words)))) or frozenset([""])
+    words = dict.fromkeys(_PRONOUNS.get(token, token) for token in question if token[0].isalpha())
+    return frozenset(map(" ".join, pairwise(("", *words))) if words else [" ".join(question)])
 
 
 def answer_key(answer: str) -> str:

@@ -5,24 +5,30 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from string import Template
+from textwrap import shorten
 from typing import Any
 
 import great_expectations as gx
 import pyarrow as pa
+from great_expectations.core.batch import Batch
 from great_expectations.data_context.types.base import (
     DataContextConfig,
     InMemoryStoreBackendDefaults,
     ProgressBarsConfig,
 )
+from great_expectations.execution_engine import PandasExecutionEngine
 from great_expectations.expectations.registry import (
     get_expectation_impl,
     list_registered_expectation_implementations,
 )
+from great_expectations.validator.validator import Validator
 
 from nightschool.config.expectations import Expectation
 
 EXAMPLES = 5
 LONGEST_VALUE = 200
+
+_RESULT_FORMAT = {"result_format": "SUMMARY", "partial_unexpected_count": EXAMPLES}
 
 
 @dataclass(frozen=True)
@@ -55,13 +61,14 @@ def examine(table: pa.Table, rules: Sequence[Expectation]) -> list[Finding]:
         progress_bars=ProgressBarsConfig(globally=False),
     )
     context = gx.get_context(mode="ephemeral", project_config=settings)
-    asset = context.data_sources.add_pandas("stage").add_dataframe_asset("table")
-    whole = asset.add_batch_definition_whole_dataframe("whole")
-    batch = whole.get_batch({"dataframe": table.to_pandas()})
-    return [_apply(rule, batch, table) for rule in rules]
+    # A data source would pickle the whole table for every rule, only to fingerprint it.
+    validator = Validator(
+        PandasExecutionEngine(), data_context=context, batches=[Batch(table.to_pandas())]
+    )
+    return [_apply(rule, validator, table) for rule in rules]
 
 
-def _apply(rule: Expectation, batch: Any, table: pa.Table) -> Finding:
+def _apply(rule: Expectation, validator: Validator, table: pa.Table) -> Finding:
     known = list_registered_expectation_implementations()
     if rule.type not in known:
         nearest = difflib.get_close_matches(rule.type, known, n=1)
@@ -69,14 +76,14 @@ def _apply(rule: Expectation, batch: Any, table: pa.Table) -> Finding:
         return _misused(rule, f"Great Expectations has no such type{hint}")
     try:
         expectation = get_expectation_impl(rule.type)(**rule.kwargs)
-        result = batch.validate(
-            expectation,
-            result_format={"result_format": "SUMMARY", "partial_unexpected_count": EXAMPLES},
+        (result,) = validator.graph_validate(
+            [expectation.configuration], {"result_format": dict(_RESULT_FORMAT)}
         )
     except Exception as error:  # Wrong arguments raise whatever pydantic, pandas or `re` raise.
         return _misused(rule, str(error))
     if cause := next(_causes(result.exception_info), None):
-        return _misused(rule, f"{cause} (the columns are {', '.join(table.column_names)})")
+        hint = f" The columns are {', '.join(table.column_names)}." if "column" in cause else ""
+        return _misused(rule, cause + hint)
 
     rows = result.result.get("partial_unexpected_index_list") or []
     examples = [
@@ -88,7 +95,7 @@ def _apply(rule: Expectation, batch: Any, table: pa.Table) -> Finding:
 
 
 def _misused(rule: Expectation, cause: str) -> Finding:
-    return Finding(rule, _call(rule), False, " ".join(cause.split()), misuse=True)
+    return Finding(rule, _call(rule), False, shorten(cause, 2 * LONGEST_VALUE), misuse=True)
 
 
 def _causes(exceptions: Mapping[str, Any]) -> Iterator[str]:
@@ -112,9 +119,13 @@ def _call(rule: Expectation) -> str:
 
 
 def _observed(result: Mapping[str, Any]) -> str:
-    if "unexpected_count" in result:
+    if "unexpected_count" in result and "element_count" in result:
         return f"{result['unexpected_count']} of {result['element_count']} rows unexpected"
-    return f"observed {_clip(result.get('observed_value'))}"
+    for kind in ("unexpected", "missing"):
+        if values := result.get(f"partial_{kind}_list"):
+            return f"{kind}: {_clip(', '.join(map(str, values)))}"
+    value = result.get("observed_value")
+    return "" if value is None else f"observed {_clip(value)}"
 
 
 def _clip(value: object) -> str:
