@@ -10,8 +10,9 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from itertools import accumulate, product
 from multiprocessing import get_context
 from pathlib import Path
@@ -20,6 +21,7 @@ from typing import Any
 from nightschool.config.curate import CurateSettings
 from nightschool.config.data import DataSettings
 from nightschool.config.expectations import Expectations
+from nightschool.config.section import Section
 from nightschool.manifest import read_manifest
 from nightschool.workspace import Workspace
 
@@ -83,31 +85,19 @@ def generate(count: int) -> Iterator[Row]:
         yield row
 
 
-def run_ingest(workspace: Workspace) -> None:
-    from nightschool.stages import ingest
-
-    ingest.run(workspace, DataSettings.model_validate({"sources": [{"path": "problems.jsonl"}]}))
-
-
-def run_curate(workspace: Workspace) -> None:
-    from nightschool.stages import curate
-
-    curate.run(workspace, CurateSettings(), Expectations())
-
-
-def peak_bytes(stage: Callable[[Workspace], None], workspace: Workspace) -> int:
+def peak_bytes(stage: str, workspace: Workspace, *settings: Section) -> int:
     """The peak resident memory of this process and of its largest finished child."""
-    stage(workspace)
+    import_module(f"nightschool.stages.{stage}").run(workspace, *settings)
     whose = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
     unit = 1 if sys.platform == "darwin" else 1024
     return sum(resource.getrusage(who).ru_maxrss for who in whose) * unit
 
 
-def cost(stage: Callable[[Workspace], None], workspace: Workspace) -> dict[str, float]:
+def cost(stage: str, workspace: Workspace, *settings: Section) -> dict[str, float]:
     """Run a stage in a new process, as the pipeline does, so that its imports are counted."""
     started = time.perf_counter()
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        peak = process.submit(peak_bytes, stage, workspace).result()
+        peak = process.submit(peak_bytes, stage, workspace, *settings).result()
     return {"seconds": round(time.perf_counter() - started, 1), "peak_gb": round(peak / 1e9, 2)}
 
 
@@ -117,11 +107,12 @@ def measure(count: int) -> dict[str, Any]:
         source = workspace.root / "problems.jsonl"
         with source.open("w") as file:
             file.writelines(json.dumps(row) + "\n" for row in generate(count))
-        costs = {"ingest": cost(run_ingest, workspace), "curate": cost(run_curate, workspace)}
+        data = DataSettings.model_validate({"sources": [{"path": source.name}]})
         return {
             "rows": count,
             "input_mb": round(source.stat().st_size / 1e6),
-            **costs,
+            "ingest": cost("ingest", workspace, data),
+            "curate": cost("curate", workspace, CurateSettings(), Expectations()),
             "dropped": read_manifest(workspace.artifacts("curate"))["dropped"],
         }
 
