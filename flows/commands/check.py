@@ -1,6 +1,7 @@
 """`nightschool check`: see what ingest would make of a file."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,9 @@ from nightschool.sources.catalogue import as_configured, catalogue
 from nightschool.workspace import Workspace
 
 Option = str | None
+
+# JSON allows these in a string, but many programs would end the line there.
+_RARE_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def check(
@@ -65,7 +69,7 @@ def check(
     for origin in origins:
         for outcome in ledger.read(origin):
             if isinstance(outcome, Kept):
-                print(_as_json(outcome.problem))
+                typer.echo(_json_line(outcome.problem))
             else:
                 typer.echo(f"set aside: {outcome}", err=True)
     for note in ledger.notes:
@@ -97,16 +101,7 @@ def _workspace() -> Workspace | None:
         return None
 
 
-def _as_json(problem: Problem) -> str:
-    return json.dumps(
-        {
-            "id": problem.id,
-            "question": problem.question,
-            "answer": problem.answer,
-            "solution": problem.solution,
-            "source": problem.source,
-            "tags": problem.tags,
-            "grader": problem.grader,
-            "extra": problem.extra,
-        }
-    )
+def _json_line(problem: Problem) -> bytes:
+    """In UTF-8 whatever the locale, with accents left readable so that a wrong encoding shows."""
+    text = json.dumps({"id": problem.id, **asdict(problem)}, ensure_ascii=False)
+    return text.translate(_RARE_LINE_BREAKS).encode()

@@ -23,12 +23,12 @@ class Columns(Section):
     """The question, as text or as chat messages."""
     answer: Text | None = None
     """The final answer, or a solution that ends in one."""
-    solution: Text | None = None
-    """A worked solution."""
+    solution: str | None = None
+    """A worked solution. The empty string reads none."""
     choices: Text | list[Text] | None = None
     """One column that holds a list of options, or one column for each option."""
-    tags: Text | None = None
-    """A list of tags, or text that has commas between them."""
+    tags: str | None = None
+    """A list of tags, or text that has commas between them. The empty string reads none."""
 
 
 class Source(Section):

@@ -14,6 +14,7 @@ _CONTINENTAL = re.compile(
     r"(?P<whole>[1-9][0-9]{0,2}(?:[. \u00a0\u202f][0-9]{3})+|[0-9]+)(?:,(?P<fraction>[0-9]+))?"
     r"(?P<after>[eE][-+]?[0-9]+|\s?[%€$£]|\s[^\W\d]+)?"
 )
+_ACCOUNTANTS_MINUS = re.compile(r"\([0-9]+(?:\.[0-9]+)?\)|[0-9][0-9,.]*-")
 _EITHER_WAY = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SHORTENED = re.compile(r"-?[0-9]\.[0-9]+E\+[0-9]{2}")
 _MONTH = (
@@ -42,12 +43,14 @@ def math_answer(text: str, decimal: str | None) -> str:
         return text
     if _DATE.fullmatch(text):
         raise BadRow(reasons.DATE, text)
+    if _ACCOUNTANTS_MINUS.fullmatch(text):
+        raise BadRow(reasons.SIGN, text)
     if number := _CONTINENTAL.fullmatch(text):
         if decimal == "comma":
             whole = re.sub(r"\D", "", number["whole"])
             fraction = f".{number['fraction']}" if number["fraction"] else ""
             text = f"{number['before']}{whole}{fraction}{number['after'] or ''}"
-        elif decimal is None and _has_decimal_comma(number):
+        elif decimal is None and _is_only_continental(number):
             raise BadRow(reasons.DECIMAL_COMMA, text)
     whole_float = _WHOLE_FLOAT.fullmatch(text)
     return whole_float[1] if whole_float else text
@@ -71,6 +74,7 @@ def are_different_numbers(one: str, other: str) -> bool:
     return Decimal(one.replace(",", "")) != Decimal(other.replace(",", ""))
 
 
-def _has_decimal_comma(number: re.Match[str]) -> bool:
+def _is_only_continental(number: re.Match[str]) -> bool:
+    """Whether it is no number in English spelling, like 3,5 or 1.234.567."""
     whole, fraction = number["whole"], number["fraction"]
-    return bool(fraction) and not _GROUPED.fullmatch(f"{whole},{fraction}")
+    return not _GROUPED.fullmatch(f"{whole},{fraction}") if fraction else whole.count(".") > 1

@@ -35,7 +35,7 @@ def cell_text(cell: object) -> str:
             return str(cell)
         case []:
             return ""
-        case [only]:
+        case [only] if not isinstance(only, list):
             return cell_text(only)
     raise BadRow(reasons.NOT_TEXT)
 

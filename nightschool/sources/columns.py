@@ -17,8 +17,10 @@ QUESTION = ("question", "problem", "prompt", "query", "instruction", "input", "q
 CHAT = ("messages", "conversations", "conversation")
 ANSWER = (
     *("final_answer", "answer", "expected_answer", "correct_answer", "ground_truth", "target"),
-    *("reward_model.ground_truth", "answer_key", "correct", "answers"),
+    *("reward_model.ground_truth", "answers"),
 )
+# Without options beside them, these are more likely to hold a verdict than an answer.
+RIGHT_CHOICE = ("answer_key", "correct", "label")
 SOLUTION = ("solution", "rationale", "reasoning", "explanation", "response", "completion", "output")
 CHOICES = ("choices", "options")
 TAGS = ("tags",)
@@ -31,12 +33,12 @@ _HALVES = (
     ("instruction", "\n\n", "input"),
 )
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
-_NOT_IN_KEY = re.compile(r"[\s_\-\ufeff\u200b]+|[:*\s]+$")
+_NOT_IN_KEY = re.compile(r"[\s_\-\ufeff\u200b]+")
 
 
 def key(name: str) -> str:
     """The same for `Ground Truth `, `groundTruth` and `ground_truth`."""
-    return _NOT_IN_KEY.sub("", name).casefold()
+    return _NOT_IN_KEY.sub("", name).rstrip(":*").casefold()
 
 
 @dataclass(frozen=True)
@@ -93,15 +95,15 @@ class Layout:
     def of(cls, names: Collection[str], source: Source) -> Self:
         """Raises BadRow where a column that is needed has a twin."""
         header, given = _Header(names), source.columns
-        question = header.given(given.question) if given.question else header.question()
-        answer = header.given(given.answer) if given.answer else header.first(ANSWER)
-        solution = header.given(given.solution) if given.solution else header.first(SOLUTION)
-        tags = header.given(given.tags) if given.tags else header.first(TAGS)
         if given.choices:
             listed = [given.choices] if isinstance(given.choices, str) else given.choices
             choices = tuple(filter(None, map(header.given, listed)))
         else:
             choices = header.choices()
+        question = header.given(given.question) if given.question else header.question()
+        answer = header.find(given.answer, ANSWER + RIGHT_CHOICE if choices else ANSWER)
+        solution = header.find(given.solution, SOLUTION)
+        tags = header.find(given.tags, TAGS)
         if solution == answer or (solution == question and not given.solution):
             solution = None
         return cls(question, answer, solution, tags, choices, tuple(header.missing))
@@ -133,6 +135,11 @@ class _Header:
         self._names: dict[str, list[str]] = {}
         for name in names:
             self._names.setdefault(key(name), []).append(name)
+
+    def find(self, spec: str | None, usual: Collection[str]) -> Getter | None:
+        if spec is None:
+            return self.first(usual)
+        return self.given(spec) if spec else None
 
     def first(self, usual: Collection[str]) -> Column | None:
         return next(filter(None, map(self._column, usual)), None)

@@ -15,6 +15,7 @@ from nightschool.sources.solutions import split_solution
 
 _BARE_ANSWER = re.compile(r"\$[^$\n]+\$|(?=\D*\d)\S+")
 _MOJIBAKE = re.compile("â€|Ã[\u00a0-\u00bf\u2014]|Â[\u00a0-\u00bf]|\ufffd")
+_TOTAL = re.compile("(?:grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
 _MOST_LAYOUTS_NOTED = 5
 
 
@@ -70,6 +71,8 @@ class Converter:
         if not said.user:
             raise BadRow(reasons.NO_QUESTION, _lacking(layout))
         answers.refuse_cell_error(said.user)
+        if _TOTAL.fullmatch(said.user):
+            raise BadRow(reasons.TOTALS)
         if said.system:
             self._reading.note("the system message is left out", row.line)
         return said
@@ -78,7 +81,7 @@ class Converter:
         cell = _cell(layout.answer, row)
         stated = _reply(cell)
         answers.refuse_cell_error(stated)
-        solution, marked = split_solution(_reply(_cell(layout.solution, row)) or reply)
+        solution, marked = split_solution(_reply(_steps(_cell(layout.solution, row))) or reply)
         if "####" in stated or "\\boxed" in stated:
             within = split_solution(stated)
             if within.answer:
@@ -154,6 +157,13 @@ def _cell(getter: Getter | None, row: Row) -> object:
 def _reply(cell: object) -> str:
     said = exchange(cell)
     return said.assistant if said else cell_text(cell)
+
+
+def _steps(cell: object) -> object:
+    """A solution may come as a list of its steps."""
+    if isinstance(cell, list) and all(isinstance(step, str) for step in cell):
+        return "\n".join(cell)
+    return cell
 
 
 def _lacking(layout: Layout) -> str:

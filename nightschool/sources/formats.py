@@ -20,6 +20,7 @@ _NOT_READ = {
     b"<!DOCTYPE": "a web page. Download the raw file.",
     b"%PDF": f"a PDF file. Save the problems as {KINDS_READ}.",
 }
+_PREAMBLE = re.compile(r"(?:\s*(?:```|//|#).*)*")
 _OPENS_DOCUMENT = re.compile(r"\s*(?:\[\s*[{\]]|\{[ \t]*\n\s*\")")
 _OBJECT_PER_LINE = re.compile(r"\s*\{.*\}[ \t,]*\n\s*\{")
 _OPENS_JSON = re.compile(r'\s*(?:\[\s*\{|\{\s*")')
@@ -41,9 +42,10 @@ def read(
 
 
 def _read_text(text: Text, named_as: Format | None, reading: Reading) -> Iterator[Row | Unreadable]:
-    if named_as == "jsonl" and not _OPENS_DOCUMENT.match(text.head):
+    head = _PREAMBLE.sub("", text.head, count=1)
+    if named_as == "jsonl" and not _OPENS_DOCUMENT.match(head):
         return json_lines.read(text, reading)
-    if named_as in {"json", "jsonl"} or _OPENS_JSON.match(text.head):
-        reader = json_lines.read if _OBJECT_PER_LINE.match(text.head) else json_document.read
+    if named_as in {"json", "jsonl"} or _OPENS_JSON.match(head):
+        reader = json_lines.read if _OBJECT_PER_LINE.match(head) else json_document.read
         return reader(text, reading)
     return delimited.read(text, reading)

@@ -50,6 +50,8 @@ def named_rows(
         number, cells = line
         if _names(cells[: len(names)]) == names:
             reading.note("a repeated header is skipped", number)
+        elif len(cells) == 1 and str(cells[0]).strip() == "```":
+            reading.note("a Markdown fence is skipped", number)
         elif not allow_remarks and _overflows(cells, names):
             yield Unreadable(number, reasons.EXTRA_CELLS, " | ".join(map(str, cells)))
         else:

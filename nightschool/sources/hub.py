@@ -53,7 +53,7 @@ def load(source: Source) -> Any:
 
     revision = commit(source)
     try:
-        return datasets.load_dataset(
+        dataset = datasets.load_dataset(
             _repository(source), source.config, split=_split(source), revision=revision
         )
     except Exception as error:  # Its errors share no base class.
@@ -61,6 +61,13 @@ def load(source: Source) -> Any:
             f"{source.path} cannot be loaded: {_gist(error)}. "
             "Check the source's config, split and revision, and HF_TOKEN if it is gated."
         ) from None
+    # When the hub fails, `datasets` falls back on whichever commit it cached last.
+    if not all(revision in file["filename"] for file in dataset.cache_files):
+        raise InputError(
+            f"{source.path} cannot be fetched at commit {revision}, and the cache holds another. "
+            "Check the network, and run again."
+        )
+    return dataset
 
 
 def _repository(source: Source) -> str:

@@ -1,7 +1,6 @@
 """JSON Lines, and what a JSON row is wherever it is found."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 
@@ -15,10 +14,7 @@ def _object(members: list[tuple[str, object]]) -> dict[str, object]:
     """Keep a repeated key as a twin, where JSON would silently keep its last value."""
     cells = dict(members)
     if len(cells) < len(members):
-        repeated = [name for name, uses in Counter(n for n, _ in members).items() if uses > 1]
-        for name, value in members:
-            if name in repeated[:8] and value != cells[name]:
-                cells[f"{name} "] = value
+        cells |= {f"{name} ": value for name, value in members if value != cells[name]}
     return cells
 
 
@@ -32,8 +28,8 @@ def read(text: Text, reading: Reading) -> Iterator[Row | Unreadable]:
     for number, line in text.lines():
         if len(line) > reading.limits.row_characters:
             yield Unreadable(number, reasons.TOO_LONG, line)
-        elif line.lstrip().startswith(("#", "//")):
-            reading.note("a comment is skipped", number)
+        elif line.lstrip().startswith(("#", "//", "```")):
+            reading.note("a comment or a Markdown fence is skipped", number)
         elif written := line.strip().removesuffix("\x1a"):  # The end-of-file mark of DOS.
             yield _parsed(number, written.removesuffix(","), reading.limits)
 

@@ -35,13 +35,15 @@ BAD_CHAT = _reason(
 )
 DECIMAL_COMMA = _reason(
     "ambiguous decimal comma",
-    "Set the source's decimal to comma if 3,5 means 3.5, or to point if it is a list.",
+    "Set the source's decimal to comma if 3,5 means 3.5, or to point to keep it as written.",
 )
 DATE = _reason(
     "the answer looks like a date",
     "A spreadsheet makes dates of 3-4 and 1/2: format the column as text and type them again. "
     "If dates are meant, set the source's grader to exact.",
 )
+SIGN = _reason("ambiguous sign", "Write (3) or 3- as -3 if it is negative, and as 3 if not.")
+TOTALS = _reason("a row of totals", "Delete it.")
 CELL_ERROR = _reason("a spreadsheet error", "Format the cell as text, and type it again.")
 NO_SUCH_CHOICE = _reason(
     "the answer names no single option",

@@ -45,11 +45,11 @@ class Text:
         for number, piece in self.pieces():
             if number != previous:
                 previous = number
-                yield number, piece.lstrip("\ufeff")  # Files that were joined have several marks.
+                yield number, piece.removeprefix("\ufeff")  # Joined files have several marks.
 
     def pieces(self) -> Iterator[tuple[int, str]]:
-        """All of the text: a line at a time, or a part of one that is over the limit."""
-        size = self._reading.limits.row_characters + 1
+        """The text a line at a time, or a part at a time where a line is over the limit."""
+        size = self._reading.limits.row_characters + len("\ufeff\n")
         number = 1
         try:
             with io.TextIOWrapper(self._stream, self._encoding, errors="surrogateescape") as text:
