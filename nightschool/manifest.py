@@ -20,6 +20,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return read_record(folder / "manifest.json")
 
 
+def amend_manifest(folder: Path, **details: object) -> None:
+    write_record(folder / "manifest.json", read_manifest(folder) | details)
+
+
 def record_text(fields: Mapping[str, object]) -> str:
     return json.dumps({"format": FORMAT, **fields}, indent=2, allow_nan=False) + "\n"
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,9 @@ from rich.console import Console
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 """Prints text as it is, so that brackets in a question are never read as styles."""
+
+tally: Counter[str] = Counter()
+"""How many samples this process has `generated` and `reused`."""
 
 SECONDS_BETWEEN_LINES = 30
 

@@ -9,6 +9,17 @@ from nightschool.errors import InputError
 MODELS = ("base", "sft", "rl", "merge", "distill", "quantize")
 """Every model of a run. Each is made from the one before it."""
 
+STAGES = (
+    "ingest",
+    "curate",
+    "difficulty",
+    "synthesize",
+    *MODELS[1:],
+    *(f"evaluate@{model}" for model in MODELS),
+    "report",
+)
+"""Our own stages that have a pin, in the order in which they run."""
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -29,6 +40,10 @@ class Workspace:
     @property
     def params(self) -> Path:
         return self.root / "params.yaml"
+
+    @property
+    def models_lock(self) -> Path:
+        return self.root / "models.lock"
 
     @property
     def reports(self) -> Path:
@@ -52,6 +67,16 @@ class Workspace:
     def split(self, name: str) -> Path:
         return self.artifacts("curate") / f"{name}.parquet"
 
+    @property
+    def traces(self) -> Path:
+        return self.artifacts("synthesize") / "traces.parquet"
+
+    def scratch(self) -> Path:
+        """For temporary files, on the same disk as the outputs."""
+        folder = self.state / "scratch"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
     def model(self, stage: str) -> Path:
         """A model folder, or a folder with a reference to one."""
         return self.artifacts(stage) / "model"
@@ -61,6 +86,10 @@ class Workspace:
 
     def log(self, stage: str) -> Path:
         return self.root / "logs" / f"{stage}.log"
+
+    def outcome(self, stage: str) -> Path:
+        """How the stage's last process ended, and how many samples it drew."""
+        return self.state / "outcomes" / f"{stage}.json"
 
     def evidence(self, stage: str) -> Path:
         """Where a failing stage leaves what explains it, since its outputs are rolled back."""

@@ -57,6 +57,26 @@ TRACES = pa.schema(
 )
 """One right chain of thought per problem. `origin` is solution or teacher."""
 
+ANSWERS = pa.schema(
+    [
+        ("id", pa.string()),
+        ("split", pa.string()),
+        ("source", pa.string()),
+        ("tags", pa.list_(pa.string())),
+        ("question", pa.string()),
+        ("answer", pa.string()),
+        ("response", pa.string()),
+        ("extracted", pa.string()),
+        ("reason", pa.string()),
+        ("correct", pa.bool_()),
+        ("grader_failed", pa.bool_()),
+        ("formatted", pa.bool_()),
+        ("truncated", pa.bool_()),
+        ("tokens", pa.int64()),
+    ]
+)
+"""A model's response to a test or benchmark problem, graded leniently."""
+
 
 def problem_row(problem: Problem) -> dict[str, Any]:
     return {

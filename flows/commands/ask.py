@@ -1,0 +1,59 @@
+"""`nightschool ask`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nightschool.errors import InputError
+from nightschool.progress import console
+from nightschool.workspace import MODELS, Workspace
+
+from ..terminal import printable, stdout_to_stderr
+
+
+def ask(
+    question: Annotated[str, Argument(help="The question, in quotes.")],
+    model: Annotated[
+        str | None, Option(metavar="STAGE", help="Whose model to ask. By default, the last made.")
+    ] = None,
+) -> None:
+    """Ask a trained model."""
+    from nightschool.config.settings import read_settings
+    from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
+
+    workspace = Workspace.find()
+    settings = read_settings(workspace.params)
+    if not question.strip():
+        raise InputError('The question is empty. Give one, as in `nightschool ask "What is 2+3?"`.')
+    made = [name for name in MODELS[1:] if workspace.model(name).is_dir()]
+    if model is None and not made:
+        raise InputError(
+            "No model has been trained yet. Run `nightschool run`, or add --model base."
+        )
+    model = model or made[-1]
+    if model not in MODELS:
+        raise InputError(f"{model} has no model. Choose from {', '.join(MODELS)}.")
+    if model == "base":
+        checkpoint = named_checkpoint(workspace, settings.model.name)
+    else:
+        checkpoint = stage_checkpoint(workspace, model)
+
+    console.print(f"Asking the {model} model.", style="dim")
+    with stdout_to_stderr():
+        from nightschool.engines.engine import Request, Sampling
+        from nightschool.solver import Solver
+
+        _silence_libraries()
+        solver = Solver(workspace, checkpoint, settings.prompt, settings.runtime)
+        sampling = Sampling(settings.evaluate.max_tokens, temperature=0.0)
+        ((_, sample),) = solver.engine.generate([Request(solver.chat.prompt(question))], sampling)
+    print(printable(sample.text))
+    if sample.finish == "length":
+        console.print("The answer was cut off by evaluate.max_tokens, or by the model's context.")
+
+
+def _silence_libraries() -> None:
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()

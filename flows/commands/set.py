@@ -1,0 +1,20 @@
+"""`nightschool set`."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from nightschool.workspace import Workspace
+
+
+def set_values(
+    assignments: Annotated[
+        list[str], Argument(metavar="KEY=VALUE...", help="Such as rl.steps=200. Values are YAML.")
+    ],
+) -> None:
+    """Check new settings, then write them to params.yaml."""
+    from nightschool.config.editing import edited
+    from nightschool.manifest import replace_text
+
+    params = Workspace.find().params
+    replace_text(params.resolve(), edited(params, assignments))

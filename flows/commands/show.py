@@ -1,0 +1,88 @@
+"""`nightschool show`."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice, zip_longest
+from pathlib import Path
+from textwrap import indent
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from nightschool.errors import InputError
+from nightschool.manifest import read_manifest
+from nightschool.workspace import MODELS, STAGES, Workspace
+
+from ..stage_names import named_stages
+from ..terminal import print_scores, printable, results
+
+_PROBLEM = ("question", "answer", "solution", "source")
+_TABLES = {
+    "ingest": {"problems": _PROBLEM, "set_aside": None},
+    "curate": {"train": _PROBLEM, "dropped": None},
+    "difficulty": {"difficulty": ("question", "correct", "samples", "route")},
+    "synthesize": {"traces": ("question", "answer", "response", "origin")},
+    "evaluate": {"answers": ("question", "answer", "response", "verdict")},
+}
+"""For each stage, the tables to show and their columns. None is all of them."""
+
+_VARIED_BY = ("route", "correct", "origin", "reason", "source")
+_ROWS_TO_CHOOSE_FROM = 2000
+
+
+def show(
+    stage: Annotated[str, Argument(help="A stage, or `base`.")],
+    rows: Annotated[int, Option(min=0, help="How many rows of each table.")] = 4,
+) -> None:
+    """Print a stage's counts, and some of its rows or samples."""
+    workspace = Workspace.find()
+    for name in named_stages(["evaluate@base" if stage == "base" else stage], STAGES):
+        if not (workspace.artifacts(name) / "manifest.json").exists():
+            raise InputError(f"{name} has no outputs yet. Make them with `nightschool run {name}`.")
+        _show(workspace, name, rows)
+        if (
+            name in MODELS
+            and (workspace.artifacts(f"evaluate@{name}") / "answers.parquet").exists()
+        ):
+            results.print()
+            _show(workspace, f"evaluate@{name}", rows)
+
+
+def _show(workspace: Workspace, stage: str, count: int) -> None:
+    folder = workspace.artifacts(stage)
+    manifest = read_manifest(folder)
+    counts = [f"{name.replace('_', ' ')} {n:,}" for name, n in manifest["counts"].items()]
+    results.print(f"{stage}: {', '.join(counts) or 'disabled'}", style="bold")
+    history = manifest.get("history", [])
+    for record in [*history[:1], *history[1:][-1:], *manifest.get("candidates", [])]:
+        results.print("  " + ", ".join(f"{name} {value:.4g}" for name, value in record.items()))
+    if stage == "report":
+        print_scores(workspace)
+    for table, columns in _TABLES.get(stage.partition("@")[0], {}).items():
+        for row in islice(_rows(workspace, folder / f"{table}.parquet"), count):
+            results.print(f"\n{table.replace('_', ' ')}", style="dim")
+            for name in columns or row:
+                if row[name] not in (None, ""):
+                    value = indent(printable(str(row[name])), " " * 12).lstrip()
+                    results.print(f"  {name:<9} {value}", soft_wrap=True)
+
+
+def _rows(workspace: Workspace, path: Path) -> Iterator[Mapping[str, Any]]:
+    """Rows of each kind in turn, so that a few of them show both right and wrong."""
+    import pyarrow.parquet as pq
+
+    if not path.exists():
+        return
+    batches = islice(pq.ParquetFile(path).iter_batches(_ROWS_TO_CHOOSE_FROM), 1)
+    rows = [row for batch in batches for row in batch.to_pylist()]
+    if path.stem == "difficulty":
+        train = pq.read_table(workspace.split("train"), columns=["id", "question"]).to_pydict()
+        questions = dict(zip(train["id"], train["question"], strict=True))
+        rows = [row | {"question": questions.get(row["id"])} for row in rows]
+    if path.stem == "answers":
+        rows = [r | {"verdict": f"{('wrong', 'right')[r['correct']]}: {r['reason']}"} for r in rows]
+
+    kinds: dict[object, list[Mapping[str, Any]]] = {}
+    for row in rows:
+        kinds.setdefault(next((row[key] for key in _VARIED_BY if key in row), None), []).append(row)
+    for turn in zip_longest(*kinds.values()):
+        yield from filter(None, turn)

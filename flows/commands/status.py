@@ -1,0 +1,52 @@
+"""`nightschool status`."""
+
+import json
+from contextlib import suppress
+from typing import Annotated
+
+from rich.table import Table
+from rich.text import Text
+from typer import Option
+
+from nightschool.errors import BusyError
+from nightschool.workspace import Workspace
+
+from ..terminal import printable, results
+
+_STYLES = {"cached": "green", "stale": "yellow", "running": "cyan", "disabled": "dim"}
+
+
+def status(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Say what would run, and why."""
+    from nightschool.config.settings import read_settings
+    from nightschool.pins.pins import current_pins, write_pins
+
+    from ..dvc_graph import prepare
+    from ..forecast import forecast
+    from ..lock import exclusive
+    from ..reasons import state, why
+
+    workspace = Workspace.find()
+    settings = read_settings(workspace.params)
+    prepare(workspace)
+    pins = current_pins(workspace, settings)
+    # A run in progress keeps the pins that it started with.
+    with suppress(BusyError), exclusive(workspace, patience=0):
+        write_pins(pins)
+
+    stages = [
+        {"name": name, "state": state(each, settings), "why": why(each, workspace, pins)}
+        for name, each in forecast(workspace, pins).items()
+        if name != "pin"
+    ]
+    for stage in stages:
+        if stage["state"] == "disabled":
+            stage["why"] = f"{stage['name'].rpartition('@')[2]}.enabled is false"
+    if as_json:
+        print(json.dumps({"stages": stages}))
+        return
+    table = Table.grid(padding=(0, 2))
+    for stage in stages:
+        shown = Text(stage["state"], _STYLES.get(stage["state"], ""))
+        table.add_row(stage["name"], shown, printable(stage["why"]))
+    results.print(table)

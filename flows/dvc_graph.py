@@ -1,0 +1,121 @@
+"""The DVC driver: the graph of dvc.yaml, and the calls that act on one of its stages."""
+
+import json
+import logging
+import os
+import sysconfig
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
+from typing import Any
+
+import psutil
+from dvc.config import Config
+from dvc.exceptions import DvcException
+from dvc.lock import LockError
+from dvc.repo import Repo
+from dvc.scm import SCM, SCMError
+from dvc.stage.exceptions import StageCmdFailedError
+
+from nightschool.config.yaml import read_yaml
+from nightschool.errors import BusyError, InputError, NightschoolError
+from nightschool.manifest import check_format
+from nightschool.workspace import STAGES, Workspace
+
+
+class StageFailedError(NightschoolError):
+    """A stage's command ended badly, and has said why."""
+
+
+@contextmanager
+def repository(workspace: Workspace) -> Iterator[Any]:
+    """DVC's view of the workspace as it is now, with DVC's errors turned into ours."""
+    logging.getLogger("dvc").setLevel(logging.CRITICAL)
+    try:
+        with chdir(workspace.root), Repo(str(workspace.root)) as repo:
+            yield repo
+    except DvcException as error:
+        causes = list(_causes(error))
+        if any(isinstance(cause, LockError) for cause in causes):
+            raise BusyError("A dvc command is using this workspace. Wait for it to end.") from None
+        if isinstance(causes[-1], StageCmdFailedError):
+            raise StageFailedError(str(causes[-1])) from None
+        raise InputError(f"DVC cannot go on: {': '.join(map(str, causes))}") from None
+
+
+def prepare(workspace: Workspace) -> None:
+    """Check dvc.yaml's format, and tell DVC whether git is there for it."""
+    graph = read_yaml(workspace.root / "dvc.yaml")
+    try:
+        version = next(each["nightschool"] for each in graph["vars"] if "nightschool" in each)
+        check_format(workspace.root / "dvc.yaml", version["format"])
+    except (KeyError, StopIteration, TypeError):
+        raise InputError(
+            f"{workspace.root / 'dvc.yaml'} is not Nightschool's: its `vars` name no format. "
+            "Make a workspace with `nightschool init`."
+        ) from None
+
+    (workspace.root / ".dvc").mkdir(exist_ok=True)
+    config = Config(str(workspace.root / ".dvc"))
+    without_git = not _tracked_by_git(workspace)
+    if config["core"].get("no_scm", False) != without_git:
+        with config.edit("local") as local:
+            local["core"]["no_scm"] = without_git
+
+
+def ordered_stages(repo: Any) -> dict[Any, list[str]]:
+    """Each stage with the names of those it depends on, and after them."""
+    from networkx import lexicographical_topological_sort
+
+    graph = repo.index.graph
+    rank = {name: number for number, name in enumerate(("pin", *STAGES))}
+    order = lexicographical_topological_sort(
+        graph.reverse(), key=lambda stage: (rank.get(stage.addressing, len(rank)), stage.addressing)
+    )
+    return {stage: [earlier.addressing for earlier in graph[stage]] for stage in order}
+
+
+def reproduce(workspace: Workspace, stage: str, *, force: bool = False) -> None:
+    """Bring one stage up to date. If that fails, its earlier outputs are put back."""
+    # The stages must run in this environment, whether or not it has been activated.
+    scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
+    if not path.startswith(scripts + os.pathsep):
+        os.environ["PATH"] = scripts + os.pathsep + path
+    try:
+        with repository(workspace) as repo:
+            repo.reproduce(stage, single_item=True, force=force)
+    except (StageFailedError, InputError, KeyboardInterrupt):
+        with suppress(NightschoolError), repository(workspace) as repo:
+            repo.checkout([stage], force=True)
+        raise
+
+
+def commit(workspace: Workspace, stage: str) -> None:
+    """Record the stage's outputs, as they are, as the result of its present inputs."""
+    with repository(workspace) as repo:
+        repo.commit(stage, force=True)
+
+
+def paths_being_written(workspace: Workspace) -> set[str]:
+    """The outputs of the stages that any live DVC process is running."""
+    with suppress(OSError, ValueError):
+        locks = json.loads((workspace.root / ".dvc" / "tmp" / "rwlock").read_bytes())
+        writers = locks.get("write", {})
+        return {path for path, writer in writers.items() if psutil.pid_exists(writer["pid"])}
+    return set()
+
+
+def _tracked_by_git(workspace: Workspace) -> bool:
+    """DVC refuses a dvc.yaml that git ignores, as it does in a scratch folder of a repository."""
+    try:
+        with SCM(str(workspace.root)) as git:
+            return not any(
+                git.is_ignored(str(workspace.root / f)) for f in ("dvc.yaml", "dvc.lock")
+            )
+    except SCMError:
+        return False
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__

@@ -1,0 +1,56 @@
+"""The Prefect flow: one task for each stage of dvc.yaml."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from nightschool.errors import NightschoolError
+from nightschool.workspace import Workspace
+
+
+def run_flow(
+    workspace: Workspace, graph: Mapping[str, list[str]], step: Callable[[str], None]
+) -> None:
+    """Call `step` on each stage in turn. `graph` gives each stage's upstream stages, in order."""
+    _configure(workspace)
+    from prefect import flow, task
+    from prefect.cache_policies import NO_CACHE
+
+    @flow(name="nightschool")
+    def pipeline() -> None:
+        states: dict[str, Any] = {}
+        for stage, upstream in graph.items():
+            # DVC is the cache. Prefect keeps the history.
+            turn = task(step, name=stage, task_run_name=stage, cache_policy=NO_CACHE)
+            states[stage] = turn(stage, wait_for=[states[s] for s in upstream], return_state=True)
+            states[stage].result()
+
+    with _server():
+        pipeline()
+
+
+def _configure(workspace: Workspace) -> None:
+    """Keep the history in the workspace, unless the environment names a server or a home."""
+    defaults = {
+        "PREFECT_HOME": str(workspace.state / "prefect"),
+        "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
+        "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
+        "PREFECT_LOGGING_LEVEL": "CRITICAL",
+        "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
+    }
+    for name, value in defaults.items():
+        os.environ.setdefault(name, value)
+
+
+@contextmanager
+def _server() -> Iterator[None]:
+    from prefect.client.orchestration import get_client
+
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise NightschoolError(
+                f"The Prefect server at {client.api_url} does not answer ({error}). "
+                "Start it, or unset PREFECT_API_URL to run without one."
+            )
+    yield

@@ -1,0 +1,56 @@
+"""Results, which go to stdout."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from nightschool.report import figures
+from nightschool.workspace import Workspace
+
+results = Console(markup=False, highlight=False, emoji=False)
+
+
+def printable(text: str) -> str:
+    """Text from a file or a model, with no character that a terminal would take as a command."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def print_scores(workspace: Workspace) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+    table.add_column("model")
+    for heading in ("accuracy", "95% interval", "gain on base", "boxed", "tokens", "size"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    models = json.loads((workspace.reports / "metrics.json").read_bytes())["models"]
+    for name, model in models.items():
+        table.add_row(
+            name,
+            figures.percent(model["accuracy"]),
+            figures.interval(model["ci95"]),
+            "" if name == "base" else figures.gain(model["gain_ci95"]),
+            f"{model['format_rate']:.0%}",
+            f"{model['mean_tokens']:.0f}",
+            figures.size(model["bytes"]),
+        )
+    results.print(table)
+    page = os.path.relpath(workspace.reports / "report.html")
+    results.print(f"On {models['base']['n']} test problems. The report is {page}.", soft_wrap=True)
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Keep what libraries and child processes print out of the results."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)

@@ -1,0 +1,31 @@
+"""The settings that several stages share."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt, StringConstraints
+
+from nightschool.config.section import Section
+
+ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+"""A model on the Hugging Face hub, as `owner/name` or `owner/name@revision`, or a folder."""
+
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Route = Literal["easy", "learnable", "hard"]
+
+
+class ModelSettings(Section):
+    name: ModelName = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class PromptSettings(Section):
+    system: str = "Solve step by step. Put the answer in \\boxed{}."
+
+
+class RuntimeSettings(Section):
+    """How the work is done. Nothing here is pinned, so a change reruns nothing."""
+
+    engine: Literal["auto", "torch"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    batch_size: PositiveInt = 64
+    micro_batch_size: PositiveInt = 8
+    gradient_checkpointing: bool = False

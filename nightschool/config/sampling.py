@@ -1,0 +1,53 @@
+"""The stages that sample a model without training it."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from nightschool.config.general import ModelName, Route
+from nightschool.config.section import Section, Switchable
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Decoding(Section):
+    temperature: NonNegativeFloat = 0.7
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    max_tokens: PositiveInt = 512
+
+
+class DifficultySettings(Decoding, Switchable):
+    samples: PositiveInt = 8
+    easy_from: Share = 1.0
+    hard_up_to: Share = 0.0
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.hard_up_to >= self.easy_from:
+            raise ValueError("hard_up_to must be less than easy_from")
+        return self
+
+
+class Example(Section):
+    question: str
+    response: str
+
+
+class SynthesizeSettings(Decoding, Switchable):
+    teacher: ModelName | None = None
+    routes: Annotated[list[Route], Field(min_length=1)] = ["learnable", "hard"]
+    samples: PositiveInt = 4
+    hard_samples: PositiveInt = 8
+    min_tokens: NonNegativeInt = 16
+    prefer_solutions: bool = True
+    few_shot: list[Example] = []
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_tokens > self.max_tokens:
+            raise ValueError("min_tokens must not exceed max_tokens")
+        return self
+
+
+class EvaluateSettings(Decoding):
+    temperature: NonNegativeFloat = 0.0

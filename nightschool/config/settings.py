@@ -1,0 +1,103 @@
+"""params.yaml as a whole, and errors in it put into words."""
+
+import difflib
+import reprlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from nightschool.config.compression import MergeSettings, QuantizeSettings
+from nightschool.config.curate import CurateSettings
+from nightschool.config.data import DataSettings
+from nightschool.config.general import ModelSettings, PromptSettings, RuntimeSettings, Seed
+from nightschool.config.sampling import DifficultySettings, EvaluateSettings, SynthesizeSettings
+from nightschool.config.section import Section
+from nightschool.config.training import DistillSettings, RlSettings, SftSettings
+from nightschool.config.yaml import read_yaml
+from nightschool.errors import InputError
+
+
+class Settings(Section):
+    seed: Seed = 0
+    model: ModelSettings = ModelSettings()
+    prompt: PromptSettings = PromptSettings()
+    data: DataSettings = DataSettings()
+    curate: CurateSettings = CurateSettings()
+    difficulty: DifficultySettings = DifficultySettings()
+    synthesize: SynthesizeSettings = SynthesizeSettings()
+    sft: SftSettings = SftSettings()
+    rl: RlSettings = RlSettings()
+    merge: MergeSettings = MergeSettings()
+    distill: DistillSettings = DistillSettings()
+    quantize: QuantizeSettings = QuantizeSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+
+    def enabled(self, stage: str) -> bool:
+        """Whether a stage does its work. `evaluate@rl` does so when `rl` does."""
+        return getattr(getattr(self, stage.rpartition("@")[2], None), "enabled", True)
+
+
+def read_settings(path: Path) -> Settings:
+    return parse_settings(read_yaml(path), path.name)
+
+
+def read_runtime(path: Path) -> RuntimeSettings:
+    """The one section that is read afresh by each stage, whatever state the others are in."""
+    values = read_yaml(path)
+    runtime = values.get("runtime") if isinstance(values, dict) else None
+    return parse_settings({"runtime": runtime}, path.name).runtime
+
+
+def parse_settings(values: object, origin: str) -> Settings:
+    if values is None:
+        values = {}
+    if not isinstance(values, dict):
+        raise InputError(f"{origin} must hold sections such as `model:` and `sft:`.")
+    # A section whose every line is commented out reads as null.
+    sections = {
+        name: value
+        for name, value in values.items()
+        if value is not None or name not in Settings.model_fields
+    }
+    try:
+        return Settings.model_validate(sections)
+    except ValidationError as error:
+        faults = "\n".join(f"  {_describe(fault)}" for fault in error.errors())
+        raise InputError(f"{origin} has settings to correct:\n{faults}") from None
+
+
+def _describe(fault: ErrorDetails) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        *section, name = fault["loc"]
+        known = _keys_under(section)
+        if nearest := difflib.get_close_matches(str(name), known, n=1, cutoff=0.5):
+            return f"{key} is not a setting. Did you mean {nearest[0]}?"
+        return f"{key} is not a setting. The choices are {', '.join(known)}."
+    if fault["type"] == "missing":
+        return f"{key} is required."
+    if fault["type"] == "value_error":
+        return f"{key}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+    wanted = fault["msg"].removeprefix("Input ")
+    if fault["type"] == "model_type":
+        wanted = "should be a section of `key: value` lines"
+    return f"{key} is {reprlib.repr(fault['input'])}, and {wanted[0].lower()}{wanted[1:]}."
+
+
+def _keys_under(section: list[int | str]) -> list[str]:
+    model: type[BaseModel] = Settings
+    for name in section:
+        if name in model.model_fields:
+            model = next(_models_in(model.model_fields[str(name)].annotation), model)
+    return list(model.model_fields)
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)

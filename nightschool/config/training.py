@@ -1,0 +1,47 @@
+"""The stages that train."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from nightschool.config.general import ModelName, Route
+from nightschool.config.section import Section, Switchable
+
+
+class Lora(Section):
+    rank: PositiveInt = 16
+    alpha: PositiveInt = 32
+
+
+class Training(Switchable):
+    learning_rate: PositiveFloat = 2e-5
+    lora: Lora | None = None
+
+
+class Supervised(Training):
+    epochs: PositiveFloat = 2.0
+    batch_size: PositiveInt = 16
+    max_length: PositiveInt = 2048
+
+
+class SftSettings(Supervised):
+    pass
+
+
+class RlSettings(Training):
+    method: Literal["grpo", "dr_grpo"] = "grpo"
+    learning_rate: PositiveFloat = 2e-6
+    steps: PositiveInt = 100
+    problems_per_step: PositiveInt = 16
+    rollouts: Annotated[int, Field(ge=2)] = 8
+    routes: Annotated[list[Route], Field(min_length=1)] = ["learnable"]
+    temperature: PositiveFloat = 1.0
+    max_tokens: PositiveInt = 512
+    format_reward: NonNegativeFloat = 0.1
+
+
+class DistillSettings(Supervised):
+    student: ModelName | None = None
+    prune: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    temperature: PositiveFloat = 1.0
+    label_weight: Annotated[float, Field(ge=0, le=1)] = 0.5

@@ -1,0 +1,39 @@
+"""Choosing the chain of thought that a problem is taught with."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from nightschool.data.problem import Problem
+from nightschool.engines.engine import Sample
+from nightschool.grading.extract import last_boxed
+from nightschool.grading.graders import grade
+from nightschool.grading.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Trace:
+    response: str
+    origin: Literal["solution", "teacher"]
+
+
+def worked_solution(problem: Problem) -> Trace | None:
+    """The problem's own solution with its answer boxed, unless it boxes a different answer."""
+    response = (problem.solution or "").strip()
+    if not response:
+        return None
+    if last_boxed(response) is None:
+        answer = last_boxed(problem.answer) or problem.answer
+        response += f"\nThe answer is \\boxed{{{answer}}}."
+    return Trace(response, "solution") if grade(problem, response).correct else None
+
+
+def teacher_trace(sample: Sample, verdict: Verdict, min_tokens: int) -> Trace | None:
+    """A right answer counts if it ended by itself, and is too long to be a bare guess."""
+    if verdict.correct and sample.finish == "stop" and len(sample.tokens) >= min_tokens:
+        return Trace(sample.text.strip(), "teacher")
+    return None
+
+
+def shortest(candidates: Iterable[Trace | None]) -> Trace | None:
+    return min(filter(None, candidates), key=lambda trace: len(trace.response), default=None)

@@ -1,0 +1,34 @@
+"""Hashes of files, remembered so that an unchanged model is not read again."""
+
+import hashlib
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from nightschool.manifest import replace_text
+
+# A file written twice within one tick of its clock keeps its times, and some clocks tick slowly.
+SETTLE_SECONDS = 2
+
+
+class FileHashes:
+    def __init__(self, state: Path) -> None:
+        self._memo = state / "file_hashes.json"
+        self._known: dict[str, list[str]] = {}
+        with suppress(OSError, ValueError, TypeError):
+            self._known = dict(json.loads(self._memo.read_bytes()))
+
+    def __call__(self, path: Path) -> str:
+        status = path.stat()
+        stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        match self._known.get(str(path)):
+            case [known_stamp, str(content)] if known_stamp == stamp:
+                return content
+        with path.open("rb") as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()
+        # Small files are quicker to hash again than to remember.
+        if status.st_size > 2**20 and time.time() - status.st_ctime > SETTLE_SECONDS:
+            self._known[str(path)] = [stamp, content]
+            replace_text(self._memo, json.dumps(self._known))
+        return content

@@ -1,0 +1,100 @@
+"""Which weights a name stands for. Nothing here loads a model, or imports torch."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightschool.errors import InputError
+from nightschool.file_hashes import FileHashes
+from nightschool.hashing import digest
+from nightschool.manifest import read_record, record_text, replace_text
+from nightschool.models import hub
+from nightschool.workspace import Workspace
+
+REFERENCE = "reference.json"
+_PARTS = {".bin", ".jinja", ".json", ".model", ".safetensors", ".txt"}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    location: str
+    """A folder, or a name on the hub."""
+    revision: str | None
+    """The hub's commit. None for a folder."""
+    content: str
+    """Equal for equal models, wherever they are."""
+
+    def file(self, name: str) -> Path | None:
+        if self.revision:
+            return hub.download(self.location, self.revision, name)
+        path = Path(self.location, name)
+        return path if path.is_file() else None
+
+    def weights(self) -> list[Path]:
+        """The files of weights, downloaded if need be."""
+        for name in ("model.safetensors", "pytorch_model.bin"):
+            if whole := self.file(name):
+                return [whole]
+            if index := self.file(f"{name}.index.json"):
+                names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+                shards = [shard for shard in map(self.file, names) if shard]
+                if len(shards) == len(names):
+                    return shards
+        raise InputError(
+            f"{self.location} lacks its weights (model.safetensors, or every shard of it). "
+            "Name a model that was saved with `save_pretrained`."
+        )
+
+    def folder(self) -> Path:
+        """A local folder with the configuration and the weights."""
+        self.file("config.json")
+        return self.weights()[0].parent
+
+
+def folder_checkpoint(workspace: Workspace, folder: Path) -> Checkpoint:
+    file_hash = FileHashes(workspace.state)
+    files = [path for path in sorted(folder.iterdir()) if path.suffix in _PARTS and path.is_file()]
+    return Checkpoint(str(folder), None, digest({path.name: file_hash(path) for path in files}))
+
+
+def named_checkpoint(workspace: Workspace, name: str) -> Checkpoint:
+    """The model that a setting names: a folder, or a hub model at its locked revision."""
+    folder = workspace.root / Path(name).expanduser()
+    if (folder / "config.json").is_file():
+        return folder_checkpoint(workspace, folder)
+    if folder.exists() or not hub.is_name(name):
+        raise InputError(
+            f"The model {name} is neither a folder with a config.json nor a hub name such as "
+            "HuggingFaceTB/SmolLM2-135M-Instruct. Correct it in params.yaml."
+        )
+    repository = name.partition("@")[0]
+    revision = hub.locked_revision(workspace.models_lock, name)
+    return Checkpoint(repository, revision, digest(repository, revision))
+
+
+def stage_checkpoint(workspace: Workspace, stage: str) -> Checkpoint:
+    """The model that a stage made or passed on."""
+    folder = workspace.model(stage)
+    if (folder / REFERENCE).is_file():
+        reference = read_record(folder / REFERENCE)
+        location, revision = reference["location"], reference["revision"]
+        if not revision:
+            location = str(workspace.root / location)
+        return Checkpoint(location, revision, reference["content"])
+    if not (folder / "config.json").is_file():
+        raise InputError(f"There is no {stage} model yet. Make it with `nightschool run {stage}`.")
+    return folder_checkpoint(workspace, folder)
+
+
+def reference_text(workspace: Workspace, checkpoint: Checkpoint) -> str:
+    path = Path(checkpoint.location)
+    inside = path.is_relative_to(workspace.root)
+    location = path.relative_to(workspace.root).as_posix() if inside else checkpoint.location
+    return record_text(
+        {"location": location, "revision": checkpoint.revision, "content": checkpoint.content}
+    )
+
+
+def pass_on(workspace: Workspace, stage: str, checkpoint: Checkpoint) -> None:
+    """Make `checkpoint` the stage's model without copying it."""
+    replace_text(workspace.model(stage) / REFERENCE, reference_text(workspace, checkpoint))

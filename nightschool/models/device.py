@@ -1,0 +1,31 @@
+"""Where a model runs, and in what precision."""
+
+import torch
+
+from nightschool.config.general import RuntimeSettings
+from nightschool.errors import InputError
+
+
+def choose_device(runtime: RuntimeSettings) -> torch.device:
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    if runtime.device == "auto":
+        return torch.device(next(name for name in present if present[name]))
+    if not present[runtime.device]:
+        raise InputError(
+            f"runtime.device is {runtime.device}, and PyTorch finds no such device here. "
+            "Run `nightschool set runtime.device=auto`."
+        )
+    return torch.device(runtime.device)
+
+
+def compute_dtype(device: torch.device) -> torch.dtype:
+    """Chosen by the device and never by the checkpoint: on many CPUs bf16 is 100 times slower."""
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    if device.type == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):
+        return torch.bfloat16
+    return torch.float32

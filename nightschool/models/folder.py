@@ -1,0 +1,104 @@
+"""Loading and saving models. A saved model is a plain Hugging Face folder."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    CompressedTensorsConfig,
+    GenerationConfig,
+    PreTrainedModel,
+)
+
+from nightschool.chat_format import ChatFormat
+from nightschool.errors import InputError, NightschoolError
+from nightschool.models.checkpoint import Checkpoint
+
+CPU = torch.device("cpu")
+
+
+def load_model(
+    checkpoint: Checkpoint, device: torch.device = CPU, dtype: torch.dtype = torch.float32
+) -> PreTrainedModel:
+    """A quantized model is unpacked as it loads, and computes with its rounded weights."""
+    folder = checkpoint.folder()
+    try:
+        options: dict[str, Any] = {}
+        packing = getattr(AutoConfig.from_pretrained(folder), "quantization_config", {})
+        if packing.get("quant_method") == "compressed-tensors":
+            options["quantization_config"] = CompressedTensorsConfig(dequantize=True)
+        model: PreTrainedModel
+        model, loading = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, output_loading_info=True, trust_remote_code=False, **options
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        raise InputError(
+            f"{checkpoint.location} does not load as a causal language model: {error}"
+        ) from error
+    if missing := sorted(loading["missing_keys"]):
+        raise InputError(
+            f"{checkpoint.location} lacks {len(missing)} of its weights, such as {missing[0]}. "
+            "Name a complete causal language model."
+        )
+    torch.nn.Module.to(model, device, dtype)
+    return model.eval()
+
+
+def stored_dtype(checkpoint: Checkpoint) -> torch.dtype:
+    dtype = AutoConfig.from_pretrained(checkpoint.folder()).dtype
+    return dtype if isinstance(dtype, torch.dtype) else torch.float32
+
+
+def save_model(
+    model: PreTrainedModel, chat: ChatFormat, folder: Path, dtype: torch.dtype
+) -> Checkpoint:
+    """Round `model` to `dtype` in place, save it, and check that what was saved is that model."""
+    model.cpu()
+    generator = torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        if parameter.is_floating_point():
+            if not parameter.isfinite().all():
+                raise NightschoolError(
+                    "The model's weights are no longer finite. Lower the learning rate."
+                )
+            parameter.data = round_without_bias(parameter.data, dtype, generator)
+    model.config.dtype = dtype
+    model.config.use_cache = True
+    model.generation_config = GenerationConfig(
+        bos_token_id=model.generation_config.bos_token_id,
+        eos_token_id=list(chat.stop_tokens),
+        pad_token_id=chat.pad_token,
+    )
+    model.save_pretrained(folder)
+    chat.tokenizer.save_pretrained(folder)
+    saved = Checkpoint(str(folder), None, content="")
+    _check(saved, chat)
+    return saved
+
+
+def round_without_bias(
+    weights: torch.Tensor, dtype: torch.dtype, generator: torch.Generator
+) -> torch.Tensor:
+    """Round up or down at random, so that each weight is right on average.
+
+    An RL update is mostly smaller than half a step of bf16, and rounding to the nearest value
+    would return those weights to exactly where they started.
+    """
+    if weights.dtype != torch.float32 or dtype != torch.bfloat16:
+        return weights.to(dtype)
+    noise = torch.randint(2**16, weights.shape, generator=generator, dtype=torch.int32)
+    return ((weights.view(torch.int32) + noise) & -(2**16)).view(torch.float32).to(dtype)
+
+
+def _check(saved: Checkpoint, chat: ChatFormat) -> None:
+    probe = chat.prompt("What is 2 + 3?")
+    reloaded = ChatFormat.load(saved, chat.system)
+    if reloaded.prompt("What is 2 + 3?") != probe or reloaded.stop_tokens != chat.stop_tokens:
+        raise NightschoolError(f"The chat format saved in {saved.location} does not read back.")
+    with torch.inference_mode():
+        logits = load_model(saved)(torch.tensor([probe])).logits
+    if not logits.isfinite().all():
+        raise NightschoolError(f"The model saved in {saved.location} gives no finite output.")

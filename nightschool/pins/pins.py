@@ -1,0 +1,92 @@
+"""The pins: for each stage, a small file that changes exactly when its result might."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from nightschool.config.expectations import Expectations, read_expectations
+from nightschool.config.settings import Settings
+from nightschool.file_hashes import FileHashes
+from nightschool.manifest import record_text, replace_text
+from nightschool.models import hub
+from nightschool.models.checkpoint import REFERENCE, named_checkpoint, reference_text
+from nightschool.pins import code, libraries
+from nightschool.sources.fingerprint import fingerprint
+from nightschool.workspace import MODELS, STAGES, Workspace
+
+_SUITES = {"curate": "problems", "difficulty": "difficulty", "synthesize": "traces"}
+
+
+def current_pins(workspace: Workspace, settings: Settings) -> dict[Path, str]:
+    """The text that each output of the pin stage should have now."""
+    expectations = read_expectations(workspace.root)
+    base = named_checkpoint(workspace, settings.model.name)
+    pins = {workspace.model("base") / REFERENCE: reference_text(workspace, base)}
+    for stage in STAGES:
+        pins[workspace.pin(stage)] = record_text(_pin(workspace, stage, settings, expectations))
+    return pins
+
+
+def write_pins(pins: Mapping[Path, str]) -> None:
+    for path, text in pins.items():
+        if not path.is_file() or path.read_bytes() != text.encode():
+            replace_text(path, text)
+
+
+def update_revisions(workspace: Workspace, settings: Settings) -> None:
+    """Move each hub model of the settings to its newest revision."""
+    others = [name for stage in STAGES for name in _models(stage, settings).values()]
+    for name in {settings.model.name, *others}:
+        if named_checkpoint(workspace, name).revision:
+            hub.locked_revision(workspace.models_lock, name, update=True)
+
+
+def differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each dotted key at which two pins differ, with its two values."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in {**old, **new}:
+            yield from differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif old != new:
+        yield key, old, new
+
+
+def _pin(
+    workspace: Workspace, stage: str, settings: Settings, expectations: Expectations
+) -> dict[str, Any]:
+    enabled = settings.enabled(stage)
+    if not enabled and stage.rpartition("@")[2] in MODELS:
+        return {"enabled": False}
+
+    name = f"nightschool.stages.{stage.partition('@')[0]}"
+    module = code.read(name)
+    assert module is not None
+    sections = set(module.parameters) - {"runtime"}
+    values = settings.model_dump(mode="json", include=sections)
+    if not enabled:
+        values = {stage: {"enabled": False}}
+    if stage in _SUITES:
+        values["expectations"] = expectations.model_dump(mode="json", include={_SUITES[stage]})
+
+    inputs = {
+        role: named_checkpoint(workspace, model).content
+        for role, model in _models(stage, settings).items()
+    }
+    if stage == "ingest":
+        inputs = fingerprint(workspace.root, settings.data, FileHashes(workspace.state))
+    reachable = code.reachable_code(name)
+    return {
+        "enabled": True,
+        "settings": values,
+        "inputs": inputs,
+        "code": reachable.modules,
+        "libraries": libraries.versions(reachable.libraries),
+    }
+
+
+def _models(stage: str, settings: Settings) -> dict[str, str]:
+    """The models that a stage uses and that no earlier stage hands to it, by their role."""
+    if stage == "synthesize" and settings.synthesize.enabled:
+        return {"the teacher": settings.synthesize.teacher or settings.model.name}
+    if stage == "distill" and settings.distill.enabled and settings.distill.student:
+        return {"the student": settings.distill.student}
+    return {}

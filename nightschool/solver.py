@@ -1,0 +1,77 @@
+"""A saved model, asked problems through the sample cache and graded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nightschool.chat_format import ChatFormat
+from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.sampling import Decoding
+from nightschool.data.problem import Problem
+from nightschool.engines.cache import CachedEngine
+from nightschool.engines.embedded import EmbeddedEngine
+from nightschool.engines.engine import Engine, Request, Sample, Sampling
+from nightschool.grading.graders import grade
+from nightschool.grading.verdict import Verdict
+from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.device import choose_device, compute_dtype
+from nightschool.models.folder import load_model
+from nightschool.progress import progress
+from nightschool.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Attempt:
+    problem: Problem
+    sample: Sample
+    verdict: Verdict
+
+
+class Solver:
+    def __init__(
+        self,
+        workspace: Workspace,
+        checkpoint: Checkpoint,
+        prompt: PromptSettings,
+        runtime: RuntimeSettings,
+    ) -> None:
+        device = choose_device(runtime)
+
+        def start() -> Engine:
+            model = load_model(checkpoint, device, compute_dtype(device))
+            return EmbeddedEngine(model, self.chat, runtime.batch_size)
+
+        self.chat = ChatFormat.load(checkpoint, prompt.system)
+        self.engine = CachedEngine(workspace.state / "samples", checkpoint.content, start)
+        self.sampled_with = {"engine": "torch", "device": device.type}
+
+    def attempt(
+        self,
+        problems: Sequence[Problem],
+        decoding: Decoding,
+        seed: int,
+        *,
+        lenient: bool,
+        samples: int | Sequence[int] = 1,
+        examples: Sequence[tuple[str, str]] = (),
+    ) -> list[list[Attempt]]:
+        """Each problem's graded samples. `samples` is one count for all, or a count for each."""
+        counts = [samples] * len(problems) if isinstance(samples, int) else samples
+        prompts = [self.chat.prompt(problem.question, examples) for problem in problems]
+        groups = [
+            [Request(prompt, index) for index in range(count)]
+            for prompt, count in zip(prompts, counts, strict=True)
+        ]
+        requests = list(dict.fromkeys(request for group in groups for request in group))
+        sampling = Sampling(decoding.max_tokens, decoding.temperature, decoding.top_p, seed)
+        drawn = {}
+        with progress("sampling", len(requests)) as advance:
+            for request, sample in self.engine.generate(requests, sampling):
+                drawn[request] = sample
+                advance(1)
+        return [
+            [
+                Attempt(problem, sample, grade(problem, sample.text, lenient=lenient))
+                for sample in map(drawn.__getitem__, group)
+            ]
+            for problem, group in zip(problems, groups, strict=True)
+        ]

@@ -1,0 +1,56 @@
+"""Logit distillation: the student learns the teacher's whole distribution at each token."""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy, kl_div
+from transformers import PreTrainedModel
+from trl import SFTTrainer
+
+from nightschool.config.training import DistillSettings
+from nightschool.training.examples import NO_LOSS
+
+
+def distillation_loss(
+    student: torch.Tensor, teacher: torch.Tensor, labels: torch.Tensor, settings: DistillSettings
+) -> torch.Tensor:
+    """KL(teacher ‖ student) mixed with the labels' cross-entropy, summed over lines of logits."""
+    # Models of one family may pad the same vocabulary to different sizes.
+    shared = min(student.size(-1), teacher.size(-1))
+    ours, theirs = (
+        (logits[:, :shared].float() / settings.temperature).log_softmax(-1)
+        for logits in (student, teacher)
+    )
+    divergence = kl_div(ours, theirs, reduction="sum", log_target=True) * settings.temperature**2
+    surprise = cross_entropy(student.float(), labels, reduction="sum")
+    return settings.label_weight * surprise + (1 - settings.label_weight) * divergence
+
+
+class DistillationTrainer(SFTTrainer):  # type: ignore[misc]
+    def __init__(self, teacher: PreTrainedModel, settings: DistillSettings, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.teacher = teacher
+        self.settings = settings
+
+    def compute_loss(
+        self,
+        model: torch.nn.Module,
+        inputs: dict[str, torch.Tensor],
+        return_outputs: bool = False,
+        num_items_in_batch: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        labels = inputs["labels"][:, 1:]
+        columns = (labels != NO_LOSS).any(0).nonzero().squeeze(-1)
+        labels = labels[:, columns]
+        counted = labels != NO_LOSS
+
+        def logits(reader: torch.nn.Module) -> torch.Tensor:
+            tokens, mask = inputs["input_ids"], inputs["attention_mask"]
+            output = reader(tokens, attention_mask=mask, use_cache=False, logits_to_keep=columns)
+            at_labels: torch.Tensor = output.logits[counted]
+            return at_labels
+
+        with torch.no_grad():
+            target = logits(self.teacher)
+        loss = distillation_loss(logits(model), target, labels[counted], self.settings)
+        return loss / (counted.sum() if num_items_in_batch is None else num_items_in_batch)

@@ -1,0 +1,164 @@
+"""RL with verifiable rewards. TRL keeps the loss and the optimiser; the rollouts are ours.
+
+TRL has no public hook for choosing rollouts or advantages, so this module, and no other, overrides
+its private `_generate_and_score_completions`.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import torch
+from datasets import Dataset
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedModel
+from trl import GRPOConfig, GRPOTrainer
+
+from nightschool.chat_format import ChatFormat
+from nightschool.config.general import RuntimeSettings
+from nightschool.config.training import RlSettings
+from nightschool.data.problem import Problem
+from nightschool.engines.embedded import EmbeddedEngine
+from nightschool.engines.engine import Engine, Request, Sample, Sampling
+from nightschool.errors import NightschoolError
+from nightschool.grading.graders import grade
+from nightschool.grading.verdict import Verdict
+from nightschool.hashing import digest
+from nightschool.progress import tally
+from nightschool.training.loop import History, UnchangedError, arguments, train
+from nightschool.training.objectives import METHODS, reward
+
+
+@dataclass(frozen=True)
+class Rollout:
+    prompt: tuple[int, ...]
+    sample: Sample
+    verdict: Verdict
+
+
+def reinforce(
+    model: PreTrainedModel,
+    chat: ChatFormat,
+    problems: Sequence[Problem],
+    settings: RlSettings,
+    runtime: RuntimeSettings,
+    seed: int,
+) -> History:
+    engine = EmbeddedEngine(model, chat, runtime.batch_size)
+    try:
+        return train(
+            model,
+            settings,
+            seed,
+            lambda policy: RolloutTrainer(policy, engine, chat, problems, settings, runtime, seed),
+        )
+    except UnchangedError:
+        raise NightschoolError(
+            "RL changed no weight, which happens when each problem's rollouts all earn the same "
+            "reward. Raise rl.rollouts, rl.steps or rl.max_tokens, or set rl.enabled=false."
+        ) from None
+
+
+def schedule(problems: Sequence[Problem], count: int, seed: int) -> list[int]:
+    """The first `count` places in epoch after epoch of the problems, each ordered by hash."""
+    order: list[int] = []
+    ids = [problem.id for problem in problems]
+    while len(order) < count:
+        ranks = [digest(seed, len(order), problem_id) for problem_id in ids]
+        order += sorted(range(len(problems)), key=ranks.__getitem__)
+    return order[:count]
+
+
+class RolloutTrainer(GRPOTrainer):  # type: ignore[misc]
+    def __init__(
+        self,
+        policy: torch.nn.Module,
+        engine: Engine,
+        chat: ChatFormat,
+        problems: Sequence[Problem],
+        settings: RlSettings,
+        runtime: RuntimeSettings,
+        seed: int,
+    ) -> None:
+        self.engine = engine
+        self.chat = chat
+        self.problems = problems
+        self.settings = settings
+        self.method = METHODS[settings.method]
+        self.sampling = Sampling(settings.max_tokens, settings.temperature, seed=seed)
+        self.drawn: Counter[str] = Counter()
+        config = GRPOConfig(
+            **arguments(settings, runtime, seed, settings.problems_per_step * settings.rollouts),
+            max_steps=settings.steps,
+            lr_scheduler_type="constant",
+            num_generations=settings.rollouts,
+            max_completion_length=settings.max_tokens,
+            temperature=settings.temperature,
+            loss_type=self.method.loss_type,
+            beta=0.0,
+            disable_dropout=True,
+            shuffle_dataset=False,
+        )
+        order = schedule(problems, settings.steps * settings.problems_per_step, seed)
+        super().__init__(
+            model=policy,
+            args=config,
+            train_dataset=Dataset.from_dict({"problem": order}),
+            processing_class=chat.tokenizer,
+            reward_funcs=reward,  # TRL insists on one, and only the method below would call it.
+        )
+
+    def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
+        problems = [self.problems[row["problem"]] for row in inputs[:: self.settings.rollouts]]
+        groups = self._sample(problems)
+        rewards = [
+            [reward(each.sample, each.verdict, self.settings.format_reward) for each in group]
+            for group in groups
+        ]
+        advantages = [self.method.advantages(group) for group in rewards]
+
+        rollouts = [rollout for group in groups for rollout in group]
+        for name, values in {
+            "reward": [value or 0.0 for group in rewards for value in group],
+            "accuracy": [rollout.verdict.correct for rollout in rollouts],
+            "mean_tokens": [len(rollout.sample.tokens) for rollout in rollouts],
+            "informative": [any(group) for group in advantages],
+        }.items():
+            self._metrics["train"][name].append(fmean(values))
+        return self._batch(rollouts, [value for group in advantages for value in group])
+
+    def _sample(self, problems: Sequence[Problem]) -> list[list[Rollout]]:
+        groups = []
+        for problem in problems:
+            prompt, first = self.chat.prompt(problem.question), self.drawn[problem.id]
+            self.drawn[problem.id] += self.settings.rollouts
+            groups.append([Request(prompt, n) for n in range(first, self.drawn[problem.id])])
+        requests = [request for group in groups for request in group]
+        samples = dict(self.engine.generate(requests, self.sampling))
+        tally["generated"] += len(samples)
+        return [
+            [Rollout(r.prompt, samples[r], grade(problem, samples[r].text)) for r in group]
+            for problem, group in zip(problems, groups, strict=True)
+        ]
+
+    def _batch(self, rollouts: Sequence[Rollout], advantages: Sequence[float]) -> dict[str, Any]:
+        batch = {"advantages": torch.tensor(advantages)}
+        for name, side, lines in (
+            ("prompt", "left", [rollout.prompt for rollout in rollouts]),
+            ("completion", "right", [rollout.sample.tokens for rollout in rollouts]),
+        ):
+            ids = [torch.tensor(line, dtype=torch.long) for line in lines]
+            batch[f"{name}_ids"] = pad_sequence(ids, True, self.chat.pad_token, side)
+            batch[f"{name}_mask"] = pad_sequence(list(map(torch.ones_like, ids)), True, 0, side)
+        batch["num_items_in_batch"] = batch["completion_mask"].sum()
+        return {name: values.to(self.accelerator.device) for name, values in batch.items()}
+
+    def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], **kwargs: Any) -> Any:
+        """Leave out the rollouts whose advantage is zero, which add nothing to the gradient."""
+        kept = inputs["advantages"] != 0
+        kept[0] |= ~kept.any()  # The optimiser expects a gradient, even one of zeros.
+        rows = {name: values[kept] if values.ndim else values for name, values in inputs.items()}
+        # Both losses are means over the rows.
+        return super().compute_loss(model, rows, **kwargs) * kept.float().mean()

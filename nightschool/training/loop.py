@@ -1,0 +1,103 @@
+"""What every trainer here shares: its arguments, adapters, and the checks on a finished run."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import PreTrainedModel, Trainer, TrainerCallback, set_seed
+
+from nightschool.config.general import RuntimeSettings
+from nightschool.config.training import Training
+from nightschool.errors import NightschoolError
+from nightschool.models.device import choose_device, compute_dtype
+from nightschool.progress import progress
+
+History = list[dict[str, float]]
+"""One record for each step of the optimiser."""
+
+_RECORDED = ("step", "loss", "grad_norm", "reward", "accuracy", "mean_tokens", "informative")
+
+
+def arguments(
+    training: Training, runtime: RuntimeSettings, seed: int, rows_per_step: int
+) -> dict[str, Any]:
+    """The weights stay in fp32, since small updates vanish in bf16. Only the arithmetic is cast."""
+    device = choose_device(runtime)
+    micro_batch = max(
+        size for size in range(1, runtime.micro_batch_size + 1) if rows_per_step % size == 0
+    )
+    return {
+        "seed": seed,
+        "learning_rate": training.learning_rate,
+        "per_device_train_batch_size": micro_batch,
+        "gradient_accumulation_steps": rows_per_step // micro_batch,
+        "gradient_checkpointing": runtime.gradient_checkpointing,
+        "use_cpu": device.type == "cpu",
+        "bf16": compute_dtype(device) == torch.bfloat16,
+        "dataloader_pin_memory": device.type == "cuda",
+        "output_dir": ".",
+        "save_strategy": "no",
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+        "disable_tqdm": True,
+        "report_to": "none",
+    }
+
+
+def train(
+    model: PreTrainedModel, training: Training, seed: int, build: Callable[[Any], Trainer]
+) -> History:
+    """Train `model` in place, with the trainer that `build` makes for it or for its adapter."""
+    before = _fingerprint(model)
+    set_seed(seed)
+    adapted = None
+    if lora := training.lora:
+        adapter = LoraConfig(
+            r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
+        )
+        adapted = get_peft_model(model, adapter)
+    trainer = build(model if adapted is None else adapted)
+    steps = trainer.set_initial_training_values(trainer.args, trainer.get_train_dataloader())[-1]
+    with progress("training", steps) as advance:
+        watch = _Watch(advance)
+        trainer.add_callback(watch)
+        trainer.train()
+    if adapted is not None:
+        adapted.merge_and_unload()
+    trainer.accelerator.free_memory()
+    trainer.optimizer = trainer.lr_scheduler = None
+    if _fingerprint(model) == before:
+        raise UnchangedError("Training changed no weight. Raise the learning rate.")
+    return watch.history
+
+
+class UnchangedError(NightschoolError):
+    """A run that leaves the weights as they were has failed, whatever its loss."""
+
+
+class _Watch(TrainerCallback):
+    def __init__(self, advance: Callable[[int], None]) -> None:
+        self.history: History = []
+        self._advance = advance
+
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        logs = {**kwargs["logs"], "step": state.global_step}
+        if "loss" not in logs:
+            return
+        record = {name: logs[name] for name in _RECORDED if name in logs}
+        if not all(map(math.isfinite, record.values())):
+            raise NightschoolError(
+                f"Training diverged at step {state.global_step}. Lower the learning rate."
+            )
+        self.history.append(record)
+        self._advance(1)
+
+
+def _fingerprint(model: PreTrainedModel) -> str:
+    content = hashlib.sha256()
+    for parameter in model.parameters():
+        content.update(parameter.detach().cpu().contiguous().numpy().data)
+    return content.hexdigest()

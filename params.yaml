@@ -1,0 +1,78 @@
+# The quickstart: a 135M model on generated word problems, sized for a laptop's CPU.
+# Every key has a default, and docs/settings.md lists them all.
+seed: 0
+
+model:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+
+prompt:
+  system: Solve step by step.
+
+data:
+  sources:
+    - data/raw # Any other file that you put here is split by hash.
+    - {path: data/raw/train.jsonl, role: train}
+    - {path: data/raw/dev.jsonl, role: dev}
+    - {path: data/raw/gate.jsonl, role: gate}
+    - {path: data/raw/test.jsonl, role: test}
+
+difficulty:
+  enabled: true
+  samples: 4
+  max_tokens: 96
+
+synthesize:
+  enabled: true
+  teacher: HuggingFaceTB/SmolLM2-360M-Instruct
+  samples: 2
+  hard_samples: 4
+  max_tokens: 48
+  few_shot:
+    - question: Mia has 9 kites. Mia loses 4. How many kites does Mia have now?
+      response: "9 - 4 = 5\nThe answer is \\boxed{5}."
+    - question: Leo starts with 6 caps. Leo finds 7 more. Ivy takes 3 away. How many caps are there now?
+      response: "6 + 7 = 13\n13 - 3 = 10\nThe answer is \\boxed{10}."
+    - question: Ana keeps 12 pens in a box. Ana sells 8 of them. Max gives Ana 2 more. Ana wins another 5. How many pens does Ana end up with?
+      response: "12 - 8 = 4\n4 + 2 = 6\n6 + 5 = 11\nThe answer is \\boxed{11}."
+
+sft:
+  enabled: true
+  learning_rate: 2.0e-4
+  epochs: 1
+  batch_size: 4
+
+rl:
+  enabled: true
+  method: grpo
+  learning_rate: 1.0e-5
+  steps: 8
+  problems_per_step: 8
+  rollouts: 4
+  max_tokens: 48
+
+merge:
+  enabled: true
+  method: linear
+  weights: [0.5]
+  max_tokens: 96
+
+distill:
+  enabled: true
+  student: null # The merged model, without the share of its layers that `prune` gives.
+  prune: 0.2
+  learning_rate: 2.0e-4
+  epochs: 1
+  batch_size: 4
+
+quantize:
+  enabled: true
+  scheme: W8A16
+  samples: 16
+
+evaluate:
+  max_tokens: 256
+
+# Changing these reruns nothing.
+runtime:
+  engine: auto
+  batch_size: 64

@@ -1,0 +1,73 @@
+# The whole graph in minutes, with no network. `init` builds the two tiny models, and their task:
+# add three digits, keeping only the last digit of each sum.
+seed: 0
+
+model:
+  name: models/base
+
+prompt:
+  system: ""
+
+data:
+  sources:
+    - data/raw
+
+curate:
+  splits: {dev: 0.05, gate: 0.05, test: 0.25}
+
+difficulty:
+  enabled: true
+  samples: 8
+  temperature: 1.0
+  max_tokens: 24
+
+synthesize:
+  enabled: true
+  teacher: models/teacher
+  samples: 2
+  hard_samples: 4
+  min_tokens: 8
+  max_tokens: 24
+
+sft:
+  enabled: true
+  learning_rate: 5.0e-4
+  epochs: 2
+  batch_size: 16
+
+rl:
+  enabled: true
+  method: grpo
+  learning_rate: 1.0e-4
+  steps: 30
+  problems_per_step: 16
+  rollouts: 8
+  max_tokens: 24
+
+merge:
+  enabled: true
+  method: linear
+  weights: [0.5, 0.8]
+  max_tokens: 24
+
+distill:
+  enabled: true
+  student: null
+  prune: 0.3
+  learning_rate: 1.0e-3
+  epochs: 8
+  batch_size: 16
+
+quantize:
+  enabled: true
+  scheme: W8A16
+  samples: 16
+
+evaluate:
+  max_tokens: 24
+
+# Changing these reruns nothing.
+runtime:
+  engine: auto
+  batch_size: 256
+  micro_batch_size: 128

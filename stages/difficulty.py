@@ -1,0 +1,61 @@
+"""Measure how often the base model solves each training problem, and route it by that."""
+
+from collections import Counter
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nightschool.config.expectations import Expectations
+from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.sampling import DifficultySettings
+from nightschool.data.expectations import validate
+from nightschool.data.routes import ROUTES, route
+from nightschool.data.tables import DIFFICULTY, read_problems
+from nightschool.grading.verdict import Verdict
+from nightschool.manifest import write_manifest
+from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.workspace import Workspace
+
+
+def run(
+    workspace: Workspace,
+    difficulty: DifficultySettings,
+    prompt: PromptSettings,
+    seed: int,
+    expectations: Expectations,
+    runtime: RuntimeSettings,
+) -> None:
+    problems = read_problems(workspace.split("train"))
+
+    verdicts: list[list[Verdict]] = [[] for _ in problems]
+    sampled_with = {}
+    if difficulty.enabled:
+        from nightschool.solver import Solver
+
+        base = Solver(workspace, stage_checkpoint(workspace, "base"), prompt, runtime)
+        groups = base.attempt(problems, difficulty, seed, lenient=True, samples=difficulty.samples)
+        verdicts = [[attempt.verdict for attempt in group] for group in groups]
+        sampled_with = base.sampled_with
+
+    rows = []
+    for problem, group in zip(problems, verdicts, strict=True):
+        decided = [verdict.correct for verdict in group if not verdict.failed]
+        pass_rate = sum(decided) / len(decided) if decided else None
+        rows.append(
+            {
+                "id": problem.id,
+                "samples": len(decided),
+                "correct": sum(decided),
+                "pass_rate": pass_rate,
+                "route": route(pass_rate, difficulty),
+            }
+        )
+    table = pa.Table.from_pylist(rows, DIFFICULTY)
+    validate(workspace, "difficulty", "difficulty", table, expectations)
+
+    folder = workspace.output("difficulty")
+    pq.write_table(table, folder / "difficulty.parquet")
+    routed = Counter(row["route"] for row in rows)
+    failures = sum(verdict.failed for group in verdicts for verdict in group)
+    counts = {"problems": len(rows), **{name: routed[name] for name in ROUTES}}
+    write_manifest(folder, counts | {"grader_failures": failures}, **sampled_with)

@@ -1,0 +1,103 @@
+"""`nightschool-stage NAME`: the process in which DVC runs one stage.
+
+A stage takes its settings from its pin and not from params.yaml, so an edit made during a run
+cannot end up in outputs that are filed under the earlier settings.
+"""
+
+import importlib
+import inspect
+import logging
+import os
+import shutil
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from nightschool.config.expectations import Expectations
+from nightschool.config.general import RuntimeSettings
+from nightschool.config.settings import parse_settings, read_runtime
+from nightschool.errors import InputError, NightschoolError
+from nightschool.manifest import amend_manifest, read_record, write_manifest, write_record
+from nightschool.models.checkpoint import pass_on, stage_checkpoint
+from nightschool.progress import console, tally
+from nightschool.telemetry import disable_telemetry
+from nightschool.workspace import MODELS, STAGES, Workspace
+
+
+def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> None:
+    if not workspace.pin(stage).is_file():
+        raise InputError(f"{stage} has no pin yet. Run `nightschool-stage pin` first.")
+    pin = read_record(workspace.pin(stage))
+    # Run by hand, a stage would otherwise write through hard links into DVC's cache.
+    shutil.rmtree(workspace.artifacts(stage), ignore_errors=True)
+    if pin["enabled"]:
+        _call(workspace, stage, pin["settings"], runtime)
+    else:
+        if stage in MODELS:
+            earlier = MODELS[MODELS.index(stage) - 1]
+            pass_on(workspace, stage, stage_checkpoint(workspace, earlier))
+        write_manifest(workspace.output(stage), {})
+    amend_manifest(workspace.artifacts(stage), pin=pin)
+
+
+def _call(
+    workspace: Workspace, stage: str, pinned: dict[str, Any], runtime: RuntimeSettings
+) -> None:
+    name, _, item = stage.partition("@")
+    sections = {key: value for key, value in pinned.items() if key != "expectations"}
+    offered = dict(parse_settings(sections, workspace.pin(stage).name)) | {
+        "workspace": workspace,
+        "item": item,
+        "expectations": Expectations.model_validate(pinned.get("expectations", {})),
+        "runtime": runtime,
+    }
+    run = importlib.import_module(f"nightschool.stages.{name}").run
+    run(*(offered[parameter] for parameter in inspect.signature(run).parameters))
+
+
+def main() -> None:
+    disable_telemetry()
+    try:
+        if sys.argv[1:] not in [[name] for name in ("pin", *STAGES)]:
+            raise InputError(f"Name one stage: pin, {', '.join(STAGES)}.")
+        sys.exit(_run_and_report(Workspace.find(), sys.argv[1]))
+    except NightschoolError as error:
+        console.print(f"error: {error}")
+        sys.exit(error.exit_status)
+
+
+def _run_and_report(workspace: Workspace, stage: str) -> int:
+    log = workspace.log(stage)
+    _divert_output(log)
+    status = 0
+    try:
+        if stage == "pin":
+            importlib.import_module("nightschool.stages.pin").run(workspace)
+        else:
+            run_stage(workspace, stage, read_runtime(workspace.params))
+    except KeyboardInterrupt:
+        status = 130
+    except NightschoolError as error:
+        traceback.print_exc()
+        console.print(f"error: {error}")
+        status = error.exit_status
+    except Exception as error:
+        traceback.print_exc()
+        console.print(f"error: {type(error).__name__}: {error}")
+        console.print(f"The traceback is in {log.relative_to(workspace.root)}.")
+        status = 1
+    samples = {"generated": tally["generated"], "reused": tally["reused"]}
+    write_record(workspace.outcome(stage), {"status": status, "samples": samples})
+    return status
+
+
+def _divert_output(log: Path) -> None:
+    """Send all that the libraries print to the log, and keep the terminal for our own words."""
+    console.file = os.fdopen(os.dup(2), "w", errors="backslashreplace")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("wb") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
+    logging.getLogger("nightschool").setLevel(logging.INFO)

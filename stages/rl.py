@@ -1,0 +1,32 @@
+"""Reinforce the rollouts that the grader accepts."""
+
+from nightschool.chat_format import ChatFormat
+from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.training import RlSettings
+from nightschool.data.routes import routed_problems
+from nightschool.manifest import write_manifest
+from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.models.folder import load_model, save_model, stored_dtype
+from nightschool.training.grpo import reinforce
+from nightschool.workspace import Workspace
+
+
+def run(
+    workspace: Workspace,
+    rl: RlSettings,
+    prompt: PromptSettings,
+    seed: int,
+    runtime: RuntimeSettings,
+) -> None:
+    problems = list(routed_problems(workspace, rl.routes, "rl.routes"))
+    start = stage_checkpoint(workspace, "sft")
+    chat = ChatFormat.load(start, prompt.system)
+
+    model = load_model(start)
+    history = reinforce(model, chat, problems, rl, runtime, seed)
+    device = model.device.type
+
+    save_model(model, chat, workspace.model("rl"), stored_dtype(start))
+    rollouts = len(history) * rl.problems_per_step * rl.rollouts
+    counts = {"problems": len(problems), "steps": len(history), "rollouts": rollouts}
+    write_manifest(workspace.output("rl"), counts, engine="torch", device=device, history=history)

@@ -1,0 +1,34 @@
+"""The cold start: fine-tune the base model on the chains of thought."""
+
+from nightschool.chat_format import ChatFormat
+from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.training import SftSettings
+from nightschool.data.tables import read_rows
+from nightschool.manifest import write_manifest
+from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.models.folder import load_model, save_model, stored_dtype
+from nightschool.training.examples import fitting_examples
+from nightschool.training.supervised import fine_tune
+from nightschool.workspace import Workspace
+
+
+def run(
+    workspace: Workspace,
+    sft: SftSettings,
+    prompt: PromptSettings,
+    seed: int,
+    runtime: RuntimeSettings,
+) -> None:
+    base = stage_checkpoint(workspace, "base")
+    chat = ChatFormat.load(base, prompt.system)
+    traces = read_rows(workspace.traces)
+    examples = fitting_examples(traces, chat, sft.max_length, "sft")
+
+    model = load_model(base)
+    history = fine_tune(model, chat, examples, sft, runtime, seed)
+    device = model.device.type
+
+    save_model(model, chat, workspace.model("sft"), stored_dtype(base))
+    too_long = len(traces) - len(examples)
+    counts = {"traces": len(examples), "too_long": too_long, "steps": len(history)}
+    write_manifest(workspace.output("sft"), counts, device=device, history=history)

@@ -1,0 +1,84 @@
+"""Give each training problem one right chain of thought: its worked solution, or a teacher's."""
+
+from collections import Counter
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nightschool.config.expectations import Expectations
+from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.sampling import SynthesizeSettings
+from nightschool.data.expectations import validate
+from nightschool.data.routes import ROUTES, routed_problems
+from nightschool.data.tables import TRACES
+from nightschool.data.traces import shortest, teacher_trace, worked_solution
+from nightschool.errors import InputError
+from nightschool.manifest import write_manifest
+from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
+from nightschool.workspace import Workspace
+
+
+def run(
+    workspace: Workspace,
+    synthesize: SynthesizeSettings,
+    prompt: PromptSettings,
+    seed: int,
+    expectations: Expectations,
+    runtime: RuntimeSettings,
+) -> None:
+    wanted = synthesize.routes if synthesize.enabled else ROUTES
+    routes = routed_problems(workspace, wanted, "synthesize.routes")
+    traces = {problem: worked_solution(problem) for problem in routes}
+    refused = sum(bool(problem.solution) and not trace for problem, trace in traces.items())
+
+    asked = [p for p, trace in traces.items() if not (trace and synthesize.prefer_solutions)]
+    sampled_with, failures = {}, 0
+    if synthesize.enabled and asked:
+        from nightschool.solver import Solver
+
+        checkpoint = (
+            named_checkpoint(workspace, synthesize.teacher)
+            if synthesize.teacher
+            else stage_checkpoint(workspace, "base")
+        )
+        teacher = Solver(workspace, checkpoint, prompt, runtime)
+        budgets = [
+            synthesize.hard_samples if routes[problem] == "hard" else synthesize.samples
+            for problem in asked
+        ]
+        examples = [(example.question, example.response) for example in synthesize.few_shot]
+        groups = teacher.attempt(
+            asked, synthesize, seed, lenient=False, samples=budgets, examples=examples
+        )
+        for problem, group in zip(asked, groups, strict=True):
+            right = [teacher_trace(a.sample, a.verdict, synthesize.min_tokens) for a in group]
+            traces[problem] = shortest([traces[problem], *right])
+            failures += sum(attempt.verdict.failed for attempt in group)
+        sampled_with = teacher.sampled_with
+
+    rows = [
+        {"id": problem.id, "question": problem.question, "answer": problem.answer, **vars(trace)}
+        for problem, trace in traces.items()
+        if trace
+    ]
+    if not rows:
+        raise InputError(
+            f"None of the {len(traces)} problems has a worked solution or a right, boxed answer "
+            "from a teacher, so there is nothing to train on. Add solutions to the data, or give "
+            "synthesize a stronger teacher, few_shot examples or more max_tokens."
+        )
+    table = pa.Table.from_pylist(rows, TRACES)
+    validate(workspace, "synthesize", "traces", table, expectations)
+
+    folder = workspace.output("synthesize")
+    pq.write_table(table, folder / "traces.parquet")
+    origins = Counter(row["origin"] for row in rows)
+    counts = {
+        "problems": len(traces),
+        "from_solutions": origins["solution"],
+        "from_teacher": origins["teacher"],
+        "without_trace": len(traces) - len(rows),
+        "solutions_refused": refused,
+        "grader_failures": failures,
+    }
+    write_manifest(folder, counts, **sampled_with)
