@@ -33,7 +33,7 @@ SCALE_WORDS = {
 }
 
 _TOKEN = re.compile(
-    r"(?P<whole>\d+)(?: ?\\frac\{(?P<top>\d+)\}\{(?P<bottom>\d+)\}| (?P<slashed>\d+/\d+))"
+    r"(?P<whole>\d+)(?: ?\\frac\{(?P<top>\d+)\}\{(?P<bottom>\d+)\}| (?P<slashed>[1-9]\d?/\d+))"
     r"|(?P<fixed>\d*\.\d*)\\(?:overline|bar)\{(?P<repeating>\d+)\}"
     rf"|(?P<numeral>{NUMERAL})(?:[eE](?P<exponent>[-+]?\d+))?"
     r"|(?P<word>[A-Za-z]+(?:-[a-z]+)?)|\\[a-z]+|[^\s~]"

@@ -6,7 +6,7 @@ from string import ascii_uppercase
 from nightschool.data.problem import Problem
 from nightschool.grading.boxed import BoxedGrader
 from nightschool.grading.exact import canonical_text
-from nightschool.grading.prose import stated_answers
+from nightschool.grading.prose import sentences, stated_answers
 
 Options = dict[str, str]
 """Each option's canonical text by its letter. Empty when the problem does not list them."""
@@ -15,7 +15,7 @@ _LISTED = re.compile(r"(?<!\S)(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])[.):](?=\s))")
 _LETTER = re.compile(
     r"(?:(?:option|choice) )?\**(?:[(\[]([a-z])[)\]]|([a-z])(?:[.):]| -|$))\** ?(.*)"
 )
-_HEDGE = re.compile(r"(?:^|\b(?:or|and) |[,/] ?)\(?[a-z](?:[).,]|$| (?:or|and)\b)|^(?:or|not)\b")
+_HEDGE = re.compile(r"\bor\b|^not\b|(?:^|\band |[,/] ?)\(?[a-z](?:[).,]|$| and\b)")
 _MENTION = re.compile(r"\(([A-Z])\)|(?i:option|choice) \(?([A-Z])\b|\*\*([A-Z])\b[.)*]")
 _OPENING_LETTER = re.compile(r"([A-Z]),? (?:because|since|as|which|is)\b")
 _DENIAL = re.compile(r"(?:\bnot|n't|\bn?or) (?:option )?$")
@@ -88,7 +88,9 @@ def _read_prose(problem: Problem, text: str) -> str | None:
     chosen = {_chosen_letter(line, options) for line in lines} - {None}
     if len(chosen) == 1:
         return chosen.pop()
-    return None if _chosen_letter(lines[-1], options) else _only_mention(lines[-1], options)
+    if _chosen_letter(lines[-1], options) or not (closing := sentences(lines[-1])):
+        return None
+    return _only_mention(closing[-1], options)
 
 
 def _only_mention(sentence: str, options: Options) -> str | None:

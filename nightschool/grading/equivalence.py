@@ -10,6 +10,8 @@ from nightschool.grading.structure import (
     TUPLE,
     UNION,
     Collection,
+    has_variable,
+    nesting,
     read_collection,
     split_name,
 )
@@ -17,7 +19,7 @@ from nightschool.grading.units import split_unit, units_conflict
 from nightschool.grading.worker import symbols_agree
 
 FLOAT_NOISE = Fraction(1, 10**13)
-DEEPEST_NESTING = 8
+DEEPEST_NESTING = 16
 
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]{1,4})?")
 _WORDS = re.compile(r"\(?([^\W\d_]+(?:[ '-]+[^\W\d_]+)*)\)?")
@@ -39,25 +41,22 @@ def difference(reference: str, answer: str) -> str | None:
 def _difference(reference: str, answer: str, depth: int) -> str | None:
     if squeeze(reference) == squeeze(answer):
         return None
-    if depth > DEEPEST_NESTING:
+    if depth + nesting(answer) > DEEPEST_NESTING:
         return "nested too deeply"
     (name, value), (answer_name, answer_value) = split_name(reference), split_name(answer)
-    if (name and answer_name and name.lower() != answer_name.lower()) or any(
-        "=" in side and not read_collection(side) for side in (value, answer_value)
-    ):
-        if "=" in reference and "=" in answer and not read_collection(answer):
-            return _symbolic_difference(reference, answer)
-        return "an equation on one side only"
-
     wanted, given = read_collection(value), read_collection(answer_value)
     if wanted and given:
         return _collection_difference(wanted, given, depth + 1)
     if given and given.shape == LIST:
         # `1/2 or 0.5` is one answer written twice.
-        wrong = any(_difference(reference, item, depth + 1) for item in given.items)
-        return "several answers where one is wanted" if wrong else None
+        differences = (_difference(reference, item, depth + 1) for item in given.items)
+        wrong = next(filter(None, differences), None)
+        return "several answers where one is wanted" if wrong and given.items[1:] else wrong
     if wanted and wanted.shape == LIST:
         return _collection_difference(wanted, Collection(LIST, [answer]), depth + 1)
+    renamed = name and answer_name and name.lower() != answer_name.lower()
+    if renamed or "=" in value or "=" in answer_value:
+        return _equation_difference(reference, answer)
     if (wanted or given) and not _RELATION.search(answer_value if wanted else value):
         return "a different kind of answer"
     return _quantity_difference(value, answer_value)
@@ -79,6 +78,14 @@ def _collection_difference(wanted: Collection, given: Collection, depth: int) ->
             return "different items"
         unmatched.remove(match)
     return None
+
+
+def _equation_difference(reference: str, answer: str) -> str | None:
+    # math-verify keeps an answer's right side. That suits `(x-3)(x+3) = x^2-9`, but `2x = 10`
+    # does not say 10.
+    if _RELATION.search(answer) and (_RELATION.search(reference) or has_variable(reference)):
+        return _symbolic_difference(reference, answer)
+    return "an equation on one side only"
 
 
 def _quantity_difference(reference: str, answer: str) -> str | None:

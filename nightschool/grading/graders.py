@@ -4,6 +4,7 @@ from nightschool.data.problem import Problem
 from nightschool.errors import InputError
 from nightschool.grading.choice import grade_choice
 from nightschool.grading.exact import grade_exact
+from nightschool.grading.extract import last_boxed
 from nightschool.grading.math import grade_math
 from nightschool.grading.verdict import Grader, Verdict
 
@@ -29,11 +30,12 @@ def reference_fault(problem: Problem) -> str | None:
     """Why the problem's own grader cannot accept its reference answer, or None."""
     if not problem.answer.strip():
         return "the reference is empty"
-    verdict = grade(problem, _boxed(problem.answer))
+    response = _boxed(problem.answer)
+    verdict = grade(problem, response)
     if verdict.correct:
         return None
-    if verdict.extracted is None:
-        return f"the reference does not fit in a box ({verdict.reason})"
+    if last_boxed(response) != problem.answer.strip():
+        return "the reference has unbalanced braces, so no box can hold it"
     return verdict.reason
 
 

@@ -12,7 +12,7 @@ from nightschool.grading.units import split_unit
 
 _CALCULATION = re.compile(r"\(*[\d.,]+(?:\)*[-+*]\(*[\d.,]+)+\)*")
 _OPERATOR = re.compile(r"[-+*()]+")
-_MATH_SPAN = re.compile(r"\$\$?[^$]+\$\$?(?!\d)|\\\(.+?\\\)|\\\[.+?\\\]", re.DOTALL)
+_MATH_SPAN = re.compile(r"\$\$?[^$]+\$\$?(?!\d)|\\[(\[](?:(?!\\[(\[]).)+?\\[)\]]", re.DOTALL)
 _EXPLANATION = re.compile(r",? (?:because|since|which|as|so)\b")
 _PROSE_WORD = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{3,}")
 
@@ -39,7 +39,8 @@ def _read_prose(problem: Problem, text: str) -> str | None:
     for statement in stated_answers(text):
         stated = _EXPLANATION.split(statement, maxsplit=1)[0]
         spans = _MATH_SPAN.findall(stated)
-        if len(spans) == 1 and stated.startswith(spans[0]) and " or " not in stated:
+        hedged = " or " in stated or "not " in stated
+        if len(spans) == 1 and not hedged and (stated.startswith(spans[0]) or not wants_number):
             return str(spans[0])
         if not wants_number or (numbers_in(stated) and _is_one_value(stated)):
             return stated

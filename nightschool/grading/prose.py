@@ -16,11 +16,11 @@ _STATEMENT = re.compile(
 )
 _ANSWERED = re.compile(rf"=|{_STATEMENT.pattern}|\A\S+$", re.MULTILINE)
 _DISPLAYED = re.compile(r"\\\[.*?\\\]|\$\$.*?\$\$", re.DOTALL)
-_SENTENCE_END = re.compile(r"[.?](?=\s|$)|(?<!\d)!(?=\s|$)|\n|</answer>")
+_SENTENCE_END = re.compile(r"(?:(?<!\b[SM]t|\b[MD]r)\.|\?|(?<!\d)!)(?=\s|$)|\n|</answer>")
 _LONGEST_STATEMENT = 400
 
 _NUMBER = re.compile(
-    r"(?:(?<![\w)}%])[-\N{MINUS SIGN}](?:\\?\$)?|(?<![\w.^])(?<![\^_]\{))"
+    r"(?:(?<![\w)}%])[-\N{MINUS SIGN}](?:\\?\$)?|(?<![\w.^])(?<![\^_]\{)(?<!sqrt\{))"
     r"(?:(?:\d+ ?)?\\[dt]?frac\{-?\d+\}\{\d+\}|(?:\d+ )?\d+/\d+(?![\d.]\d)|\d\d?:\d\d\b"
     r"|(?:\d{1,3}(?:(?:,|\{,\}|\\,)\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE]-?\d+)?|\.\d+)"
     rf"(?: (?:{'|'.join(SCALE_WORDS)})\b)?"
@@ -30,7 +30,7 @@ _NUMBER_WORD = re.compile(
     rf"\b(?:{'|'.join(sorted(NUMBER_WORDS, key=len, reverse=True))})\b(?! of\b)", re.IGNORECASE
 )
 _HEDGE_BEFORE = re.compile(r"(?:\bnot|n't|\d(?: [a-z]+)?,? or) [\\$*]*$")
-_HEDGE_AFTER = re.compile(r"[$*]*(?: [a-z]+)?,? or [\\$*]*(?:-?\d+|more|less|fewer)")
+_HEDGE_AFTER = re.compile(r"[$*]*(?:(?: [a-z]+)?,? or|,) [\\$*]*(?:-?\d+|more|less|fewer)")
 
 
 def own_turn(reply: str) -> str:
@@ -54,6 +54,10 @@ def stated_answers(text: str) -> Iterator[str]:
             yield stated.strip()
 
 
+def sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.strip()]
+
+
 def numbers_in(text: str) -> list[str]:
     return _NUMBER.findall(text)
 
@@ -67,7 +71,7 @@ def stated_number(statement: str, question: str) -> str | None:
 
 def last_number(text: str, question: str) -> str | None:
     """The last number, passing over step numbers and what its sentence repeats of the question."""
-    for sentence in reversed(_SENTENCE_END.split(_NUMBERING.sub("", text))):
+    for sentence in reversed(sentences(_NUMBERING.sub("", text))):
         if numbers := _results(sentence.rpartition("=")[2], question) or _results(sentence, ""):
             return _with_hedge(numbers[-1])
     words = list(_NUMBER_WORD.finditer(text))

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import accumulate
 
 from nightschool.grading.arithmetic import NUMERAL
 from nightschool.grading.notation import trim, unmarked
@@ -18,7 +19,10 @@ def _outside_brackets(separator: str, keep: str = "(?!)") -> re.Pattern[str]:
 
 
 _CONJUNCTION = r"(?<![\\\w])(?i:or|and)\b"
-_LISTED = _outside_brackets(rf"[,;](?:[ ~]*{_CONJUNCTION})?|{_CONJUNCTION}", keep=NUMERAL)
+_LISTED = _outside_brackets(
+    rf"[,;](?:[ ~]*{_CONJUNCTION})?|{_CONJUNCTION}",
+    keep=rf"(?<![\d,.])(?:{NUMERAL})(?!,?\d)",  # 2,300 is a number, but 1,2,300 is a list.
+)
 _COMMA = _outside_brackets("[,;]")
 _CUP = _outside_brackets(r"\\cup(?![a-z])")
 _EQUALS = _outside_brackets(r"(?<![<>!])=|\\(?:in|approx)(?![a-z])")
@@ -65,11 +69,21 @@ def split_name(text: str) -> tuple[str | None, str]:
         return None, text
     first = unmarked(sides[0])
     named = _NAME.fullmatch(first) is not None and not first.lower().startswith("not ")
-    if first and not named and _VARIABLE.search(first):
+    if first and not named and has_variable(first):
         return None, text
     # In `\frac{1}{3} \approx 0.33` the answer is the exact side.
     exact = len(sides) > 1 + named and first and text.rfind(r"\approx") > text.rfind("=")
     return first.replace(" ", "") if named else None, sides[-2 if exact else -1]
+
+
+def nesting(text: str) -> int:
+    """The most brackets that are open at once."""
+    steps = (bool(token["open"]) - bool(token["close"]) for token in _COMMA.finditer(text))
+    return max(accumulate(steps, initial=0))
+
+
+def has_variable(text: str) -> bool:
+    return _VARIABLE.search(text) is not None
 
 
 def _split(text: str, pattern: re.Pattern[str]) -> list[str]:

@@ -56,7 +56,14 @@ def _parse(latex: str) -> list[Any]:
         parsing_timeout=None,
         raise_on_error=True,
     )
-    return parsed
+    return [_with_imaginary_unit(expression) for expression in parsed]
+
+
+def _with_imaginary_unit(expression: Any) -> Any:
+    """math-verify reads i as a variable, whose square is not -1."""
+    if not isinstance(expression, sympy.Expr):
+        return expression
+    return expression.xreplace({s: sympy.I for s in expression.free_symbols if str(s) == "i"})
 
 
 def _values_differ(one: Any, other: Any) -> bool:

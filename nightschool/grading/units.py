@@ -13,7 +13,7 @@ _SPELLINGS = (
     "in inch inches, ft foot feet, yd yard, mi mile, mg milligram, g gram, kg kilogram kilo, "
     "lb pound £, oz ounce, ton tonne, ml milliliter millilitre, l liter litre, gal gallon, "
     "ms millisecond, s sec second, min minute, h hr hour, day, week, month, yr year, "
-    "$ dollar usd, € euro eur, ¥ yen, ₹ rupee, ¢ cent, % percent, ° deg degree, rad radian, "
+    "$ dollar, € euro, ¥ yen, ₹ rupee, ¢ cent, % percent, ° deg degree, rad radian, "
     "c celsius, f fahrenheit, am, pm, per /, ^2 square squared sq, ^3 cubic cubed, th st nd rd"
 )
 _MEASURES = {
@@ -25,14 +25,18 @@ _ABBREVIATIONS = {"mph": "mi per h", "kph": "km per h", "unit": "", "units": ""}
 _NO_UNITS = re.compile(
     r"or|nor|not|no|never|maybe|wrong|incorrect|false|least|most|plus|minus|negative|factorial"
     r"|half|halves|(?:third|fourth|fif|six|seven|eigh|nin|ten|hundred|thousand)(?:th)?s?"
-    r"|(?:m|b|tr)illions|(?:arc)?(?:sin|cos|tan|cot)h?|csc|log|ln|exp|sqrt|root|pi|xyz|abc"
+    r"|(?:m|b|tr)illions|(?:arc)?(?:sin|cos|tan|cot)h?|csc|log|ln|exp|sqrt|root|pi"
 )
+_NUMBERS = NUMBER_WORDS | SCALE_WORDS
 _BARE_POWERS = (["squared"], ["cubed"])
+_MONEY = [[sign] for sign in "$€¥₹¢"]
 _MOST_WORDS = 5
 
 _CURRENCY = re.compile(r"([-+]?)[ ~]*([$€£¥₹])[ ~]*")
-_BASE = re.compile(r"([0-9A-Fa-f.]+?)(?<![A-Za-z])_\{?~?(\d+)\}?|(\d[0-9A-F]*)_\{?~?(\d+)\}?")
+_BASE = re.compile(r"(\d[\dA-F.]*|[A-F][\dA-F]+)_\{?~?(\d+)\}?")
 _ORDINAL = re.compile(r"(?<=\d)\^\{~? ?(st|nd|rd|th)\}")
+_SUM = re.compile(r".[-+]")
+_LONE_LETTER = re.compile(r" ?[a-z]")
 _VALUE_END = re.compile(r"[\d})\]]|\\pi")
 _WORD = re.compile(r"[^\W\d_]+(?:['-][^\W\d_]+)*|[%°$€£¥₹¢/]|\^\{[23]\}")
 _WORDS = re.compile(rf"(?:[ ~]*+(?>{_WORD.pattern})\.?)+")
@@ -41,12 +45,14 @@ _WORDS = re.compile(rf"(?:[ ~]*+(?>{_WORD.pattern})\.?)+")
 def split_unit(text: str, *, expected: bool = False) -> tuple[str, Unit]:
     """Tidy LaTeX as a value and a unit. `14m` is a product, unless a unit is `expected`."""
     if based := _BASE.fullmatch(text):
-        return based[1] or based[3], (f"base {based[2] or based[4]}",)
+        return based[1], (f"base {based[2]}",)
     unit: Unit = ()
     if currency := _CURRENCY.match(text):
         text, unit = currency[1] + text[currency.end() :], (_MEASURES[currency[2]],)
     text = _ORDINAL.sub(r"\1", text)
     for start in _unit_starts(text):
+        if _SUM.search(text, 0, start) and _LONE_LETTER.fullmatch(text, start):
+            break  # The h of `3 + 2 h` is no hour.
         if words := _read_unit(text[start:], expected):
             return trim(text[:start]), tuple(dict.fromkeys(unit + _spell(words)))
     return text, unit
@@ -56,15 +62,17 @@ def units_conflict(one: Unit, other: Unit) -> bool:
     """Measures must be the same, and counted things must share a word. No unit suits any."""
     if not one or not other:
         return False
-    measures = [[word for word in unit if word in _MEASURES] for unit in (one, other)]
-    return measures[0] != measures[1] if all(measures) else set(one).isdisjoint(other)
+    fewer, more = sorted(([w for w in unit if w in _MEASURES] for unit in (one, other)), key=len)
+    if not fewer:
+        return set(one).isdisjoint(other)
+    # A price is often given without its "per hour".
+    return fewer != (more[:1] if fewer in _MONEY else more)
 
 
 def _unit_starts(text: str) -> list[int]:
     """Where a value may end, from left to right."""
-    ends = [end.end() for end in _VALUE_END.finditer(text)]
-    numbers = NUMBER_WORDS.keys() | SCALE_WORDS.keys() if not text[-1:].isdigit() else ()
-    return sorted(ends + [w.end() for w in _WORD.finditer(text) if w[0].lower() in numbers])
+    spelled = [word for word in _WORD.finditer(text) if word[0].lower() in _NUMBERS]
+    return sorted(value.end() for value in [*_VALUE_END.finditer(text), *spelled])
 
 
 def _read_unit(tail: str, expected: bool) -> list[str]:
@@ -75,7 +83,7 @@ def _read_unit(tail: str, expected: bool) -> list[str]:
     first = words[0]
     if len(words) > _MOST_WORDS or first.startswith(("^", "/")) or words in _BARE_POWERS:
         return []
-    if any(w in NUMBER_WORDS or w in SCALE_WORDS or _NO_UNITS.fullmatch(w) for w in words):
+    if any(word in _NUMBERS or _NO_UNITS.fullmatch(word) for word in words):
         return []
     spaced = tail.startswith((" ", UNIT_MARK))
     if len(first) == 1 and first.isalpha():

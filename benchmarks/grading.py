@@ -1,0 +1,139 @@
+"""How right and how fast is the math grader, beside math-verify alone?
+
+python benchmarks/grading.py [--json]
+
+With NIGHTSCHOOL_DATASETS set, MATH-500 and GSM8K are graded too.
+"""
+
+import argparse
+import json
+import logging
+import os
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import math_verify
+
+from nightschool.data.problem import Problem
+from nightschool.grading.graders import grade, reference_fault
+
+CASES = Path(__file__).parents[1] / "tests" / "grading" / "math_grading.jsonl"
+NUMERIC_ANSWERS = 2000
+WORKING = "There are 4 crates of 12, so 4 * 12 = 48. Taking away 9 leaves 48 - 9 = 39. " * 3
+
+
+class Case(NamedTuple):
+    kind: str
+    answer: str
+    response: str
+    correct: bool
+
+
+def nightschool(case: Case) -> bool:
+    return grade(Problem("", case.answer), case.response).correct
+
+
+def math_verify_alone(case: Case) -> bool:
+    """With its defaults, and the reference in a box, without which it fails to read many."""
+    reference = math_verify.parse(rf"\boxed{{{case.answer}}}")
+    return bool(math_verify.verify(reference, math_verify.parse(case.response)))
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    with path.open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def numeric_cases() -> list[Case]:
+    """Distinct answers, so that no cache helps. Half are right, and half are plain integers."""
+    rng = random.Random(0)
+    forms = ["{}", "{}", "{}", "{}", "{:,}", r"\${}.00", r"{} \text{{ cm}}", r"\frac{{{}0}}{{10}}"]
+    cases = []
+    for number in rng.sample(range(1, 100_000), NUMERIC_ANSWERS):
+        right = rng.random() < 0.5
+        boxed = rng.choice(forms).format(number if right else number + 1)
+        cases.append(Case("numeric", str(number), rf"{WORKING}So $\boxed{{{boxed}}}$.", right))
+    return cases
+
+
+def public_cases(folder: Path) -> dict[str, list[Case]]:
+    math500 = [
+        Case("math500", row["answer"], row["solution"], True)
+        for row in read_rows(folder / "math500" / "test.jsonl")
+    ]
+    gsm8k = []
+    for path in sorted(folder.glob("gsm8k/*.jsonl")):
+        for row in read_rows(path):
+            work, _, answer = row["answer"].rpartition("#### ")
+            gsm8k.append(Case("gsm8k", answer, rf"{work}\boxed{{{answer.replace(',', '')}}}", True))
+    return {"math500": math500, "gsm8k": gsm8k}
+
+
+def measure(grader: Callable[[Case], bool], cases: Sequence[Case]) -> dict[str, Any]:
+    seconds, misses = [], []
+    for case in cases:
+        started = time.perf_counter()
+        verdict = grader(case)
+        seconds.append(time.perf_counter() - started)
+        if verdict != case.correct:
+            misses.append(case)
+    return {
+        "cases": len(cases),
+        "right": len(cases) - len(misses),
+        "wrongly_accepted": sum(not case.correct for case in misses),
+        "wrongly_rejected": sum(case.correct for case in misses),
+        "misses_by_kind": dict(Counter(case.kind for case in misses)),
+        "per_second": round(len(cases) / sum(seconds), 1),
+        "slowest_seconds": round(max(seconds), 4),
+    }
+
+
+def reference_check_microseconds() -> float:
+    problems = [Problem("", str(number)) for number in range(100_000)]
+    started = time.perf_counter()
+    for problem in problems:
+        reference_fault(problem)
+    return round((time.perf_counter() - started) / len(problems) * 1e6, 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    as_json = parser.parse_args().json
+    logging.getLogger("math_verify").setLevel(logging.ERROR)
+
+    # The labelled cases come first, so that their slowest includes the worker's start.
+    suites = {"labelled": [Case(**row) for row in read_rows(CASES)], "numeric": numeric_cases()}
+    if folder := os.environ.get("NIGHTSCHOOL_DATASETS"):
+        suites |= public_cases(Path(folder))
+    results = {
+        name: {
+            grader.__name__: measure(grader, cases) for grader in (nightschool, math_verify_alone)
+        }
+        for name, cases in suites.items()
+    }
+    ours, theirs = (result["per_second"] for result in results["numeric"].values())
+    summary = {
+        "numeric_speedup": round(ours / theirs, 1),
+        "reference_check_microseconds": reference_check_microseconds(),
+    }
+
+    if as_json:
+        print(json.dumps({"suites": results, **summary}, indent=2))
+        return
+    for name, by_grader in results.items():
+        for grader, result in by_grader.items():
+            print(
+                f"{name:9} {grader:18} {result['right']:5} of {result['cases']:5} right"
+                f" {result['per_second']:9,.0f}/s  slowest {result['slowest_seconds']:.3f} s"
+            )
+    for name, value in summary.items():
+        print(f"{name.replace('_', ' ')}: {value}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Reading a JSON Lines file of reference answers and responses."""
+
+import io
+import json
+from pathlib import Path
+
+from nightschool.config.data import Limits, Source
+from nightschool.data.problem import Problem
+from nightschool.errors import InputError
+from nightschool.sources.rows import Reading
+from nightschool.sources.text import Text
+
+_LIMITS = Limits(row_characters=20_000_000)
+_SHAPE = 'Write one object on each line, as in {"answer": "72", "response": "\\\\boxed{72}"}.'
+# Numbers stay as they are written: 2.50 is not 2.5 to the exact grader.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
+
+
+def read_responses(path: Path, grader: str) -> list[tuple[Problem, str]]:
+    """Each row's problem and response. The first bad row is an InputError."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name a JSON Lines file.") from None
+    reading = Reading(str(path), Source(path="responses"), _LIMITS)
+    rows = []
+    for number, line in Text(io.BytesIO(content), reading).lines():
+        if line.strip():
+            try:
+                rows.append(_read_row(line, grader))
+            except ValueError as error:
+                raise reading.refusal(str(error), number) from None
+    return rows
+
+
+def _read_row(line: str, grader: str) -> tuple[Problem, str]:
+    if len(line) > _LIMITS.row_characters:
+        raise ValueError(f"is longer than {_LIMITS.row_characters:,} characters. Shorten it.")
+    try:
+        row = _DECODER.decode(line)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"is not JSON ({error.msg}, column {error.colno}). {_SHAPE}") from None
+    except RecursionError:
+        raise ValueError(f"is nested too deeply. {_SHAPE}") from None
+    if not isinstance(row, dict):
+        raise ValueError(f"is not a JSON object. {_SHAPE}")
+
+    cells = {name.strip().lower(): value for name, value in row.items()} | row
+    answer, response = _text(cells, "answer"), _text(cells, "response")
+    if "\boxed" in response:
+        raise ValueError(r"has \boxed with one backslash, which JSON reads as \b. Write \\boxed.")
+    question = cells.get("question")
+    problem = Problem(
+        question if isinstance(question, str) else "",
+        answer,
+        grader=grader,
+        extra={"choices": cells["choices"]} if "choices" in cells else {},
+    )
+    return problem, response
+
+
+def _text(cells: dict[str, object], name: str) -> str:
+    match cells.get(name):
+        case str(text):
+            return text
+        case bool(truth):
+            return json.dumps(truth)
+        case None:
+            raise ValueError(f'has no "{name}". {_SHAPE}')
+        case _:
+            raise ValueError(f'has a list or an object as its "{name}". Give a text or a number.')
