@@ -84,22 +84,29 @@ class _Buckets:
 class _Screen:
     """Rules out many candidates at once, and never a match. It keeps a template's family cheap.
 
-    Each shingle flips one bit of its text's fingerprint, so two fingerprints differ in no more bits
-    than the texts do in shingles.
+    It puts a floor under the number of shingles that two texts do not share. A shingle that no
+    other text has counts for certain. Each of the rest flips one bit of its text's fingerprint, and
+    two fingerprints differ in no more bits than their texts do in such shingles.
     """
 
     def __init__(self, texts: Sequence[Sequence[int]], threshold: float) -> None:
         sizes = np.array([len(text) for text in texts])
         owners = np.arange(len(texts)).repeat(sizes)
-        words, bits = np.divmod(np.concatenate(texts) % FINGERPRINT_BITS, 64)
+        shingles = np.concatenate(texts)
+        _, kinds, occurrences = np.unique(shingles, return_inverse=True, return_counts=True)
+        lone = occurrences[kinds] == 1
+
+        words, bits = np.divmod(shingles[~lone] % FINGERPRINT_BITS, 64)
         self._prints = np.zeros((FINGERPRINT_BITS // 64, len(texts)), np.uint64)
-        np.bitwise_xor.at(self._prints, (words, owners), np.uint64(1) << bits)
+        np.bitwise_xor.at(self._prints, (words, owners[~lone]), np.uint64(1) << bits)
         # Similarity t leaves (1 - t) / (1 + t) of both texts' shingles unshared, at most.
-        self._allowances = sizes * (1 - threshold) / (1 + threshold) + 1e-6
+        unshared = sizes * (1 - threshold) / (1 + threshold) + 1e-6
+        self._allowances = unshared - np.bincount(owners[lone], minlength=len(texts))
 
     def passing(self, text: int, lots: Iterable[np.ndarray]) -> Iterator[int]:
         for lot in lots:
-            differing = self._prints.take(lot, axis=1) ^ self._prints[:, text, None]
+            differing = self._prints.take(lot, axis=1)
+            differing ^= self._prints[:, text, None]
             distances = np.bitwise_count(differing).sum(axis=0, dtype=np.uint16)
-            close = distances <= self._allowances[lot] + self._allowances[text]
+            close = distances <= self._allowances.take(lot) + self._allowances[text]
             yield from dict.fromkeys(lot[close].tolist())
