@@ -1,6 +1,7 @@
 """Whether two mathematical answers are the same. Only symbols need the worker."""
 
 import re
+from decimal import Decimal
 from fractions import Fraction
 
 from nightschool.grading.arithmetic import TooLargeError, exact_value, is_float
@@ -21,7 +22,7 @@ from nightschool.grading.worker import symbols_agree
 FLOAT_NOISE = Fraction(1, 10**13)
 DEEPEST_NESTING = 16
 
-_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]{1,4})?")
+_PLAIN_NUMBER = re.compile(r"(?:\\?\$)?(-?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d{1,4})?)")
 _WORDS = re.compile(r"\(?([^\W\d_]+(?:[ '-]+[^\W\d_]+)*)\)?")
 # math-verify would make sums of `2 3`, quotients of clock times and products of words.
 _ONLY_TEXT = re.compile(r"\d \d|\d ?:|\d_|(?<![\\{A-Za-z])(?!sin|cos|tan|log|exp)[A-Za-z]{4,}")
@@ -31,8 +32,10 @@ _LEADING_ZEROS = re.compile(r"^0+(?=\d)")
 
 def difference(reference: str, answer: str) -> str | None:
     """Why `answer` is not `reference`, or None when it is. Both are LaTeX or plain text."""
-    if _PLAIN_NUMBER.fullmatch(reference) and _PLAIN_NUMBER.fullmatch(answer):
-        same = reference == answer or Fraction(reference) == Fraction(answer)
+    # Nearly every answer is a plain number, which needs none of the parsing below.
+    wanted, given = _PLAIN_NUMBER.fullmatch(reference), _PLAIN_NUMBER.fullmatch(answer)
+    if wanted and given:
+        same = Decimal(wanted[1].replace(",", "")) == Decimal(given[1].replace(",", ""))
         return None if same else "a different number"
     reference = tidy(reference)
     return _difference(reference, tidy(answer), 0) if reference else "the reference is empty"
@@ -109,7 +112,7 @@ def _value_difference(reference: str, answer: str) -> str | None:
         if wanted is not None:
             return "a number too large to be the reference"
     if wanted is not None and given is not None:
-        noise = FLOAT_NOISE * abs(wanted) if is_float(reference) or is_float(answer) else 0
+        noise = FLOAT_NOISE * abs(wanted) if is_float(reference) else 0
         return None if abs(wanted - given) <= noise else "a different number"
 
     words, answer_words = _WORDS.fullmatch(reference), _WORDS.fullmatch(answer)

@@ -1,5 +1,7 @@
 """The graders by name, and the questions that the stages ask of them."""
 
+from dataclasses import replace
+
 from nightschool.data.problem import Problem
 from nightschool.errors import InputError
 from nightschool.grading.choice import grade_choice
@@ -41,7 +43,12 @@ def reference_fault(problem: Problem) -> str | None:
 
 def same_answer(problem: Problem, other_answer: str) -> bool:
     """Whether another reference answer agrees with the problem's, under the problem's grader."""
-    return other_answer == problem.answer or grade(problem, _boxed(other_answer)).correct
+    # Both ways, since some forms, such as float noise, are tolerated in the reference only.
+    return (
+        other_answer == problem.answer
+        or grade(problem, _boxed(other_answer)).correct
+        or grade(replace(problem, answer=other_answer), _boxed(problem.answer)).correct
+    )
 
 
 def _boxed(answer: str) -> str:

@@ -48,6 +48,7 @@ def test_a_reference_that_nothing_can_match_has_a_fault(answer, fault):
 
 def test_references_agree_under_the_problems_grader():
     assert same_answer(Problem("", "0.5"), r"\frac12")
+    assert same_answer(Problem("", "0.3"), "0.30000000000000004")
     assert not same_answer(Problem("", "0.5"), "5")
     assert not same_answer(Problem("", "0.5", grader="exact"), "1/2")
 
