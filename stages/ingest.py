@@ -9,7 +9,7 @@ from nightschool.sources.ledger import Ledger
 from nightschool.sources.outputs import export_set_aside, writing
 from nightschool.workspace import Workspace
 
-MOST_NOTES_SAID = 20
+FILES_PER_NOTE = 3
 
 
 def run(workspace: Workspace, data: DataSettings) -> None:
@@ -25,11 +25,8 @@ def run(workspace: Workspace, data: DataSettings) -> None:
                 write(origin, outcome)
             advance(1)
 
-    for note in ledger.notes[:MOST_NOTES_SAID]:
+    for note in ledger.notes(FILES_PER_NOTE):
         say(note)
-    if unsaid := ledger.notes[MOST_NOTES_SAID:]:
-        say(f"{len(unsaid):,} more notes are in the manifest")
-
     if objection := ledger.objection():
         if ledger.total.reasons:
             export_set_aside(folder, evidence)

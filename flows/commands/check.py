@@ -72,7 +72,7 @@ def check(
                 typer.echo(_json_line(outcome.problem))
             else:
                 typer.echo(f"set aside: {outcome}", err=True)
-    for note in ledger.notes:
+    for note in ledger.notes():
         console.print(note)
     if objection := ledger.objection():
         raise InputError(objection)

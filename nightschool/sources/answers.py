@@ -6,6 +6,7 @@ from decimal import Decimal
 from nightschool.sources import reasons
 from nightschool.sources.rows import BadRow
 
+_MOST_WORDS = 12
 _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0")
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
@@ -41,6 +42,8 @@ def math_answer(text: str, decimal: str | None) -> str:
     """The answer with `.0` dropped and a declared decimal comma made a point. All else stays."""
     if text.isdecimal():
         return text
+    if sum(word.isalpha() for word in text.split()) > _MOST_WORDS:
+        raise BadRow(reasons.PROSE, text)
     if _DATE.fullmatch(text):
         raise BadRow(reasons.DATE, text)
     if _ACCOUNTANTS_MINUS.fullmatch(text):

@@ -11,7 +11,7 @@ from nightschool.sources.chats import Exchange, exchange
 from nightschool.sources.choices import Options
 from nightschool.sources.columns import Getter, Layout
 from nightschool.sources.rows import BadRow, Note, Reading, Row, excerpt
-from nightschool.sources.solutions import split_solution
+from nightschool.sources.solutions import Worked, split_solution
 
 _BARE_ANSWER = re.compile(r"\$[^$\n]+\$|(?=\D*\d)\S+")
 _MOJIBAKE = re.compile("â€|Ã[\u00a0-\u00bf\u2014]|Â[\u00a0-\u00bf]|\ufffd")
@@ -26,6 +26,7 @@ class Converter:
         self._reading = reading
         self._settings = reading.settings
         self._source = source
+        self._is_math = reading.settings.grader == "math"
         self._layout = lru_cache(maxsize=256)(self._find_layout)
         self._layouts_noted = 0
         self._read_two_ways = Note()
@@ -81,38 +82,36 @@ class Converter:
         cell = _cell(layout.answer, row)
         stated = _reply(cell)
         answers.refuse_cell_error(stated)
-        solution, marked = split_solution(_reply(_steps(_cell(layout.solution, row))) or reply)
+        worked = split_solution(_reply(_steps(_cell(layout.solution, row))) or reply)
         if "####" in stated or "\\boxed" in stated:
             within = split_solution(stated)
             if within.answer:
-                return self._marked(within.answer), solution or within.solution
+                return self._marked(within, row.line), worked.solution or within.solution
+        if worked.answer and stated in {"", worked.answer}:
+            return self._marked(worked, row.line), worked.solution
         if stated:
-            if stated == marked:
-                return self._marked(stated), solution
             answer = self._stated(stated, cell, row.line)
-            if self._settings.grader == "math" and answers.are_different_numbers(answer, marked):
-                raise BadRow(reasons.TWO_ANSWERS, f"{marked}, where the answer is {answer}")
-            return answer, solution
-        if marked:
-            return self._marked(marked), solution
-        if layout.answer is None and _BARE_ANSWER.fullmatch(solution):
+            if self._is_math and answers.are_different_numbers(answer, worked.answer):
+                raise BadRow(reasons.TWO_ANSWERS, f"{worked.answer}, where the answer is {answer}")
+            return answer, worked.solution
+        if layout.answer is None and _BARE_ANSWER.fullmatch(worked.solution):
             self._reading.note("a solution that is only a value is taken as the answer", row.line)
-            return self._stated(solution, solution, row.line), ""
+            return self._stated(worked.solution, worked.solution, row.line), ""
         raise BadRow(reasons.NO_ANSWER, _lacking(layout))
 
-    def _marked(self, answer: str) -> str:
-        """No spreadsheet changes what is inside a solution, so there is nothing to suspect."""
-        if self._settings.grader == "math" and self._settings.decimal == "comma":
-            return answers.math_answer(answer, "comma")
-        return answer
+    def _marked(self, worked: Worked, line: int) -> str:
+        # In LaTeX, 1,3 is a list, unless the settings say otherwise.
+        if worked.is_boxed and self._settings.decimal != "comma":
+            return worked.answer
+        return self._stated(worked.answer, worked.answer, line)
 
     def _stated(self, answer: str, cell: object, line: int) -> str:
-        """The answer from a cell of its own, which a spreadsheet may have changed."""
+        """The answer as a person typed it, and as a spreadsheet may have changed it."""
         if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
             if self._settings.grader != "exact":
                 raise BadRow(reasons.DATE, answer)
             self._reading.note("the answer is stored as a date, and read as year-month-day", line)
-        if self._settings.grader != "math" or not isinstance(cell, str):
+        if not self._is_math or not isinstance(cell, str):
             return answer
         if self._settings.decimal is None and answers.reads_two_ways(answer):
             self._read_two_ways.add(line)

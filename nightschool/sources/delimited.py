@@ -44,13 +44,20 @@ def _delimiter(head: str, source: Source) -> str:
 
 def _split(lines: "_Lines", delimiter: str) -> Iterator[Line | Unreadable]:
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    quote_is_open = False
     while True:
         try:
             cells = next(rows)
         except StopIteration:
             return
         except csv.Error:
-            yield _salvaged(lines, delimiter)
+            yield (salvaged := _salvaged(lines, delimiter))
+            quote_is_open |= isinstance(salvaged, Unreadable)
+            continue
+        if quote_is_open and (row := lines.row).count('"') % 2:
+            # This is the tail of a row that was set aside, and would pass for a short question.
+            quote_is_open = False
+            yield Unreadable(lines.accept(), reasons.BAD_QUOTES, row)
         else:
             yield lines.accept(), [_unguarded(cell) for cell in cells]
 

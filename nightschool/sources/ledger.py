@@ -47,8 +47,8 @@ class Account:
 class Ledger:
     def __init__(self, data: DataSettings) -> None:
         self.total = Account()
-        self.notes: list[str] = []
         self._data = data
+        self._places: defaultdict[str, list[str]] = defaultdict(list)
         self._accounts: defaultdict[str, Account] = defaultdict(Account)
         self._origins: defaultdict[str, list[Origin]] = defaultdict(list)
 
@@ -64,14 +64,25 @@ class Ledger:
             self._origins[origin.source].append(origin)
             if self.total.counts["read"] == before:
                 reading.note("there are no rows")
-        self.notes += [f"{_place(origin, note)}: {text}" for text, note in reading.notes.items()]
+        for message, note in reading.notes.items():
+            self._places[message].append(_place(origin, note))
+
+    def notes(self, most_files: int | None = None) -> list[str]:
+        """Guesses and warnings by file. A folder of shards may repeat one many times."""
+        notes = []
+        for message, places in self._places.items():
+            shown = places[:most_files]
+            notes += [f"{place}: {message}" for place in shown]
+            if len(shown) < len(places):
+                notes.append(f"the same holds for {len(places) - len(shown):,} more of the files")
+        return notes
 
     def details(self) -> dict[str, object]:
         """For the manifest."""
         return {
             "reasons": dict(sorted(self.total.reasons.items())),
             "sources": {name: self._source_details(name) for name in sorted(self._origins)},
-            "notes": self.notes,
+            "notes": self.notes(),
         }
 
     def objection(self) -> str | None:

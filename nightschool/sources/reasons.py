@@ -29,6 +29,10 @@ NO_ANSWER = _reason(
     "no answer",
     "Fill it in, name its column in columns.answer, or end the solution with \\boxed{} or ####.",
 )
+PROSE = _reason(
+    "the answer is prose",
+    "End it with \\boxed{} or ####, or name the column of the final answer in columns.answer.",
+)
 TWO_ANSWERS = _reason("the solution ends in another answer", "Correct one of the two.")
 BAD_CHAT = _reason(
     "not a single exchange", "Give one user message, with at most one reply, and text only."

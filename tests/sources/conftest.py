@@ -41,7 +41,7 @@ def read_sources():
         data = DataSettings.model_validate({"sources": list(sources), "limits": limits or {}})
         ledger = Ledger(data)
         outcomes = [row for origin in catalogue(root, data.sources) for row in ledger.read(origin)]
-        return Result(outcomes, "\n".join(ledger.notes))
+        return Result(outcomes, "\n".join(ledger.notes()))
 
     return read_sources
 

@@ -155,6 +155,12 @@ def test_an_unclosed_quote_costs_only_its_own_row(read):
     assert result.set_aside == [(2, reasons.BAD_QUOTES), (5, reasons.BAD_QUOTES)]
 
 
+def test_the_tail_of_a_broken_row_is_not_taken_for_a_question(read):
+    result = read("a.csv", 'question,answer\n"Al says "two"\nand adds one",3\nA 4" nail?,4\n')
+    assert result.answers == ["4"]
+    assert result.set_aside == [(2, reasons.BAD_QUOTES), (3, reasons.BAD_QUOTES)]
+
+
 def test_quotes_typed_by_hand_stay_in_the_text(read):
     result = read("a.tsv", 'question\tanswer\n"Ten" is how many?\t10\nA 3" nail?\t3\n')
     assert result.pairs == [('"Ten" is how many?', "10"), ('A 3" nail?', "3")]

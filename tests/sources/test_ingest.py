@@ -108,6 +108,14 @@ def test_a_test_file_that_would_be_trained_on_is_pointed_out(tmp_path):
     assert "role: test" in read_manifest(run(tmp_path))["notes"][0]
 
 
+def test_a_note_on_many_files_is_said_briefly_and_recorded_in_full(tmp_path, capsys):
+    write(tmp_path, "a.jsonl", good=1)
+    for number in range(5):
+        write(tmp_path, f"{number}.doc", good=1)
+    assert len(read_manifest(run(tmp_path))["notes"]) == 5
+    assert "the same holds for 2 more of the files" in capsys.readouterr().err
+
+
 def test_the_public_data_sets_load_unchanged(tmp_path, datasets_folder):
     names = ("gsm8k", "math500", "svamp")
     folder = run(tmp_path, sources=[str(datasets_folder / name) for name in names], max_set_aside=0)
