@@ -1,6 +1,7 @@
 import json
 import socket
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -203,3 +204,12 @@ def test_a_wrong_file_is_refused_by_place(tmp_path, text, place):
     (tmp_path / "expectations.yaml").write_text(text)
     with pytest.raises(InputError, match=f"expectations.yaml.*{place}"):
         read_expectations(tmp_path)
+
+
+def test_the_example_in_the_docs_works(curate, row, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "curation.md").read_text(encoding="utf-8")
+    (tmp_path / "expectations.yaml").write_text(page.split("```yaml")[1].split("```")[0])
+    expectations = read_expectations(tmp_path)
+    curate([row("Solved?", 1, solution="So.")], expectations=expectations)
+    with pytest.raises(InputError, match=r"(?s)failed 2 .*Questions are short.*Half of train"):
+        curate([row("Why? " * 200, 1)], expectations=expectations)
