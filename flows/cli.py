@@ -7,6 +7,7 @@ import typer
 from nightschool.errors import NightschoolError
 from nightschool.progress import console
 from nightschool.telemetry import disable_telemetry
+from nightschool.threads import share_cores
 
 from .commands import ask, check, grade, init, run, show, status
 from .commands.set import set_values
@@ -30,6 +31,7 @@ app.command()(grade.grade)
 
 def main() -> None:
     disable_telemetry()
+    share_cores()
     try:
         app()
     except NightschoolError as error:

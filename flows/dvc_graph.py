@@ -29,7 +29,8 @@ class StageFailedError(NightschoolError):
 @contextmanager
 def repository(workspace: Workspace) -> Iterator[Any]:
     """DVC's view of the workspace as it is now, with DVC's errors turned into ours."""
-    logging.getLogger("dvc").setLevel(logging.CRITICAL)
+    for name in ("dvc", "dvc_data", "dvc_objects"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         with chdir(workspace.root), Repo(str(workspace.root)) as repo:
             yield repo

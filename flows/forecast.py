@@ -108,7 +108,7 @@ class _Future:
     def _changed_inputs(self, stage: Any, hashes: Mapping[Any, Any]) -> list[str]:
         if stage.is_callback or stage.always_changed:
             return ["always"]
-        if not any(out.hash_info for out in stage.outs) and stage.changed_stage():
+        if not any(entry.hash_info for entry in (*stage.deps, *stage.outs)):
             return ["never run"]
         changed = [
             str(dep)

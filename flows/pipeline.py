@@ -22,7 +22,7 @@ def run_flow(
         states: dict[str, Any] = {}
         for stage, upstream in graph.items():
             # DVC is the cache. Prefect keeps the history.
-            turn = task(step, name=stage, task_run_name=stage, cache_policy=NO_CACHE)
+            turn = task(name=stage, task_run_name=stage, cache_policy=NO_CACHE)(step)
             states[stage] = turn(stage, wait_for=[states[s] for s in upstream], return_state=True)
             states[stage].result()
 

@@ -13,7 +13,7 @@ from nightschool.workspace import STAGES, Workspace
 
 from .forecast import Forecast
 
-MOST_REASONS = 3
+MOST_REASONS = 2
 
 _STATES = {
     "nothing": "cached",
@@ -68,7 +68,7 @@ def _describe(key: str, old: Any, new: Any) -> str:
     if not name:
         return "it was switched on or off"
     if part == "code":
-        return f"the code of {name} changed"
+        return f"{name.removeprefix('nightschool.').replace('.', '/')}.py changed"
     if part == "inputs":
         return f"{name} {'is new' if old is None else 'is gone' if new is None else 'changed'}"
     before, after = (value if isinstance(value, str) else json.dumps(value) for value in (old, new))

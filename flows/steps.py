@@ -30,7 +30,7 @@ class Run:
     samples: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def step(self, stage: str) -> None:
-        """Give a stage its turn. It is judged afresh, as what ran before may have changed nothing."""
+        """Give a stage its turn, judged afresh: what ran before it may have changed nothing."""
         if stage == "pin":
             dvc_graph.reproduce(self.workspace, stage)
             return
@@ -82,5 +82,6 @@ def _failure(stage: str, outcome: Path, error: Exception) -> BaseException:
         return NightschoolError(f"{stage} {error}.{killed if stage in STAGES else ''} {cure}")
     status = read_record(outcome)["status"]
     if status == 130:
+        console.print(f"Stopped during {stage}. {cure}")
         return KeyboardInterrupt()
     return (InputError if status == 2 else NightschoolError)(f"{stage} failed. {cure}")

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from nightschool.chat_format import ChatFormat
 from nightschool.config.general import PromptSettings, RuntimeSettings
 from nightschool.config.sampling import Decoding
 from nightschool.data.problem import Problem
 from nightschool.engines.cache import CachedEngine
-from nightschool.engines.embedded import EmbeddedEngine
-from nightschool.engines.engine import Engine, Request, Sample, Sampling
+from nightschool.engines.choice import sampled_with, start_engine
+from nightschool.engines.engine import Request, Sample, Sampling
 from nightschool.grading.graders import grade
 from nightschool.grading.verdict import Verdict
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.device import choose_device, compute_dtype
-from nightschool.models.folder import load_model
 from nightschool.progress import progress
 from nightschool.workspace import Workspace
 
@@ -34,15 +33,10 @@ class Solver:
         prompt: PromptSettings,
         runtime: RuntimeSettings,
     ) -> None:
-        device = choose_device(runtime)
-
-        def start() -> Engine:
-            model = load_model(checkpoint, device, compute_dtype(device))
-            return EmbeddedEngine(model, self.chat, runtime.batch_size)
-
         self.chat = ChatFormat.load(checkpoint, prompt.system)
+        start = partial(start_engine, checkpoint, self.chat, runtime)
         self.engine = CachedEngine(workspace.state / "samples", checkpoint.content, start)
-        self.sampled_with = {"engine": "torch", "device": device.type}
+        self.sampled_with = sampled_with(runtime)
 
     def attempt(
         self,

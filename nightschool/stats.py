@@ -15,10 +15,10 @@ def wilson_interval(correct: int, total: int) -> tuple[float, float]:
 
 
 def gain_interval(before: Sequence[bool], after: Sequence[bool]) -> tuple[float, float]:
-    """Agresti and Min's interval: Wald's for paired outcomes, with half a pair in each cell."""
+    """Bonett and Price's interval: Wald's for paired outcomes, with one more pair won and lost."""
     pairs = list(zip(before, after, strict=True))
-    won = pairs.count((False, True)) + 0.5
-    lost = pairs.count((True, False)) + 0.5
+    won = pairs.count((False, True)) + 1
+    lost = pairs.count((True, False)) + 1
     total = len(pairs) + 2
     centre = (won - lost) / total
     radius = Z * sqrt(won + lost - (won - lost) ** 2 / total) / total

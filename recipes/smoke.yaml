@@ -31,15 +31,15 @@ synthesize:
 
 sft:
   enabled: true
-  learning_rate: 5.0e-4
-  epochs: 2
+  learning_rate: 3.0e-4
+  epochs: 1
   batch_size: 16
 
 rl:
   enabled: true
   method: grpo
   learning_rate: 1.0e-4
-  steps: 30
+  steps: 20
   problems_per_step: 16
   rollouts: 8
   max_tokens: 24
@@ -55,7 +55,7 @@ distill:
   student: null
   prune: 0.3
   learning_rate: 1.0e-3
-  epochs: 8
+  epochs: 4
   batch_size: 16
 
 quantize:

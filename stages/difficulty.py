@@ -57,5 +57,5 @@ def run(
     pq.write_table(table, folder / "difficulty.parquet")
     routed = Counter(row["route"] for row in rows)
     failures = sum(verdict.failed for group in verdicts for verdict in group)
-    counts = {"problems": len(rows), **{name: routed[name] for name in ROUTES}}
+    counts = {"problems": len(rows)} | {str(name): routed[name] for name in ROUTES}
     write_manifest(folder, counts | {"grader_failures": failures}, **sampled_with)

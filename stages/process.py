@@ -22,6 +22,7 @@ from nightschool.manifest import amend_manifest, read_record, write_manifest, wr
 from nightschool.models.checkpoint import pass_on, stage_checkpoint
 from nightschool.progress import console, tally
 from nightschool.telemetry import disable_telemetry
+from nightschool.threads import share_cores
 from nightschool.workspace import MODELS, STAGES, Workspace
 
 
@@ -58,6 +59,7 @@ def _call(
 
 def main() -> None:
     disable_telemetry()
+    share_cores()
     try:
         if sys.argv[1:] not in [[name] for name in ("pin", *STAGES)]:
             raise InputError(f"Name one stage: pin, {', '.join(STAGES)}.")
@@ -99,5 +101,6 @@ def _divert_output(log: Path) -> None:
     with log.open("wb") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    os.environ.setdefault("TQDM_DISABLE", "1")
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
     logging.getLogger("nightschool").setLevel(logging.INFO)

@@ -6,7 +6,7 @@ from nightschool.config.general import PromptSettings, RuntimeSettings
 from nightschool.data.tables import read_rows
 from nightschool.manifest import write_manifest
 from nightschool.models.checkpoint import stage_checkpoint
-from nightschool.models.device import choose_device, compute_dtype
+from nightschool.models.device import choose_device
 from nightschool.models.folder import load_model, save_model, stored_dtype
 from nightschool.models.quantization import quantize_model
 from nightschool.training.examples import encode
@@ -26,8 +26,8 @@ def run(
     calibration = [encode(trace, chat)["input_ids"] for trace in traces]
 
     device = choose_device(runtime)
-    model = load_model(student, device, compute_dtype(device))
-    group_size = quantize_model(model, chat, calibration, quantize)
+    model = load_model(student, device)
+    group_size = quantize_model(model, chat, calibration, quantize, stored_dtype(student))
 
     save_model(model, chat, workspace.model("quantize"), stored_dtype(student))
     write_manifest(

@@ -1,11 +1,17 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from nightschool.telemetry import disable_telemetry
+from nightschool.threads import share_cores
 
 disable_telemetry()
+share_cores()
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
     AWS_SECRET_ACCESS_KEY="testing",
@@ -21,3 +27,51 @@ def datasets_folder():
     if not folder:
         pytest.skip("NIGHTSCHOOL_DATASETS does not name the folder of public data sets")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """Fill a folder once for the whole test run, however many workers ask for it."""
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
+
+    def folder(name, fill):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / f"{name}.done").exists():
+                shutil.rmtree(shared / name, ignore_errors=True)
+                fill(shared / name)
+                (shared / f"{name}.done").touch()
+        return shared / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smoke(made_once):
+    """A new workspace from the smoke recipe. Copy it before changing it."""
+    from nightschool.flows.commands.init import init
+
+    return made_once("smoke", lambda folder: init(folder, "smoke"))
+
+
+@pytest.fixture(scope="session")
+def tiny(smoke):
+    """The smoke recipe's base model, which is right about half the time."""
+    from nightschool.models.checkpoint import Checkpoint
+
+    return Checkpoint(str(smoke / "models/base"), None, "base")
+
+
+@pytest.fixture(scope="session")
+def tiny_teacher(smoke):
+    from nightschool.models.checkpoint import Checkpoint
+
+    return Checkpoint(str(smoke / "models/teacher"), None, "teacher")
+
+
+@pytest.fixture(scope="session")
+def chat(tiny):
+    from nightschool.chat_format import ChatFormat
+
+    return ChatFormat.load(tiny, system="")

@@ -16,14 +16,14 @@ from ..stage_names import named_stages
 from ..terminal import print_scores, printable, results
 
 _PROBLEM = ("question", "answer", "solution", "source")
-_TABLES = {
-    "ingest": {"problems": _PROBLEM, "set_aside": None},
-    "curate": {"train": _PROBLEM, "dropped": None},
+_TABLES: dict[str, dict[str, tuple[str, ...]]] = {
+    "ingest": {"problems": _PROBLEM, "set_aside": ()},
+    "curate": {"train": _PROBLEM, "dropped": ()},
     "difficulty": {"difficulty": ("question", "correct", "samples", "route")},
     "synthesize": {"traces": ("question", "answer", "response", "origin")},
     "evaluate": {"answers": ("question", "answer", "response", "verdict")},
 }
-"""For each stage, the tables to show and their columns. None is all of them."""
+"""For each stage, the tables to show and their columns. No columns means all of them."""
 
 _VARIED_BY = ("route", "correct", "origin", "reason", "source")
 _ROWS_TO_CHOOSE_FROM = 2000
@@ -54,7 +54,10 @@ def _show(workspace: Workspace, stage: str, count: int) -> None:
     results.print(f"{stage}: {', '.join(counts) or 'disabled'}", style="bold")
     history = manifest.get("history", [])
     for record in [*history[:1], *history[1:][-1:], *manifest.get("candidates", [])]:
-        results.print("  " + ", ".join(f"{name} {value:.4g}" for name, value in record.items()))
+        results.print(
+            "  " + ", ".join(f"{name} {value:.4g}" for name, value in record.items()),
+            soft_wrap=True,
+        )
     if stage == "report":
         print_scores(workspace)
     for table, columns in _TABLES.get(stage.partition("@")[0], {}).items():

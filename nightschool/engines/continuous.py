@@ -1,8 +1,8 @@
 """Continuous batching: finished rows leave the batch, and waiting ones take their slots."""
 
-import os
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from transformers import PreTrainedModel
 
@@ -27,7 +27,7 @@ class ContinuousBatch:
         capacity = max(len(row.request.prompt) + row.limit for row in rows)
         self._slots = Slots(model, self._size + 1, capacity)
         # Short of each prompt's last token, whose logits are needed.
-        self._shared = os.path.commonprefix([row.request.prompt[:-1] for row in rows])
+        self._shared = _common_opening([row.request.prompt[:-1] for row in rows])
 
     def finished_rows(self) -> Iterator[Row]:
         if self._shared:
@@ -101,6 +101,11 @@ class ContinuousBatch:
             rows[hole] = rows[mover]
         del rows[remaining:]
         return finished
+
+
+def _common_opening(prompts: Sequence[Sequence[int]]) -> list[int]:
+    columns = takewhile(lambda column: len(set(column)) == 1, zip(*prompts, strict=False))
+    return [column[0] for column in columns]
 
 
 def _length(row: Row) -> int:

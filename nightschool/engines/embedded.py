@@ -13,6 +13,7 @@ from nightschool.engines.plain import plain_batches
 from nightschool.engines.rows import Row
 from nightschool.engines.slots import ARCHITECTURES
 from nightschool.errors import NightschoolError
+from nightschool.models.onednn import onednn_linear
 from nightschool.progress import say
 
 
@@ -62,10 +63,11 @@ class EmbeddedEngine:
         training = self.model.training
         self.model.eval()
         try:
-            if self.model.config.model_type in ARCHITECTURES:
-                batch = ContinuousBatch(self.model, rows, sampling, self.batch_size)
-                yield from batch.finished_rows()
-            else:
-                yield from plain_batches(self.model, rows, sampling, self.batch_size)
+            with onednn_linear(self.model):
+                if self.model.config.model_type in ARCHITECTURES:
+                    batch = ContinuousBatch(self.model, rows, sampling, self.batch_size)
+                    yield from batch.finished_rows()
+                else:
+                    yield from plain_batches(self.model, rows, sampling, self.batch_size)
         finally:
             self.model.train(training)

@@ -15,7 +15,7 @@ from nightschool.examples.sums import digit_sums
 from nightschool.models.folder import save_model
 from nightschool.training.examples import NO_LOSS, encode
 
-SKILL = {"base": 0.3, "teacher": 0.7}
+SKILL = {"base": 0.12, "teacher": 0.7}
 """Each is saved when its chance of writing a whole solution reaches this, which takes a different
 number of steps on each kind of processor."""
 

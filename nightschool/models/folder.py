@@ -30,21 +30,25 @@ def load_model(
         packing = getattr(AutoConfig.from_pretrained(folder), "quantization_config", {})
         if packing.get("quant_method") == "compressed-tensors":
             options["quantization_config"] = CompressedTensorsConfig(dequantize=True)
-        model: PreTrainedModel
-        model, loading = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder, dtype=dtype, output_loading_info=True, trust_remote_code=False, **options
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(
             f"{checkpoint.location} does not load as a causal language model: {error}"
         ) from error
-    if missing := sorted(loading["missing_keys"]):
+    model: PreTrainedModel = loaded[0]
+    if missing := sorted(loaded[1]["missing_keys"]):
         raise InputError(
             f"{checkpoint.location} lacks {len(missing)} of its weights, such as {missing[0]}. "
             "Name a complete causal language model."
         )
-    torch.nn.Module.to(model, device, dtype)
-    return model.eval()
+    if options:
+        from compressed_tensors.offload import remove_dispatch
+
+        remove_dispatch(model)
+    torch.nn.Module.to(model, device)
+    return model
 
 
 def stored_dtype(checkpoint: Checkpoint) -> torch.dtype:
@@ -58,8 +62,10 @@ def save_model(
     """Round `model` to `dtype` in place, save it, and check that what was saved is that model."""
     model.cpu()
     generator = torch.Generator().manual_seed(0)
+    # The weights of a quantized layer are already on its grid, and are packed as they are saved.
+    packed = {id(m.weight) for m in model.modules() if hasattr(m, "quantization_scheme")}
     for parameter in model.parameters():
-        if parameter.is_floating_point():
+        if parameter.is_floating_point() and id(parameter) not in packed:
             if not parameter.isfinite().all():
                 raise NightschoolError(
                     "The model's weights are no longer finite. Lower the learning rate."

@@ -46,7 +46,7 @@ def _known_to_be_absent(repository: str, revision: str, file: str) -> bool:
 
 def _latest_revision(name: str, *, cached_will_do: bool) -> str:
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
-    from huggingface_hub.utils import httpx
+    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
     repository, _, branch = name.partition("@")
     try:

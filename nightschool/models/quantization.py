@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from compressed_tensors.offload import remove_dispatch
 from compressed_tensors.quantization import preset_name_to_scheme
 from datasets import Dataset
 from llmcompressor import oneshot
@@ -22,6 +23,7 @@ def quantize_model(
     chat: ChatFormat,
     calibration: Sequence[Sequence[int]],
     settings: QuantizeSettings,
+    stored_as: torch.dtype,
 ) -> int | None:
     """Quantize the linear layers but the head, in place. Return the group size, if there is one."""
     head = model.get_output_embeddings()
@@ -37,6 +39,7 @@ def quantize_model(
             "Set quantize.enabled=false."
         )
     scheme = preset_name_to_scheme(settings.scheme, ["Linear"])
+    scheme.weights.scale_dtype = stored_as
     if scheme.weights.group_size:
         scheme.weights.group_size = group_size(widths)
     modifier = {"gptq": GPTQModifier, "rtn": QuantizationModifier}[settings.method](
@@ -52,6 +55,7 @@ def quantize_model(
         num_calibration_samples=len(rows),
         shuffle_calibration_samples=False,
     )
+    remove_dispatch(model)
     size: int | None = scheme.weights.group_size
     return size
 

@@ -8,7 +8,8 @@ from transformers import PreTrainedModel
 from trl import SFTTrainer
 
 from nightschool.config.training import DistillSettings
-from nightschool.training.examples import NO_LOSS
+from nightschool.models.onednn import onednn_linear
+from nightschool.training.supervised import Batch, at_labels
 
 
 def distillation_loss(
@@ -35,22 +36,16 @@ class DistillationTrainer(SFTTrainer):  # type: ignore[misc]
     def compute_loss(
         self,
         model: torch.nn.Module,
-        inputs: dict[str, torch.Tensor],
+        inputs: Batch,
         return_outputs: bool = False,
         num_items_in_batch: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        labels = inputs["labels"][:, 1:]
-        columns = (labels != NO_LOSS).any(0).nonzero().squeeze(-1)
-        labels = labels[:, columns]
-        counted = labels != NO_LOSS
-
-        def logits(reader: torch.nn.Module) -> torch.Tensor:
-            tokens, mask = inputs["input_ids"], inputs["attention_mask"]
-            output = reader(tokens, attention_mask=mask, use_cache=False, logits_to_keep=columns)
-            at_labels: torch.Tensor = output.logits[counted]
-            return at_labels
-
         with torch.no_grad():
-            target = logits(self.teacher)
-        loss = distillation_loss(logits(model), target, labels[counted], self.settings)
-        return loss / (counted.sum() if num_items_in_batch is None else num_items_in_batch)
+            _, target = at_labels(self.teacher, inputs)
+        labels, logits = at_labels(model, inputs)
+        loss = distillation_loss(logits, target, labels, self.settings)
+        return loss / (num_items_in_batch or len(labels))
+
+    def train(self) -> None:
+        with onednn_linear(self.teacher):
+            super().train()

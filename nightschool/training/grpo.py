@@ -120,12 +120,13 @@ class RolloutTrainer(GRPOTrainer):  # type: ignore[misc]
         advantages = [self.method.advantages(group) for group in rewards]
 
         rollouts = [rollout for group in groups for rollout in group]
-        for name, values in {
+        measures: dict[str, Sequence[float]] = {
             "reward": [value or 0.0 for group in rewards for value in group],
             "accuracy": [rollout.verdict.correct for rollout in rollouts],
             "mean_tokens": [len(rollout.sample.tokens) for rollout in rollouts],
             "informative": [any(group) for group in advantages],
-        }.items():
+        }
+        for name, values in measures.items():
             self._metrics["train"][name].append(fmean(values))
         return self._batch(rollouts, [value for group in advantages for value in group])
 

@@ -13,6 +13,7 @@ from nightschool.config.general import RuntimeSettings
 from nightschool.config.training import Training
 from nightschool.errors import NightschoolError
 from nightschool.models.device import choose_device, compute_dtype
+from nightschool.models.onednn import onednn_linear
 from nightschool.progress import progress
 
 History = list[dict[str, float]]
@@ -61,7 +62,7 @@ def train(
         adapted = get_peft_model(model, adapter)
     trainer = build(model if adapted is None else adapted)
     steps = trainer.set_initial_training_values(trainer.args, trainer.get_train_dataloader())[-1]
-    with progress("training", steps) as advance:
+    with progress("training", steps) as advance, onednn_linear(model):
         watch = _Watch(advance)
         trainer.add_callback(watch)
         trainer.train()

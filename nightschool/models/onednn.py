@@ -1,0 +1,67 @@
+"""Linear layers on the CPU through oneDNN, in the same fp32 arithmetic.
+
+PyTorch sends fp32 products to MKL, which runs at about half speed on AMD processors. oneDNN ships
+with PyTorch too, but is reached only by a private operator, which no other module uses.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+FEWEST_WEIGHTS = 2**16
+"""For a smaller layer, the call costs more than it saves."""
+
+
+@contextmanager
+def onednn_linear(model: nn.Module) -> Iterator[None]:
+    usable = torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(
+        torch.ops.mkldnn, "_linear_pointwise"
+    )
+    layers = [
+        module
+        for module in model.modules()
+        if usable
+        and type(module) is nn.Linear
+        and module.weight.is_cpu
+        and module.weight.dtype == torch.float32
+        and module.weight.numel() >= FEWEST_WEIGHTS
+    ]
+    for layer in layers:
+        layer.__class__ = _Linear
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.__class__ = nn.Linear
+
+
+class _Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        product = _Product.apply if torch.is_grad_enabled() else _product
+        output: Tensor = product(input, self.weight)
+        return output if self.bias is None else output + self.bias
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, weight: Tensor) -> Tensor:
+        context.save_for_backward(rows, weight)
+        return _product(rows, weight)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        rows, weight = context.saved_tensors
+        for_rows, for_weight = context.needs_input_grad
+        return (
+            _product(gradient, weight.T) if for_rows else None,
+            _product(gradient.flatten(0, -2).T, rows.flatten(0, -2).T) if for_weight else None,
+        )
+
+
+def _product(rows: Tensor, weight: Tensor) -> Tensor:
+    """`rows @ weight.T`."""
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
+    return result

@@ -1,0 +1,126 @@
+import shutil
+import time
+
+import pytest
+
+from nightschool.workspace import STAGES
+
+OWN_STAGES = """
+  count:
+    cmd: wc -c < artifacts/ingest/problems.parquet > count.txt && echo noise
+    deps: [artifacts/ingest/problems.parquet]
+    params: [seed]
+    outs: [count.txt]
+  wait:
+    cmd: touch started && while [ ! -e go ]; do sleep 0.1; done && exit 7
+    outs: [never.txt]
+"""
+
+
+def test_init_replaces_nothing_and_works_within_git(empty):
+    empty("git", "init", "--quiet")
+    empty.append(".gitignore", "mine")
+    empty("nightschool", "init")
+    assert (empty.root / "data/raw/test.jsonl").exists()
+    assert not (empty.root / ".dvc/config.local").exists()
+    ignored = ["mine", "artifacts/sft", ".dvc/cache/a", ".nightschool/a"]
+    assert empty("git", "check-ignore", *ignored, "params.yaml").stdout.split() == ignored
+
+    empty.set("seed=5")
+    assert "already there" in empty("nightschool", "init", "--recipe", "gsm8k", status=2).stderr
+    assert "seed: 5" in (empty.root / "params.yaml").read_text()
+
+
+def test_a_workspace_that_git_ignores_works(new):
+    new("git", "init", "--quiet", "..")
+    new.append("../.gitignore", "*\n")
+    assert list(new.status()["stale"]) == ["ingest"]
+    assert "Running stage 'ingest'" in new("dvc", "repro", "ingest").stdout
+
+
+@pytest.mark.parametrize("command", ["run", "status", "set seed=1", "show sft", "ask what"])
+def test_a_command_outside_a_workspace_says_how_to_make_one(command, empty):
+    assert "nightschool init" in empty("nightschool", *command.split(), status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run quantise", "Did you mean quantize?"),
+        ("run --force", "stages that you name"),
+        ("run --keep sft", "no outputs to keep"),
+        ("show sft", "nightschool run sft"),
+        ("ask what", "No model has been trained"),
+        ("ask what --model rl", "no rl model yet"),
+        ("set rl.stps=3", "Did you mean steps?"),
+        ("init other --recipe none", "quickstart, gsm8k, smoke"),
+    ],
+)
+def test_a_wrong_command_says_what_to_do(command, message, new):
+    before = (new.root / "params.yaml").read_text()
+    assert message in new("nightschool", *command.split(), status=2).stderr
+    assert (new.root / "params.yaml").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("data.sources=[missing.jsonl]", "missing.jsonl"),
+        ("model.name=./missing", "neither a folder"),
+        ("distill.student=no/such", "cannot be reached"),
+    ],
+)
+def test_bad_input_stops_a_run_before_any_stage(setting, message, new):
+    new.set(setting)
+    assert message in new("nightschool", "run", status=2).stderr
+    assert not (new.root / "artifacts/ingest").exists()
+
+
+def test_a_newer_format_is_refused_by_name(new):
+    graph = new.root / "dvc.yaml"
+    graph.write_text(graph.read_text().replace("format: 1", "format: 99"))
+    assert "dvc.yaml is in format 99" in new("nightschool", "run", status=2).stderr
+
+
+def test_a_broken_graph_is_bad_input(new):
+    new.append("dvc.yaml", "  mine:\n    command: true\n")
+    assert "dvc.yaml" in new("nightschool", "status", status=2).stderr
+
+
+def test_a_users_own_stage_is_run_and_cached_like_any_other(new):
+    new.append("dvc.yaml", OWN_STAGES)
+    assert new.status()["waiting"]["count"] == "after ingest"
+    assert new.run("count")["ran"] == ["ingest", "count"]
+    new.set("seed=1")
+    assert new.status()["stale"]["count"] == "params.yaml changed"
+    new("dvc", "repro", "count")
+    new.set("seed=0")
+    assert "count" not in new.status()["stale"]
+    assert new.run("count") == {"ran": [], "cached": ["ingest", "count"], "samples": {}}
+
+
+def test_during_a_run_status_works_and_a_second_run_is_refused(new):
+    new.append("dvc.yaml", OWN_STAGES)
+    running = new.start("nightschool", "run", "wait")
+    try:
+        while not (new.root / "started").exists():
+            assert running.poll() is None
+            time.sleep(0.1)
+        pin = (new.root / "artifacts/pin/sft.json").read_text()
+        new.set("sft.epochs=9")
+        assert list(new.status()["running"]) == ["wait"]
+        assert (new.root / "artifacts/pin/sft.json").read_text() == pin
+        assert "Another run" in new("nightschool", "run", status=3).stderr
+    finally:
+        (new.root / "go").touch()
+        _, stderr = running.communicate()
+    assert running.returncode == 1
+    assert "exited with 7" in stderr
+    assert "Traceback" not in stderr
+
+
+def test_before_the_first_run_everything_waits_for_ingest(new):
+    shutil.rmtree(new.root / ".dvc")
+    status = new.status()
+    assert status["stale"] == {"ingest": "it has not run yet"}
+    assert list(status["waiting"]) == list(STAGES[1:])

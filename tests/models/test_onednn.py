@@ -1,0 +1,22 @@
+import pytest
+import torch
+
+from nightschool.models.onednn import onednn_linear
+
+
+@pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="needs x86")
+@pytest.mark.parametrize("shape", [(1, 300), (7, 300), (3, 5, 300)])
+def test_outputs_and_gradients_are_pytorchs(shape):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(300, 256), torch.nn.Linear(256, 400, bias=False))
+    rows = torch.randn(shape, requires_grad=True)
+
+    def results():
+        output = model(rows)
+        return output, torch.autograd.grad(output.square().sum(), [rows, *model.parameters()])
+
+    expected = results()
+    with onednn_linear(model):
+        assert type(model[0]) is not torch.nn.Linear
+        torch.testing.assert_close(results(), expected, atol=1e-4, rtol=1e-4)
+    assert type(model[0]) is torch.nn.Linear

@@ -1,0 +1,167 @@
+"""The stages called directly, with neither DVC nor Prefect."""
+
+import json
+import shutil
+
+import pytest
+
+from nightschool.config.editing import edited
+from nightschool.config.general import RuntimeSettings
+from nightschool.data.problem import Problem
+from nightschool.data.tables import DIFFICULTY, PROBLEMS, problem_row, read_rows, write_rows
+from nightschool.data.traces import Trace, shortest, teacher_trace, worked_solution
+from nightschool.engines.engine import Sample
+from nightschool.errors import InputError
+from nightschool.examples.sums import digit_sum
+from nightschool.grading.verdict import Verdict
+from nightschool.manifest import read_manifest
+from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.progress import tally
+from nightschool.stages import pin
+from nightschool.stages.process import run_stage
+from nightschool.workspace import MODELS, Workspace
+
+SUMS = [digit_sum(a, b, 3) for a in range(5) for b in range(6)]
+
+
+@pytest.fixture
+def workspace(smoke, tmp_path):
+    workspace = Workspace(shutil.copytree(smoke, tmp_path / "w"))
+    curate(workspace, SUMS)
+    return workspace
+
+
+def curate(workspace, train, route="learnable", **others):
+    workspace.output("curate")
+    splits = {"train": train, "dev": SUMS[:8], "test": SUMS[:8], "benchmark": []} | others
+    for name, problems in splits.items():
+        write_rows(workspace.split(name), map(problem_row, problems), PROBLEMS)
+    routes = [{"id": problem.id, "route": route} for problem in train]
+    write_rows(workspace.output("difficulty") / "difficulty.parquet", routes, DIFFICULTY)
+
+
+def run(workspace, stages, *changes):
+    """Gives the number of samples drawn."""
+    workspace.params.write_text(edited(workspace.params, changes))
+    pin.run(workspace)
+    before = tally["generated"]
+    for stage in stages.split():
+        run_stage(workspace, stage, RuntimeSettings())
+    return tally["generated"] - before
+
+
+def counts(workspace, stage):
+    return read_manifest(workspace.artifacts(stage))["counts"]
+
+
+def unsolved(problems):
+    return [Problem(problem.question, problem.answer) for problem in problems]
+
+
+def test_difficulty_routes_by_pass_rate_and_samples_only_new_problems(workspace):
+    def table():
+        return read_rows(workspace.artifacts("difficulty") / "difficulty.parquet")
+
+    curate(workspace, SUMS[:-2])
+    assert run(workspace, "difficulty", "difficulty.easy_from=0.5") == 28 * 8
+    before = table()
+    assert {row["route"] for row in before} == {"easy", "learnable", "hard"}
+    for row in before:
+        assert row["route"] == (["hard"] + ["learnable"] * 3 + ["easy"] * 5)[row["correct"]]
+
+    curate(workspace, SUMS)
+    assert run(workspace, "difficulty") == 2 * 8
+    assert table()[:-2] == before
+
+
+def test_the_teacher_is_asked_only_where_there_is_no_solution(workspace):
+    curate(workspace, SUMS[:10] + unsolved(SUMS[10:]))
+    assert run(workspace, "synthesize") == 20 * 2
+    traces = read_rows(workspace.traces)
+    assert [row["origin"] for row in traces[:10]] == ["solution"] * 10
+    assert counts(workspace, "synthesize")["from_teacher"] == len(traces) - 10 > 10
+    assert all(row["response"].endswith(f"\\boxed{{{row['answer']}}}") for row in traces)
+
+    curate(workspace, SUMS[:10] + unsolved(SUMS[10:]), route="hard")
+    assert run(workspace, "synthesize") == 20 * (4 - 2)
+
+
+def test_a_filter_that_leaves_nothing_says_so(workspace):
+    curate(workspace, SUMS, route="easy")
+    with pytest.raises(InputError, match=r"30 are easy\. Add a route to synthesize\.routes"):
+        run(workspace, "synthesize")
+    curate(workspace, unsolved(SUMS))
+    with pytest.raises(InputError, match="nothing to train on"):
+        run(workspace, "synthesize", "synthesize.max_tokens=8")
+
+
+def test_disabled_stages_pass_their_input_on(workspace):
+    curate(workspace, SUMS[:10] + unsolved(SUMS[10:]), route="easy")
+    stages = "difficulty synthesize sft rl merge distill quantize"
+    assert run(workspace, stages, *(f"{stage}.enabled=false" for stage in stages.split())) == 0
+    assert counts(workspace, "difficulty")["learnable"] == 30
+    assert (
+        counts(workspace, "synthesize")["from_solutions"] == len(read_rows(workspace.traces)) == 10
+    )
+    assert stage_checkpoint(workspace, "quantize") == stage_checkpoint(workspace, "base")
+
+
+def test_merge_keeps_the_weight_that_is_best_on_dev(workspace):
+    curate(workspace, SUMS, dev=SUMS)
+    shutil.copytree(workspace.root / "models/base", workspace.model("sft"))
+    shutil.copytree(workspace.root / "models/teacher", workspace.model("rl"))
+    run(workspace, "merge", "merge.weights=[0.0, 1.0, 0.1]")
+    assert read_manifest(workspace.artifacts("merge"))["weight"] == 1.0
+
+    run(workspace, "rl merge", "rl.enabled=false")
+    assert stage_checkpoint(workspace, "merge") == stage_checkpoint(workspace, "sft")
+
+
+def test_a_named_student_is_taught_whole(workspace):
+    shutil.copytree(workspace.root / "models/teacher", workspace.model("merge"))
+    run(workspace, "synthesize distill", "distill.student=models/base", "distill.epochs=1")
+    assert counts(workspace, "distill")["layers"] == 3
+    assert stage_checkpoint(workspace, "distill").content not in (
+        stage_checkpoint(workspace, name).content for name in ("base", "merge")
+    )
+
+
+def test_the_report_leaves_out_disabled_models_and_keeps_text_as_text(workspace):
+    markup = "<script>alert(1)</script>{{ 7 * 7 }}"
+    benchmark = [Problem("9 + 9 + 9", "7", source=markup)]
+    curate(workspace, SUMS, test=[Problem(markup, "77"), *SUMS[:8]], benchmark=benchmark)
+    for stage in ("ingest", "curate", "difficulty"):
+        manifest = {"format": 1, "counts": {}, "pin": {}}
+        (workspace.output(stage) / "manifest.json").write_text(json.dumps(manifest))
+    stages = ["synthesize", *MODELS[1:], *(f"evaluate@{model}" for model in MODELS), "report"]
+    run(workspace, " ".join(stages), *(f"{stage}.enabled=false" for stage in MODELS[2:]))
+
+    metrics = json.loads((workspace.reports / "metrics.json").read_text())
+    assert list(metrics["models"]) == ["base", "sft"]
+    assert (metrics["models"]["sft"]["n"], metrics["benchmarks"][markup]["sft"]["n"]) == (9, 1)
+    page = (workspace.reports / "report.html").read_text()
+    assert "<script" not in page
+    assert page.count("&lt;script&gt;alert(1)&lt;/script&gt;{{ 7 * 7 }}") == 2
+
+
+@pytest.mark.parametrize(
+    ("solution", "response"),
+    [
+        ("2 + 2 = 4", "2 + 2 = 4\nThe answer is \\boxed{4}."),
+        ("So \\boxed{4.0}", "So \\boxed{4.0}"),
+        ("So \\boxed{5}", None),
+        (" ", None),
+    ],
+)
+def test_a_worked_solution_ends_in_its_own_answer(solution, response):
+    trace = worked_solution(Problem("Two and two?", "4", solution))
+    assert trace == (response and Trace(response, "solution"))
+
+
+def test_the_shortest_whole_and_right_chain_stays():
+    def candidate(text, score=1, finish="stop"):
+        return teacher_trace(Sample((0,) * len(text), text, finish), Verdict(score, "", ""), 3)
+
+    rejected = [candidate("no"), candidate("cut", finish="length"), candidate("bad", score=0)]
+    assert shortest(rejected) is None
+    assert shortest([*rejected, candidate("longer"), candidate("brief")]).response == "brief"

@@ -1,0 +1,45 @@
+from statistics import fmean
+
+import pytest
+
+from nightschool.config.general import RuntimeSettings
+from nightschool.engines.embedded import EmbeddedEngine
+from nightschool.engines.engine import Request, Sampling
+from nightschool.examples.sums import digit_sums
+from nightschool.grading.graders import grade
+from nightschool.training.examples import encode
+
+SUMS = sorted(digit_sums(pretraining=False), key=lambda problem: problem.id)
+TRAIN, HELD_OUT = SUMS[:400], SUMS[400:]
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def runtime():
+    return RuntimeSettings(device="cpu", batch_size=256, micro_batch_size=128)
+
+
+@pytest.fixture
+def problems():
+    return TRAIN
+
+
+@pytest.fixture
+def examples(chat):
+    return [encode({"question": p.question, "response": p.solution}, chat) for p in TRAIN]
+
+
+@pytest.fixture
+def accuracy(chat):
+    """Greedy accuracy on problems that the model has never been trained on."""
+
+    def accuracy(model):
+        requests = {Request(chat.prompt(problem.question)): problem for problem in HELD_OUT}
+        samples = EmbeddedEngine(model, chat, 256).generate(list(requests), Sampling(24, 0.0))
+        return fmean(grade(requests[request], sample.text).correct for request, sample in samples)
+
+    return accuracy

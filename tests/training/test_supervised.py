@@ -1,0 +1,56 @@
+import pytest
+import torch
+
+from nightschool.config.training import Lora, SftSettings
+from nightschool.errors import InputError, NightschoolError
+from nightschool.models.folder import load_model
+from nightschool.training.examples import fitting_examples
+from nightschool.training.supervised import fine_tune
+
+
+@pytest.mark.parametrize(("lora", "rate"), [(None, 5e-4), (Lora(), 1e-3)], ids=["full", "lora"])
+def test_sft_learns(lora, rate, tiny, chat, examples, runtime, accuracy):
+    model = load_model(tiny)
+    before, names = accuracy(model), list(model.state_dict())
+    embedding = model.get_input_embeddings().weight.clone()
+    settings = SftSettings(learning_rate=rate, epochs=2.0, lora=lora)
+
+    history = fine_tune(model, chat, examples, settings, runtime, seed=0)
+
+    assert len(history) == 50
+    assert accuracy(model) > before + 0.2
+    assert list(model.state_dict()) == names
+    assert torch.equal(model.get_input_embeddings().weight, embedding) == (lora is not None)
+
+
+def test_the_micro_batch_does_not_change_the_result(tiny, chat, examples, runtime):
+    def losses(size):
+        smaller = runtime.model_copy(update={"micro_batch_size": size})
+        settings = SftSettings(learning_rate=1e-4, epochs=1.0, batch_size=12)
+        # Of many lengths, since batches are grouped by length.
+        uneven = [{k: v[: len(v) - n % 7] for k, v in e.items()} for n, e in enumerate(examples)]
+        history = fine_tune(load_model(tiny), chat, uneven[:120], settings, smaller, seed=0)
+        return [step["loss"] for step in history]
+
+    assert losses(5) == pytest.approx(losses(12), rel=1e-3)
+
+
+def test_a_single_step_still_trains(tiny, chat, examples, runtime):
+    history = fine_tune(load_model(tiny), chat, examples[:3], SftSettings(epochs=1.0), runtime, 0)
+    assert len(history) == 1
+
+
+@pytest.mark.parametrize(("rate", "cause"), [(1e-60, "changed no weight"), (1e20, "diverged")])
+def test_a_useless_run_is_a_failure(rate, cause, tiny, chat, examples, runtime):
+    with pytest.raises(NightschoolError, match=cause):
+        fine_tune(
+            load_model(tiny), chat, examples[:48], SftSettings(learning_rate=rate), runtime, 0
+        )
+
+
+def test_a_long_trace_is_left_out_and_never_cut(chat):
+    traces = [{"question": "Q", "response": "a" * length} for length in (5, 50)]
+    (kept,) = fitting_examples(traces, chat, 20, "sft")
+    assert kept["labels"][-1] in chat.stop_tokens
+    with pytest.raises(InputError, match=r"shortest being 10.*sft\.max_length"):
+        fitting_examples(traces, chat, 9, "sft")
