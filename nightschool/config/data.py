@@ -1,6 +1,5 @@
 """Where the problems come from."""
 
-import io
 from collections import Counter
 from typing import Annotated, Literal, Self
 
@@ -69,8 +68,8 @@ class Source(Section):
     @classmethod
     def _is_an_encoding(cls, encoding: str | None) -> str | None:
         try:
-            io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
-        except LookupError:
+            b"text".decode(encoding or "utf-8", errors="ignore")
+        except (LookupError, ValueError):
             raise ValueError(f"{encoding} is not a text encoding. Try one like cp1251") from None
         return encoding
 

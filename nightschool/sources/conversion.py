@@ -43,6 +43,8 @@ class Converter:
                 question = options.shown_in(question)
                 answer = options.letter(answer, self._settings.first_choice)
                 extra = {"choices": list(options.texts)}
+        elif layout.choices and len(answer) == 1 and answer.isupper():
+            raise BadRow(reasons.HIDDEN_CHOICES)
         if len(question) + len(answer) + len(solution) > self._reading.limits.row_characters:
             raise BadRow(reasons.TOO_LONG)
         if not question.isascii() and _MOJIBAKE.search(question):
@@ -87,6 +89,8 @@ class Converter:
             within = split_solution(stated)
             if within.answer:
                 return self._marked(within, row.line), worked.solution or within.solution
+            if stated.endswith("####"):
+                raise BadRow(reasons.NO_ANSWER)
         if worked.answer and stated in {"", worked.answer}:
             return self._marked(worked, row.line), worked.solution
         if stated:

@@ -53,6 +53,9 @@ NO_SUCH_CHOICE = _reason(
     "the answer names no single option",
     "Give the option's letter or its text. If answers are numbers, set first_choice to 0 or 1.",
 )
+HIDDEN_CHOICES = _reason(
+    "the answer is a letter, and the options are not shown", "Set the source's grader to choice."
+)
 BAD_CHOICES = _reason(
     "unusable options", "Give a list of 2 to 26 texts, or name the columns in columns.choices."
 )
