@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,vllm)
 
-.PHONY: install run smoke test acceptance lint constraints
+.PHONY: install run smoke test acceptance bench lint constraints
 
 install: .venv/installed
 
@@ -28,6 +28,11 @@ test: install
 
 acceptance: install
 	.venv/bin/pytest -m acceptance
+
+bench: install
+	@for name in sampling rl_step sft; do \
+		echo "benchmarks/$$name.py" && .venv/bin/python benchmarks/$$name.py || exit; \
+	done
 
 lint: install
 	.venv/bin/ruff check .

@@ -43,20 +43,25 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
         disable=not console.is_terminal,
         redirect_stdout=False,
         redirect_stderr=False,
-        speed_estimate_period=600,
+        speed_estimate_period=120,
     )
     task = display.add_task(label, total=total)
-    started = spoke = time.monotonic()
-    done = 0
+    spoke, done, done_then = time.monotonic(), 0, 0
 
     def advance(amount: int) -> None:
-        nonlocal done, spoke
+        nonlocal done, done_then, spoke
         done += amount
         display.advance(task, amount)
         now = time.monotonic()
-        if not console.is_terminal and 0 < done < total and now - spoke > SECONDS_BETWEEN_LINES:
-            spoke = now
-            say(f"{label} {done}/{total}, {duration((now - started) / done * (total - done))} left")
+        if (
+            not console.is_terminal
+            and done_then < done < total
+            and now - spoke > SECONDS_BETWEEN_LINES
+        ):
+            # By the recent pace, since work that was cached is all done in the first moment.
+            left = (now - spoke) / (done - done_then) * (total - done)
+            spoke, done_then = now, done
+            say(f"{label} {done}/{total}, {duration(left)} left")
 
     with display:
         yield advance

@@ -1,6 +1,6 @@
 """Supervised fine-tuning, by TRL."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,27 +12,13 @@ from trl import SFTConfig, SFTTrainer
 from nightschool.chat_format import ChatFormat
 from nightschool.config.general import RuntimeSettings
 from nightschool.config.training import Supervised
-from nightschool.training.examples import NO_LOSS, Example
+from nightschool.training.batches import Batch, at_labels, packed
+from nightschool.training.examples import Example
 from nightschool.training.loop import History, arguments, train
-
-Batch = Mapping[str, torch.Tensor]
-
-
-def at_labels(model: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-    """The tokens that take a loss, and a line of logits for each."""
-    labels = batch["labels"][:, 1:]
-    columns = (labels != NO_LOSS).any(0).nonzero().squeeze(-1)
-    counted = labels[:, columns] != NO_LOSS
-    output = model(
-        batch["input_ids"],
-        attention_mask=batch["attention_mask"],
-        use_cache=False,
-        logits_to_keep=columns,
-    )
-    return labels[:, columns][counted], output.logits[counted]
+from nightschool.training.memory import CheckpointWhenNeeded
 
 
-class CompletionTrainer(SFTTrainer):  # type: ignore[misc]
+class CompletionTrainer(CheckpointWhenNeeded, SFTTrainer):  # type: ignore[misc]
     """TRL spares the prompt's logits only on a GPU. This does so elsewhere too."""
 
     def compute_loss(
@@ -42,6 +28,7 @@ class CompletionTrainer(SFTTrainer):  # type: ignore[misc]
         return_outputs: bool = False,
         num_items_in_batch: torch.Tensor | None = None,
     ) -> Any:
+        inputs = packed(inputs, self.model.config.model_type)
         if inputs["labels"].is_cuda or self.aux_loss_enabled:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         labels, logits = at_labels(model, inputs)

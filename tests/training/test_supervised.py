@@ -54,3 +54,22 @@ def test_a_long_trace_is_left_out_and_never_cut(chat):
     assert kept["labels"][-1] in chat.stop_tokens
     with pytest.raises(InputError, match=r"shortest being 10.*sft\.max_length"):
         fitting_examples(traces, chat, 9, "sft")
+
+
+def test_running_out_of_memory_turns_on_gradient_checkpointing(tiny, chat, examples, runtime):
+    def losses(runs_out):
+        model = load_model(tiny)
+
+        def hook(*_):
+            if runs_out(model):
+                raise torch.OutOfMemoryError
+
+        model.model.norm.register_forward_hook(hook)
+        history = fine_tune(model, chat, examples[:48], SftSettings(), runtime, seed=0)
+        return [step["loss"] for step in history], model.is_gradient_checkpointing
+
+    roomy, checkpointing = losses(lambda _: False)
+    assert not checkpointing
+    assert losses(lambda model: not model.is_gradient_checkpointing) == (pytest.approx(roomy), True)
+    with pytest.raises(NightschoolError, match="micro_batch_size"):
+        losses(lambda _: True)

@@ -1,0 +1,70 @@
+"""What the benchmarks of sampling and training share: a model, its problems, and the output."""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable
+from contextlib import chdir, redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+import torch
+
+from nightschool.chat_format import ChatFormat
+from nightschool.config.general import ModelSettings, RuntimeSettings
+from nightschool.data.problem import Problem
+from nightschool.data.traces import worked_solution
+from nightschool.examples.word_problems import problems
+from nightschool.models.checkpoint import Checkpoint, named_checkpoint
+from nightschool.models.device import choose_device
+from nightschool.training.examples import Example, encode
+from nightschool.workspace import Workspace
+
+T = TypeVar("T")
+
+SYSTEM = "Solve step by step."
+
+
+class Workload:
+    """The quickstart's prompt and kind of problem."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        self.chat = ChatFormat.load(checkpoint, SYSTEM)
+        self.device = choose_device(RuntimeSettings())
+        self.problems = [
+            Problem(str(row["question"]), str(row["answer"]), str(row["solution"]))
+            for row in problems("train", 200)
+            if "solution" in row
+        ]
+
+    def examples(self, count: int) -> list[Example]:
+        return [
+            encode({"question": problem.question, "response": trace.response}, self.chat)
+            for problem in self.problems[:count]
+            if (trace := worked_solution(problem))
+        ]
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    started = time.perf_counter()
+    result = work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - started
+
+
+def main(description: str | None, measure: Callable[[Workload], dict[str, float]]) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--model", default=ModelSettings().name, help="a hub name or a folder")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    name = str(Path(options.model).resolve()) if Path(options.model).is_dir() else options.model
+
+    with TemporaryDirectory() as folder, chdir(folder), redirect_stdout(sys.stderr):
+        measured = measure(Workload(named_checkpoint(Workspace(Path(folder)), name)))
+    figures = {name: round(value, 2) for name, value in measured.items()}
+    lines = [f"{name:<32}{value:>10}" for name, value in figures.items()]
+    print(json.dumps(figures) if options.json else "\n".join(lines))
