@@ -30,7 +30,7 @@ def worked_solution(problem: Problem) -> Trace | None:
 
 def teacher_trace(sample: Sample, verdict: Verdict, min_tokens: int) -> Trace | None:
     """A right answer counts if it ended by itself, and is too long to be a bare guess."""
-    if verdict.correct and sample.finish == "stop" and len(sample.tokens) >= min_tokens:
+    if verdict.correct and sample.finish == "stop" and sample.length >= min_tokens:
         return Trace(sample.text.strip(), "teacher")
     return None
 

@@ -8,23 +8,26 @@ from contextlib import closing
 from dataclasses import astuple, replace
 from functools import cache
 from pathlib import Path
+from typing import Generic
 
-from nightschool.engines.engine import Engine, Request, Sample, Sampling
+from nightschool.engines.engine import AnyRequest, EngineFor, Sample, Sampling
 from nightschool.hashing import digest
 from nightschool.progress import say, tally
 
 
-class CachedEngine:
-    """`model` is the weights' content hash. `start` is called only if a sample is missing."""
+class CachedEngine(Generic[AnyRequest]):
+    """`model` is a hash of what the model is. `start` is called only if a sample is missing."""
 
-    def __init__(self, folder: Path, model: str, start: Callable[[], Engine]) -> None:
+    def __init__(
+        self, folder: Path, model: str, start: Callable[[], EngineFor[AnyRequest]]
+    ) -> None:
         # A file for each model, so that freeing a model's samples is deleting a file.
         self._path = folder / f"{model[:32]}.v1.sqlite"
-        self._start = cache(start)
+        self._start: Callable[[], EngineFor[AnyRequest]] = cache(start)
 
     def generate(
-        self, requests: Sequence[Request], sampling: Sampling
-    ) -> Iterator[tuple[Request, Sample]]:
+        self, requests: Sequence[AnyRequest], sampling: Sampling
+    ) -> Iterator[tuple[AnyRequest, Sample]]:
         if sampling.temperature == 0:
             sampling = replace(sampling, seed=0, top_p=1.0)
         keys = {
@@ -37,12 +40,14 @@ class CachedEngine:
         if missing := [request for request in keys if request not in known]:
             with closing(self._connect()) as database:
                 for request, sample in self._start().generate(missing, sampling):
-                    entry = zlib.compress(json.dumps(astuple(sample)).encode())
-                    database.execute("REPLACE INTO samples VALUES (?, ?)", (keys[request], entry))
-                    tally["generated"] += 1
+                    # A refusal costs nothing, and a server that is set up anew may not repeat it.
+                    if sample.finish != "refused":
+                        row = keys[request], _pack(sample)
+                        database.execute("REPLACE INTO samples VALUES (?, ?)", row)
+                        tally["generated"] += 1
                     yield request, sample
 
-    def _read(self, keys: dict[Request, str]) -> dict[Request, Sample]:
+    def _read(self, keys: dict[AnyRequest, str]) -> dict[AnyRequest, Sample]:
         known = {}
         try:
             with closing(self._connect()) as database:
@@ -68,10 +73,14 @@ class CachedEngine:
         return database
 
 
+def _pack(sample: Sample) -> bytes:
+    return zlib.compress(json.dumps(astuple(sample)).encode())
+
+
 def _unpack(entry: bytes) -> Sample | None:
     """None for a damaged entry, which zlib's checksum gives away."""
     try:
-        tokens, text, finish = json.loads(zlib.decompress(entry))
+        tokens, *others = json.loads(zlib.decompress(entry))
+        return Sample(tuple(tokens), *others)
     except (zlib.error, TypeError, ValueError):
         return None
-    return Sample(tuple(tokens), text, finish)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,36 @@ class Request:
 
 
 @dataclass(frozen=True)
+class ChatRequest:
+    """A request for a model whose tokenizer is elsewhere. Each message is a role and a text."""
+
+    prompt: tuple[tuple[str, str], ...]
+    index: int = 0
+
+
+@dataclass(frozen=True)
 class Sample:
     tokens: tuple[int, ...]
     """With the stop token, when there was one."""
     text: str
-    finish: Literal["stop", "length"]
+    finish: Literal["stop", "length", "refused"]
+    """Only an endpoint refuses a prompt."""
+    counted: int = 0
+    """An endpoint keeps its tokens to itself, and says how many there were."""
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens) or self.counted
 
 
-class Engine(Protocol):
+AnyRequest = TypeVar("AnyRequest", Request, ChatRequest)
+
+
+class EngineFor(Protocol[AnyRequest]):
     def generate(
-        self, requests: Sequence[Request], sampling: Sampling
-    ) -> Iterator[tuple[Request, Sample]]:
+        self, requests: Sequence[AnyRequest], sampling: Sampling
+    ) -> Iterator[tuple[AnyRequest, Sample]]:
         """Answer each distinct request once, as each finishes."""
+
+
+Engine = EngineFor[Request]
