@@ -1,8 +1,10 @@
-"""A saved model, asked problems through the sample cache and graded."""
+"""A model, asked problems through the sample cache and graded."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Generic
 
 from nightschool.chat_format import ChatFormat
 from nightschool.config.general import PromptSettings, RuntimeSettings
@@ -10,7 +12,7 @@ from nightschool.config.sampling import Decoding
 from nightschool.data.problem import Problem
 from nightschool.engines.cache import CachedEngine
 from nightschool.engines.choice import sampled_with, start_engine
-from nightschool.engines.engine import Request, Sample, Sampling
+from nightschool.engines.engine import AnyRequest, Request, Sample, Sampling
 from nightschool.grading.graders import grade
 from nightschool.grading.verdict import Verdict
 from nightschool.models.checkpoint import Checkpoint
@@ -25,18 +27,13 @@ class Attempt:
     verdict: Verdict
 
 
-class Solver:
-    def __init__(
-        self,
-        workspace: Workspace,
-        checkpoint: Checkpoint,
-        prompt: PromptSettings,
-        runtime: RuntimeSettings,
-    ) -> None:
-        self.chat = ChatFormat.load(checkpoint, prompt.system)
-        start = partial(start_engine, checkpoint, self.chat, runtime)
-        self.engine = CachedEngine(workspace.state / "samples", checkpoint.content, start)
-        self.sampled_with = sampled_with(runtime)
+class BaseSolver(ABC, Generic[AnyRequest]):
+    engine: CachedEngine[AnyRequest]
+    sampled_with: dict[str, str]
+
+    @abstractmethod
+    def request(self, question: str, examples: Sequence[tuple[str, str]]) -> AnyRequest:
+        """The request for a question's first sample."""
 
     def attempt(
         self,
@@ -50,10 +47,10 @@ class Solver:
     ) -> list[list[Attempt]]:
         """Each problem's graded samples. `samples` is one count for all, or a count for each."""
         counts = [samples] * len(problems) if isinstance(samples, int) else samples
-        prompts = [self.chat.prompt(problem.question, examples) for problem in problems]
+        firsts = [self.request(problem.question, examples) for problem in problems]
         groups = [
-            [Request(prompt, index) for index in range(count)]
-            for prompt, count in zip(prompts, counts, strict=True)
+            [replace(first, index=index) for index in range(count)]
+            for first, count in zip(firsts, counts, strict=True)
         ]
         requests = list(dict.fromkeys(request for group in groups for request in group))
         sampling = Sampling(decoding.max_tokens, decoding.temperature, decoding.top_p, seed)
@@ -69,3 +66,22 @@ class Solver:
             ]
             for problem, group in zip(problems, groups, strict=True)
         ]
+
+
+class Solver(BaseSolver[Request]):
+    """For a saved model."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        checkpoint: Checkpoint,
+        prompt: PromptSettings,
+        runtime: RuntimeSettings,
+    ) -> None:
+        self.chat = ChatFormat.load(checkpoint, prompt.system)
+        start = partial(start_engine, checkpoint, self.chat, runtime)
+        self.engine = CachedEngine(workspace.state / "samples", checkpoint.content, start)
+        self.sampled_with = sampled_with(runtime)
+
+    def request(self, question: str, examples: Sequence[tuple[str, str]]) -> Request:
+        return Request(self.chat.prompt(question, examples))

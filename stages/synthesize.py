@@ -1,10 +1,12 @@
 """Give each training problem one right chain of thought: its worked solution, or a teacher's."""
 
 from collections import Counter
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nightschool.config.endpoint import ServedModel
 from nightschool.config.expectations import Expectations
 from nightschool.config.general import PromptSettings, RuntimeSettings
 from nightschool.config.sampling import SynthesizeSettings
@@ -16,6 +18,9 @@ from nightschool.errors import InputError
 from nightschool.manifest import write_manifest
 from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
 from nightschool.workspace import Workspace
+
+if TYPE_CHECKING:
+    from nightschool.solver import BaseSolver
 
 
 def run(
@@ -32,16 +37,9 @@ def run(
     refused = sum(bool(problem.solution) and not trace for problem, trace in traces.items())
 
     asked = [p for p, trace in traces.items() if not (trace and synthesize.prefer_solutions)]
-    sampled_with, failures = {}, 0
+    sampled_with, failures, unanswered = {}, 0, 0
     if synthesize.enabled and asked:
-        from nightschool.solver import Solver
-
-        checkpoint = (
-            named_checkpoint(workspace, synthesize.teacher)
-            if synthesize.teacher
-            else stage_checkpoint(workspace, "base")
-        )
-        teacher = Solver(workspace, checkpoint, prompt, runtime)
+        teacher = _teacher(workspace, synthesize.teacher, prompt, runtime)
         budgets = [
             synthesize.hard_samples if routes[problem] == "hard" else synthesize.samples
             for problem in asked
@@ -54,6 +52,7 @@ def run(
             right = [teacher_trace(a.sample, a.verdict, synthesize.min_tokens) for a in group]
             traces[problem] = shortest([traces[problem], *right])
             failures += sum(attempt.verdict.failed for attempt in group)
+            unanswered += sum(attempt.sample.finish == "refused" for attempt in group)
         sampled_with = teacher.sampled_with
 
     rows = [
@@ -79,6 +78,25 @@ def run(
         "from_teacher": origins["teacher"],
         "without_trace": len(traces) - len(rows),
         "solutions_refused": refused,
+        "samples_refused": unanswered,
         "grader_failures": failures,
     }
     write_manifest(folder, counts, **sampled_with)
+
+
+def _teacher(
+    workspace: Workspace,
+    teacher: str | ServedModel | None,
+    prompt: PromptSettings,
+    runtime: RuntimeSettings,
+) -> "BaseSolver[Any]":
+    # Imported late: with worked solutions for every problem, the stage never needs torch.
+    from nightschool.engines.endpoint_solver import EndpointSolver
+    from nightschool.solver import Solver
+
+    if isinstance(teacher, ServedModel):
+        return EndpointSolver(workspace, teacher, prompt, runtime.endpoint)
+    checkpoint = (
+        named_checkpoint(workspace, teacher) if teacher else stage_checkpoint(workspace, "base")
+    )
+    return Solver(workspace, checkpoint, prompt, runtime)

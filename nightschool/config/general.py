@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, StringConstraints
 
+from nightschool.config.endpoint import EndpointSettings
 from nightschool.config.section import Section
 
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -29,3 +30,4 @@ class RuntimeSettings(Section):
     batch_size: PositiveInt = 64
     micro_batch_size: PositiveInt = 8
     gradient_checkpointing: bool = False
+    endpoint: EndpointSettings = EndpointSettings()

@@ -2,8 +2,17 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
+from nightschool.config.endpoint import ServedModel
 from nightschool.config.general import ModelName, Route
 from nightschool.config.section import Section, Switchable
 
@@ -34,13 +43,21 @@ class Example(Section):
 
 
 class SynthesizeSettings(Decoding, Switchable):
-    teacher: ModelName | None = None
+    teacher: ModelName | ServedModel | None = None
     routes: Annotated[list[Route], Field(min_length=1)] = ["learnable", "hard"]
     samples: PositiveInt = 4
     hard_samples: PositiveInt = 8
     min_tokens: NonNegativeInt = 16
     prefer_solutions: bool = True
     few_shot: list[Example] = []
+
+    @field_validator("teacher", mode="before")
+    @classmethod
+    def _by_its_shape(cls, teacher: object) -> object:
+        """Left to the union, one mistake would be reported once for each of its members."""
+        if not isinstance(teacher, dict | ServedModel):
+            return TypeAdapter(ModelName | None).validate_python(teacher, strict=True)
+        return ServedModel.model_validate(teacher)
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

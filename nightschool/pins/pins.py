@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from nightschool.config.endpoint import ServedModel
 from nightschool.config.expectations import Expectations, read_expectations
 from nightschool.config.settings import Settings
+from nightschool.errors import InputError
 from nightschool.file_hashes import FileHashes
 from nightschool.manifest import record_text, replace_text
 from nightschool.models import hub
@@ -86,7 +88,15 @@ def _pin(
 def _models(stage: str, settings: Settings) -> dict[str, str]:
     """The models that a stage uses and that no earlier stage hands to it, by their role."""
     if stage == "synthesize" and settings.synthesize.enabled:
-        return {"the teacher": settings.synthesize.teacher or settings.model.name}
+        teacher = settings.synthesize.teacher or settings.model.name
+        if not isinstance(teacher, ServedModel):
+            return {"the teacher": teacher}
+        # A served model is pinned by its settings alone, but it too must be there to be found.
+        if not settings.runtime.endpoint.url:
+            raise InputError(
+                f"The teacher {teacher.model} is behind an endpoint, and runtime.endpoint.url does "
+                "not say where. Set it to the API's base, such as http://localhost:8000/v1."
+            )
     if stage == "distill" and settings.distill.enabled and settings.distill.student:
         return {"the student": settings.distill.student}
     return {}

@@ -1,0 +1,110 @@
+"""One try at one sample over HTTP, and what each way of failing calls for."""
+
+import asyncio
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from email.utils import mktime_tz, parsedate_tz
+from typing import Literal
+
+import httpx
+
+from nightschool.config.endpoint import EndpointSettings
+from nightschool.engines.endpoint_key import Key
+from nightschool.engines.endpoint_protocol import Reply, read_reply
+
+CONNECT_SECONDS = 10
+QUOTED_CHARACTERS = 300
+
+_ABOUT_THE_PROMPT = re.compile(
+    "context[ _](length|size|window)|prompt is too long|content_filter|invalid_prompt", re.I
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Literal["passing", "throttled", "refused", "lasting"]
+    """`refused` is about this prompt alone, and `lasting` would befall every other one."""
+    what: str
+    """Completes "The endpoint…", and is safe to print."""
+    cure: str = "Check the server and runtime.endpoint.url, or raise runtime.endpoint.retries."
+    wait: float = 0
+    """The seconds that the server asked to be left alone for."""
+    cost: int | None = 0
+    """None if the server may have done the work, and billed it."""
+
+
+class Client:
+    def __init__(self, settings: EndpointSettings, key: Key) -> None:
+        self._url = f"{settings.url}/chat/completions"
+        self._timeout = settings.timeout
+        self._key = key
+        self._http = httpx.AsyncClient(
+            headers=key.headers(),
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+            follow_redirects=False,
+        )
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def ask(self, body: Mapping[str, object]) -> Reply | Fault:
+        """A fault is returned and not raised, so that no traceback quotes what the server said."""
+        try:
+            # httpx's own timeout starts anew with each byte, and some gateways send a trickle.
+            async with asyncio.timeout(self._timeout):
+                response = await self._http.post(self._url, json=body)
+        except TimeoutError:
+            cure = "Raise runtime.endpoint.timeout, or lower runtime.endpoint.concurrency."
+            return Fault("passing", f"gave no answer in {self._timeout:g} s", cure, cost=None)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            return Fault("passing", f"could not be reached ({self._quote(repr(error))})")
+        except httpx.RequestError as error:
+            return Fault("passing", f"broke off its answer ({self._quote(repr(error))})", cost=None)
+        return self._reply(response) if response.is_success else self._fault(response)
+
+    def _reply(self, response: httpx.Response) -> Reply | Fault:
+        try:
+            reply = read_reply(response.content)
+        except ValueError:
+            return Fault("passing", f"sent no completion ({self._quote(response.text)})", cost=None)
+        text = self._key.struck_from_sample(reply.sample.text)
+        return Reply(replace(reply.sample, text=text), reply.cost)
+
+    def _fault(self, response: httpx.Response) -> Fault:
+        status, wait = response.status_code, retry_after(response.headers, time.time())
+        what = f"answered {status} ({self._quote(response.text)})"
+        if status == 429:
+            cure = "Check the account's quota, or lower runtime.endpoint.concurrency."
+            return Fault("throttled", what, cure, wait)
+        if status in (408, 409) or status >= 500:
+            # A gateway that tires of waiting does not stop the model behind it.
+            return Fault("passing", what, wait=wait, cost=None if status in (504, 524) else 0)
+        if status == 413 or (status in (400, 422) and _ABOUT_THE_PROMPT.search(response.text)):
+            return Fault("refused", what)
+        if status in (401, 402, 403):
+            cure = "Check the account, and the key that runtime.endpoint.key_variable names."
+        elif status in (400, 422):
+            cure = "Check synthesize.teacher, and runtime.endpoint.max_tokens_field."
+        else:
+            cure = "Check runtime.endpoint.url, which mostly ends in /v1, and the model's name."
+        return Fault("lasting", what, cure)
+
+    def _quote(self, text: str) -> str:
+        printable = "".join(c if c.isprintable() else " " for c in text[: 20 * QUOTED_CHARACTERS])
+        words = self._key.struck_from_error(printable).split()
+        return " ".join(words)[:QUOTED_CHARACTERS] or "nothing more"
+
+
+def retry_after(headers: Mapping[str, str], now: float) -> float:
+    """The seconds to wait, which the header gives as a number or as a date. Otherwise 0."""
+    value = headers.get("retry-after", "")
+    if re.fullmatch(r"\d+(\.\d+)?", value):
+        return float(value)
+    with suppress(OverflowError, ValueError):
+        if date := parsedate_tz(value):
+            return max(0, mktime_tz(date) - now)
+    return 0
