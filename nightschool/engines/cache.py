@@ -40,7 +40,7 @@ class CachedEngine(Generic[AnyRequest]):
         if missing := [request for request in keys if request not in known]:
             with closing(self._connect()) as database:
                 for request, sample in self._start().generate(missing, sampling):
-                    # A refusal costs nothing, and a server that is set up anew may not repeat it.
+                    # A refusal is the server's doing, and the key does not name the server.
                     if sample.finish != "refused":
                         row = keys[request], _pack(sample)
                         database.execute("REPLACE INTO samples VALUES (?, ?)", row)

@@ -111,7 +111,7 @@ class _Call:
             return outcome.sample
         if outcome.kind == "refused":
             if not self._has_reported_refusal:
-                say(f"The endpoint {outcome.what}. Going on without such prompts.")
+                say(f"The endpoint {outcome.what}. Going on without such samples.")
             self._has_reported_refusal = True
             return Sample((), "", "refused")
         self.waiting.appendleft(request)

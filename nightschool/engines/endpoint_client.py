@@ -21,12 +21,14 @@ QUOTED_CHARACTERS = 300
 _ABOUT_THE_PROMPT = re.compile(
     "context[ _](length|size|window)|prompt is too long|content_filter|invalid_prompt", re.I
 )
+_UNREADABLE_SAMPLE = "Failed to parse input at pos"
+"""llama-server, of a sample that is not UTF-8. The same seed would draw it again at every try."""
 
 
 @dataclass(frozen=True)
 class Fault:
     kind: Literal["passing", "throttled", "refused", "lasting"]
-    """`refused` is about this prompt alone, and `lasting` would befall every other one."""
+    """`refused` is about this request alone, and `lasting` would befall every other one."""
     what: str
     """Completes "The endpoint…", and is safe to print."""
     cure: str = "Check the server and runtime.endpoint.url, or raise runtime.endpoint.retries."
@@ -80,6 +82,8 @@ class Client:
         if status == 429:
             cure = "Check the account's quota, or lower runtime.endpoint.concurrency."
             return Fault("throttled", what, cure, wait)
+        if status == 500 and _UNREADABLE_SAMPLE in response.text:
+            return Fault("refused", what, cost=None)
         if status in (408, 409) or status >= 500:
             # A gateway that tires of waiting does not stop the model behind it.
             return Fault("passing", what, wait=wait, cost=None if status in (504, 524) else 0)

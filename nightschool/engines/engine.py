@@ -38,7 +38,7 @@ class Sample:
     """With the stop token, when there was one."""
     text: str
     finish: Literal["stop", "length", "refused"]
-    """Only an endpoint refuses a prompt."""
+    """Only an endpoint refuses, and then there is no text."""
     counted: int = 0
     """An endpoint keeps its tokens to itself, and says how many there were."""
 

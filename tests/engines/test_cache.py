@@ -1,22 +1,35 @@
+import shutil
+import signal
 import sqlite3
+import subprocess
+import sys
+import threading
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 
 import pytest
 
+from nightschool.config.endpoint import EndpointSettings, ServedModel
+from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.sampling import Decoding
 from nightschool.engines.cache import CachedEngine
 from nightschool.engines.embedded import EmbeddedEngine
-from nightschool.engines.engine import Request, Sampling
+from nightschool.engines.endpoint import EndpointEngine
+from nightschool.engines.engine import ChatRequest, Request, Sampling
+from nightschool.examples.sums import digit_sum
+from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.folder import load_model
 from nightschool.progress import tally
+from nightschool.solver import Solver
+from nightschool.workspace import Workspace
 
 SAMPLING = Sampling(24, 1.0)
 
 
 @pytest.fixture
 def draw(tmp_path, tiny, chat):
-    """Sample through a new engine, as a new process would. Gives the samples and how many are new."""
+    """Sample through a new engine. Gives the samples, and how many of them are new."""
 
     def draw(count, sampling=SAMPLING, model="a", stop_after=None):
         engine = CachedEngine(tmp_path, model, lambda: EmbeddedEngine(load_model(tiny), chat, 4))
@@ -77,3 +90,73 @@ def test_a_damaged_file_starts_again(draw, tmp_path):
     next(tmp_path.glob("*.sqlite")).write_bytes(b"not a database" * 500)
     assert draw(4) == (samples, 4)
     assert draw(4) == (samples, 0)
+
+
+DOOMED_RUN = """
+import sys
+from pathlib import Path
+from nightschool.config.endpoint import EndpointSettings, ServedModel
+from nightschool.engines.cache import CachedEngine
+from nightschool.engines.endpoint import EndpointEngine
+from nightschool.engines.engine import ChatRequest, Sampling
+
+engine = EndpointEngine(ServedModel(model="m"), EndpointSettings(url=sys.argv[2], concurrency=1))
+requests = [ChatRequest((("user", "q"),), index) for index in range(8)]
+list(CachedEngine(Path(sys.argv[1]), "m", lambda: engine).generate(requests, Sampling(24, 1.0)))
+"""
+
+
+def test_a_run_that_is_killed_keeps_what_it_finished(server, tmp_path):
+    at_the_sixth = threading.Event()
+
+    def script(exchange):
+        if exchange.number != 5:
+            return exchange.complete()
+        at_the_sixth.set()
+        return exchange.hang()
+
+    server.script = script
+    with subprocess.Popen([sys.executable, "-c", DOOMED_RUN, tmp_path, server.url]) as run:
+        at_the_sixth.wait(120)
+        run.kill()
+    assert (run.returncode, len(server.exchanges)) == (-signal.SIGKILL, 6)
+
+    engine = EndpointEngine(ServedModel(model="m"), EndpointSettings(url=server.url))
+    requests = [ChatRequest((("user", "q"),), index) for index in range(8)]
+    samples = dict(CachedEngine(tmp_path, "m", lambda: engine).generate(requests, SAMPLING))
+    assert len(server.exchanges) == 6 + 3
+    assert samples == dict(engine.generate(requests, SAMPLING))
+
+
+@pytest.fixture
+def attempt(tmp_path, tiny, tiny_teacher):
+    """Ask a stage's model, where sft and rl are the same. Gives attempts, and how many are new."""
+    workspace = Workspace(tmp_path)
+    for stage, model in {"sft": tiny_teacher, "rl": tiny_teacher, "merge": tiny}.items():
+        shutil.copytree(model.location, workspace.model(stage))
+
+    def attempt(stage, problem, **grading):
+        checkpoint, before = stage_checkpoint(workspace, stage), tally["generated"]
+        runtime = RuntimeSettings(engine="torch")
+        solver = Solver(workspace, checkpoint, PromptSettings(system=""), runtime)
+        (attempts,) = solver.attempt([problem], Decoding(max_tokens=24), 0, samples=4, **grading)
+        return attempts, tally["generated"] - before
+
+    return attempt
+
+
+def test_the_same_weights_under_two_stage_names_are_sampled_once(attempt):
+    problem = digit_sum(1, 2, 3)
+    attempts, drawn = attempt("sft", problem, lenient=True)
+    assert drawn == 4
+    assert attempt("rl", problem, lenient=True) == (attempts, 0)
+    assert attempt("merge", problem, lenient=True)[1] == 4
+
+
+def test_changing_the_grader_draws_nothing(attempt):
+    problem = replace(digit_sum(1, 2, 3), answer="6.0")
+    by_value, _ = attempt("sft", problem, lenient=True)
+    by_text, drawn = attempt("sft", replace(problem, grader="exact"), lenient=False)
+    assert drawn == 0
+    assert any(each.verdict.correct for each in by_value)
+    assert not any(each.verdict.correct for each in by_text)

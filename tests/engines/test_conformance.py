@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from nightschool.config.endpoint import ServedModel
 from nightschool.config.general import RuntimeSettings
 from nightschool.engines.choice import start_engine
-from nightschool.engines.engine import Request, Sampling
+from nightschool.engines.endpoint import EndpointEngine
+from nightschool.engines.engine import ChatRequest, Request, Sampling
 from nightschool.models.folder import load_model
 
 QUESTIONS = ["1 + 2 + 3", "9 + 9 + 9", "4 + 0 + 7", "5 + 8 + 2"]
@@ -20,9 +22,14 @@ def named(engine):
     return pytest.param(engine, marks=pytest.mark.xdist_group(f"conformance-{engine}"))
 
 
-@pytest.fixture(scope="module", params=[named("embedded"), named("vllm")])
+@pytest.fixture(scope="module", params=[named("embedded"), named("endpoint"), named("vllm")])
 def subject(request, tiny_teacher, chat):
     """An engine, and the function that makes its request from a question and an index."""
+    if request.param == "endpoint":
+        # Left alone, llama-server narrows the distribution with defaults of its own.
+        served = ServedModel(model="teacher", extra={"top_k": 0, "min_p": 0})
+        engine = EndpointEngine(served, request.getfixturevalue("llama_server"))
+        return engine, lambda question, index=0: ChatRequest((("user", question),), index)
     if request.param == "vllm":
         pytest.importorskip("vllm")
     runtime = RuntimeSettings(engine={"embedded": "torch", "vllm": "vllm"}[request.param])

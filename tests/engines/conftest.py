@@ -1,0 +1,161 @@
+"""Servers on loopback: a scripted one for faults, and llama.cpp's for the real thing."""
+
+import json
+import secrets
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pytest
+
+from nightschool.config.endpoint import EndpointSettings
+
+
+class ScriptedServer(ThreadingHTTPServer):
+    """`script` takes each `Exchange`, and answers it or not."""
+
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Exchange)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.script = Exchange.complete
+        self.exchanges = []
+        self.lock = threading.Lock()
+
+
+class Exchange(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.question = self.body["messages"][-1]["content"]
+        with self.server.lock:
+            self.number = len(self.server.exchanges)
+            self.server.exchanges.append(self)
+        with suppress(ConnectionError):
+            self.server.script(self)
+
+    def complete(self, content=None, finish="stop", **changes):
+        """One choice, whatever `n` says. By default its text tells the question and the seed."""
+        message = {"content": content or f"{self.question}/{self.body.get('seed')}"}
+        choice = {"message": changes.pop("message", message), "finish_reason": finish}
+        usage = {"prompt_tokens": 10, "completion_tokens": 20}
+        self.answer(200, json.dumps({"choices": [choice], "usage": usage} | changes))
+
+    def answer(self, status, text="", headers=()):
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(text.encode())} | dict(headers)).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def hang(self):
+        """Until the client hangs up."""
+        self.rfile.read(1)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("nightschool.engines.endpoint_limits.FIRST_PAUSE_SECONDS", 0.002)
+    with ScriptedServer() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def llama_server(request, tmp_path_factory):
+    """The settings that reach a `llama-server` with the smoke recipe's teacher, behind a key."""
+    if not shutil.which("llama-server"):
+        pytest.skip("llama-server is not on PATH; .ci/llama-server fetches it")
+    folder, key = tmp_path_factory.mktemp("llama-server"), secrets.token_hex(16)
+    write_gguf(request.getfixturevalue("tiny_teacher"), folder / "teacher.gguf")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    # Keys and values in fp32, so that the samples can be compared with transformers'.
+    options = (
+        f"--model teacher.gguf --host 127.0.0.1 --port {port} --api-key {key} --jinja --offline "
+        "--threads 1 --parallel 4 --ctx-size 2048 --cache-type-k f32 --cache-type-v f32"
+    )
+    with (
+        (folder / "log").open("wb") as log,
+        subprocess.Popen(
+            ["llama-server", *options.split()], cwd=folder, stdout=log, stderr=log
+        ) as process,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("no_proxy", "127.0.0.1")
+        patch.setenv("LLAMA_SERVER_KEY", key)
+        try:
+            if not becomes_healthy(process, f"http://127.0.0.1:{port}/health"):
+                pytest.fail(f"llama-server did not start:\n{(folder / 'log').read_text()[-2000:]}")
+            yield EndpointSettings(
+                url=f"http://127.0.0.1:{port}/v1", key_variable="LLAMA_SERVER_KEY", retries=0
+            )
+        finally:
+            process.kill()
+
+
+def becomes_healthy(process, url):
+    for _ in range(600):
+        with suppress(httpx.TransportError):
+            if httpx.get(url).is_success:
+                return True
+        if process.poll() is not None:
+            break
+        time.sleep(0.1)
+    return False
+
+
+def write_gguf(checkpoint, path):
+    """The tiny Llama in llama.cpp's format, since conda-forge's package has no converter."""
+    import gguf
+
+    from nightschool.chat_format import ChatFormat
+    from nightschool.models.folder import load_model
+
+    model, tokenizer = load_model(checkpoint), ChatFormat.load(checkpoint, "").tokenizer
+    config = model.config
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+
+    kinds = [gguf.TokenType.NORMAL] * len(tokenizer)
+    for number, token in tokenizer.added_tokens_decoder.items():
+        kinds[number] = gguf.TokenType.CONTROL if token.special else gguf.TokenType.USER_DEFINED
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(tokenizer.convert_ids_to_tokens(range(len(tokenizer))))
+    writer.add_token_types(kinds)
+    writer.add_token_merges(["ÿ ÿ"])  # One is required, and no UTF-8 text has this byte.
+    writer.add_bos_token_id(tokenizer.eos_token_id)
+    writer.add_eos_token_id(tokenizer.eos_token_id)
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(tokenizer.chat_template)
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.state_dict().items():
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            # llama.cpp rotates neighbouring features, and transformers the two halves of a head.
+            weight = (
+                weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+            )
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
