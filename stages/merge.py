@@ -9,6 +9,7 @@ from nightschool.config.compression import MergeSettings
 from nightschool.config.general import PromptSettings, RuntimeSettings
 from nightschool.config.sampling import Decoding
 from nightschool.data.tables import read_problems
+from nightschool.engines.choice import sampled_with
 from nightschool.manifest import write_manifest
 from nightschool.models.checkpoint import folder_checkpoint, pass_on, stage_checkpoint
 from nightschool.models.folder import save_model, stored_dtype
@@ -44,6 +45,7 @@ def run(
             save_model(model, chat, scratch / str(weight), stored_dtype(policy))
             del model
             saved = folder_checkpoint(workspace, scratch / str(weight))
+            # The solver is not kept, so its engine's memory is free for the next candidate.
             groups = Solver(workspace, saved, prompt, runtime).attempt(
                 dev, greedy, seed, lenient=True
             )
@@ -54,4 +56,5 @@ def run(
         (scratch / str(best["weight"])).rename(workspace.model("merge"))
 
     counts = {"candidates": len(candidates), "dev_problems": len(dev)}
-    write_manifest(folder, counts, weight=best["weight"], candidates=candidates)
+    choice = {"weight": best["weight"], "candidates": candidates}
+    write_manifest(folder, counts, **choice, **sampled_with(runtime))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, StringConstraints
+from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints
 
 from nightschool.config.endpoint import EndpointSettings
 from nightschool.config.section import Section
@@ -22,12 +22,21 @@ class PromptSettings(Section):
     system: str = "Solve step by step. Put the answer in \\boxed{}."
 
 
+class VllmSettings(Section):
+    tensor_parallel: PositiveInt = 1
+    memory: Annotated[float, Field(gt=0, le=1)] = 0.85
+    rollout_memory: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    server: Annotated[str, StringConstraints(pattern=r"^https?://\S*[^\s/]$")] | None = None
+    max_drift: PositiveFloat = 0.1
+
+
 class RuntimeSettings(Section):
     """How the work is done. Nothing here is pinned, so a change reruns nothing."""
 
-    engine: Literal["auto", "torch"] = "auto"
+    engine: Literal["auto", "torch", "vllm"] = "auto"
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     batch_size: PositiveInt = 64
     micro_batch_size: PositiveInt = 8
     gradient_checkpointing: bool = False
+    vllm: VllmSettings = VllmSettings()
     endpoint: EndpointSettings = EndpointSettings()

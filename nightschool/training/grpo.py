@@ -5,7 +5,8 @@ its private `_generate_and_score_completions`.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -20,7 +21,6 @@ from nightschool.chat_format import ChatFormat
 from nightschool.config.general import RuntimeSettings
 from nightschool.config.training import RlSettings
 from nightschool.data.problem import Problem
-from nightschool.engines.embedded import EmbeddedEngine
 from nightschool.engines.engine import Engine, Request, Sample, Sampling
 from nightschool.errors import NightschoolError
 from nightschool.grading.graders import grade
@@ -29,6 +29,7 @@ from nightschool.hashing import digest
 from nightschool.progress import tally
 from nightschool.training.loop import History, UnchangedError, arguments, train
 from nightschool.training.objectives import METHODS, reward
+from nightschool.training.rollouts import rollout_engine
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,18 @@ def reinforce(
     runtime: RuntimeSettings,
     seed: int,
 ) -> History:
-    engine = EmbeddedEngine(model, chat, runtime.batch_size)
+    window = max(len(chat.prompt(problem.question)) for problem in problems) + settings.max_tokens
+    running = ExitStack()
+
+    def start(policy: Any, accelerator: Any) -> Engine:
+        return running.enter_context(rollout_engine(policy, accelerator, chat, runtime, window))
+
+    def build(policy: Any) -> RolloutTrainer:
+        return RolloutTrainer(policy, start, chat, problems, settings, runtime, seed)
+
     try:
-        return train(
-            model,
-            settings,
-            seed,
-            lambda policy: RolloutTrainer(policy, engine, chat, problems, settings, runtime, seed),
-        )
+        with running:
+            return train(model, settings, seed, build)
     except UnchangedError:
         raise NightschoolError(
             "RL changed no weight, which happens when each problem's rollouts all earn the same "
@@ -75,14 +80,14 @@ class RolloutTrainer(GRPOTrainer):  # type: ignore[misc]
     def __init__(
         self,
         policy: torch.nn.Module,
-        engine: Engine,
+        start_engine: Callable[[Any, Any], Engine],
         chat: ChatFormat,
         problems: Sequence[Problem],
         settings: RlSettings,
         runtime: RuntimeSettings,
         seed: int,
     ) -> None:
-        self.engine = engine
+        """`start_engine` is given the policy and the accelerator, once there is one."""
         self.chat = chat
         self.problems = problems
         self.settings = settings
@@ -109,6 +114,7 @@ class RolloutTrainer(GRPOTrainer):  # type: ignore[misc]
             processing_class=chat.tokenizer,
             reward_funcs=reward,  # TRL insists on one, and only the method below would call it.
         )
+        self.engine = start_engine(policy, self.accelerator)
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
         problems = [self.problems[row["problem"]] for row in inputs[:: self.settings.rollouts]]

@@ -47,7 +47,7 @@ def test_rl_without_any_signal_is_a_failure(tiny, chat, problems, runtime):
 def test_leaving_out_zero_advantages_keeps_the_gradient(method, tiny, chat, problems, runtime):
     model, settings = load_model(tiny), SHORT.model_copy(update={"method": method})
     engine = EmbeddedEngine(model, chat, 64)
-    trainer = RolloutTrainer(model, engine, chat, problems, settings, runtime, seed=0)
+    trainer = RolloutTrainer(model, lambda *_: engine, chat, problems, settings, runtime, seed=0)
     trainer.current_gradient_accumulation_steps = 1
     model.train()
     batch = trainer._generate_and_score_completions([{"problem": n // 4} for n in range(64)])

@@ -1,0 +1,110 @@
+"""vLLM on this machine. Import this module only once vLLM has been chosen."""
+
+import gc
+import os
+import weakref
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
+
+import torch
+from transformers import AutoConfig
+from vllm import LLM, SamplingParams
+from vllm.inputs import tokens_input
+from vllm.platforms import current_platform
+from vllm.sampling_params import RequestOutputKind
+
+from nightschool.chat_format import ChatFormat
+from nightschool.config.general import RuntimeSettings
+from nightschool.engines.engine import Request
+from nightschool.engines.vllm import Completion, Order, VllmEngine, context_length
+from nightschool.errors import InputError, NightschoolError
+from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.device import compute_dtype
+
+QUEUED_BATCHES = 4
+"""Enough that vLLM never waits for work, and few enough that the first samples come at once."""
+
+_AS_MUCH_AS_FITS = -1
+
+
+class LocalBackend:
+    """Steps the engine itself, because `LLM.generate` gives nothing until it has everything."""
+
+    def __init__(self, llm: LLM, batch_size: int) -> None:
+        self._engine = llm.llm_engine
+        self._queue_length = QUEUED_BATCHES * batch_size
+        self._names = map(str, count())
+        self.window: int = self._engine.model_config.max_model_len
+        self.close = weakref.finalize(self, self._engine.engine_core.shutdown)
+        """Gives the memory back. It also runs when the last reference to the backend goes."""
+
+    def complete(self, orders: Iterable[Order]) -> Iterator[Completion]:
+        waiting = iter(orders)
+        running: dict[str, Request] = {}
+        try:
+            while True:
+                for order in islice(waiting, self._queue_length - len(running)):
+                    running[self._submit(order)] = order[0]
+                if not running:
+                    return
+                for finished in self._engine.step():
+                    (output,) = finished.outputs
+                    scores = zip(output.token_ids, output.logprobs or (), strict=False)
+                    yield Completion(
+                        running.pop(finished.request_id),
+                        tuple(output.token_ids),
+                        tuple(choices[token].logprob for token, choices in scores),
+                    )
+        except GeneratorExit:
+            if self.close.alive:
+                self._engine.abort_request(list(running))
+            raise
+
+    def _submit(self, order: Order) -> str:
+        request, fields = order
+        name = next(self._names)
+        params = SamplingParams(
+            **fields, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY
+        )
+        self._engine.add_request(name, tokens_input(list(request.prompt)), params)
+        return name
+
+
+def start_vllm(
+    checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings, device: torch.device
+) -> VllmEngine:
+    if current_platform.device_type != device.type:
+        raise InputError(
+            f"The vLLM that is installed does not run on the {device.type} device here. "
+            "Run `nightschool set runtime.engine=auto`."
+        )
+    folder = checkpoint.folder()
+    config = AutoConfig.from_pretrained(folder)
+    # The kernels for packed weights take 16-bit activations only, which `auto` comes to.
+    dtype = "auto" if hasattr(config, "quantization_config") else compute_dtype(device)
+    # This process has already asked about CUDA, after which a forked child cannot use it.
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+    gc.collect()  # An earlier engine that only a cycle still refers to would hold the GPU.
+    try:
+        llm = LLM(
+            str(folder),
+            dtype=dtype,
+            skip_tokenizer_init=True,
+            generation_config="vllm",
+            max_model_len=_AS_MUCH_AS_FITS,
+            max_num_seqs=runtime.batch_size,
+            enable_prefix_caching=True,
+            tensor_parallel_size=runtime.vllm.tensor_parallel,
+            gpu_memory_utilization=runtime.vllm.memory,
+            enforce_eager=device.type != "cuda",
+        )
+    except (RuntimeError, ValueError) as error:
+        raise could_not_start(error) from error
+    return VllmEngine(LocalBackend(llm, runtime.batch_size), chat, context_length(config))
+
+
+def could_not_start(error: Exception) -> NightschoolError:
+    return NightschoolError(
+        f"vLLM could not start: {str(error).rstrip('.')}. The stage's log has its own account. "
+        "Change the settings under runtime.vllm, or run `nightschool set runtime.engine=torch`."
+    )
