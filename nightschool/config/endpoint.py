@@ -41,7 +41,9 @@ class ServedModel(Section):
     @field_validator("revision", mode="before")
     @classmethod
     def _as_text(cls, revision: object) -> object:
-        return str(revision) if isinstance(revision, date | int) else revision
+        if isinstance(revision, date):
+            raise ValueError("put the date in quotes, since DVC cannot read it without them")
+        return str(revision) if isinstance(revision, int) else revision
 
     @field_validator("extra")
     @classmethod

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from datetime import date
 
 import pytest
 
@@ -74,7 +75,7 @@ def test_the_teacher_is_paid_once_for_each_sample(workspace, server):
     assert asked(f"runtime.endpoint.url={server.url}") == 20
     assert asked("synthesize.samples=3") == 10
     assert asked(f"runtime.endpoint={{url: '{server.url}/moved', concurrency: 1}}") == 0
-    assert asked("synthesize.teacher.revision=2030-01-31") == 30
+    assert asked("synthesize.teacher.revision=second") == 30
     assert asked("synthesize.teacher.extra.top_k=0") == 30
     assert asked("prompt.system=Hi", "synthesize.few_shot=[{question: q, response: r}]") == 30
     *opening, last = server.exchanges[0].body["messages"]
@@ -129,6 +130,7 @@ def test_only_synthesize_goes_stale_with_the_endpoints_code():
     ("key", "value", "message"),
     [
         ("teacher", {"model": "m", "revison": "a"}, "Did you mean revision?"),
+        ("teacher", {"model": "m", "revision": date(2030, 1, 31)}, "put the date in quotes"),
         ("teacher", {}, "synthesize.teacher.model is required."),
         ("teacher", 3, "synthesize.teacher is 3, and should be a valid string."),
         ("teacher", {"model": "m", "url": "u"}, "move url to runtime.endpoint."),
