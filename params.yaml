@@ -59,7 +59,7 @@ merge:
 distill:
   enabled: true
   student: null # The merged model, without the share of its layers that `prune` gives.
-  prune: 0.2
+  prune: 0.1
   learning_rate: 2.0e-4
   epochs: 1
   batch_size: 4

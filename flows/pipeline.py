@@ -1,8 +1,8 @@
 """The Prefect flow: one task for each stage of dvc.yaml."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import signal
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from nightschool.errors import NightschoolError
@@ -26,8 +26,8 @@ def run_flow(
             states[stage] = turn(stage, wait_for=[states[s] for s in upstream], return_state=True)
             states[stage].result()
 
-    with _server():
-        pipeline()
+    _connect()
+    pipeline()
 
 
 def _configure(workspace: Workspace) -> None:
@@ -43,14 +43,19 @@ def _configure(workspace: Workspace) -> None:
         os.environ.setdefault(name, value)
 
 
-@contextmanager
-def _server() -> Iterator[None]:
+def _connect() -> None:
+    """Reach the server that the environment names, or else start a temporary one."""
     from prefect.client.orchestration import get_client
 
-    with get_client(sync_client=True) as client:
+    # Ctrl-C goes to every child. The server inherits this mask, and lives to record the run's end.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        client = get_client(sync_client=True)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with client:
         if error := client.api_healthcheck():
             raise NightschoolError(
                 f"The Prefect server at {client.api_url} does not answer ({error}). "
                 "Start it, or unset PREFECT_API_URL to run without one."
             )
-    yield

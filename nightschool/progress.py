@@ -50,9 +50,11 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
     def advance(amount: int) -> None:
         nonlocal done, done_then, spoke
+        now = time.monotonic()
+        if not done:  # The wait for a model to load says nothing about the pace.
+            spoke, done_then = now, amount
         done += amount
         display.advance(task, amount)
-        now = time.monotonic()
         if (
             not console.is_terminal
             and done_then < done < total

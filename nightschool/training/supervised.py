@@ -1,5 +1,6 @@
 """Supervised fine-tuning, by TRL."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from nightschool.training.batches import Batch, at_labels, packed
 from nightschool.training.examples import Example
 from nightschool.training.loop import History, arguments, train
 from nightschool.training.memory import CheckpointWhenNeeded
+from nightschool.training.order import by_length_within_steps, schedule
 
 
 class CompletionTrainer(CheckpointWhenNeeded, SFTTrainer):  # type: ignore[misc]
@@ -45,17 +47,20 @@ def fine_tune(
     seed: int,
     trainer: Callable[..., Any] = CompletionTrainer,
 ) -> History:
+    tokens = [example["input_ids"] for example in examples]
+    order = schedule(tokens, math.ceil(settings.epochs * len(examples)), seed)
+    order = by_length_within_steps(order, list(map(len, tokens)), settings.batch_size)
     config = SFTConfig(
         **arguments(settings, runtime, seed, settings.batch_size),
-        num_train_epochs=settings.epochs,
+        num_train_epochs=1,
         lr_scheduler_type="linear",
         # The first step of a warm-up has a rate of zero, and might be the only step.
-        warmup_steps=int(0.05 * settings.epochs * len(examples) / settings.batch_size),
-        train_sampling_strategy="group_by_length",
+        warmup_steps=int(0.05 * len(order) / settings.batch_size),
+        train_sampling_strategy="sequential",
         max_length=None,
         dataset_kwargs={"skip_prepare_dataset": True},
     )
-    dataset = Dataset.from_list(examples)
+    dataset = Dataset.from_list(examples).select(order)
     return train(
         model,
         settings,

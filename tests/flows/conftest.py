@@ -26,7 +26,9 @@ class Shell:
 
     def start(self, *command):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, cwd=self.root, env=self.environment, **pipes)
+        return subprocess.Popen(
+            command, cwd=self.root, env=self.environment, process_group=0, **pipes
+        )
 
     def __call__(self, *command, status=0):
         process = self.start(*command)

@@ -1,4 +1,6 @@
+import os
 import shutil
+import signal
 import time
 
 import pytest
@@ -117,6 +119,22 @@ def test_during_a_run_status_works_and_a_second_run_is_refused(new):
     assert running.returncode == 1
     assert "exited with 7" in stderr
     assert "Traceback" not in stderr
+
+
+def test_ctrl_c_stops_a_run_and_leaves_no_process(new):
+    new.set("difficulty.samples=200")
+    running = new.start("nightschool", "run", "difficulty")
+    while not list(new.root.glob(".nightschool/samples/*")):
+        assert running.poll() is None
+        time.sleep(0.1)
+    os.killpg(running.pid, signal.SIGINT)
+    _, stderr = running.communicate()
+
+    assert running.returncode == 130
+    assert stderr.endswith("the next run goes on from here.\n")
+    with pytest.raises(ProcessLookupError):
+        os.killpg(running.pid, 0)
+    assert list(new.status()["stale"]) == ["difficulty"]
 
 
 def test_before_the_first_run_everything_waits_for_ingest(new):

@@ -27,7 +27,6 @@ def test_the_micro_batch_does_not_change_the_result(tiny, chat, examples, runtim
     def losses(size):
         smaller = runtime.model_copy(update={"micro_batch_size": size})
         settings = SftSettings(learning_rate=1e-4, epochs=1.0, batch_size=12)
-        # Of many lengths, since batches are grouped by length.
         uneven = [{k: v[: len(v) - n % 7] for k, v in e.items()} for n, e in enumerate(examples)]
         history = fine_tune(load_model(tiny), chat, uneven[:120], settings, smaller, seed=0)
         return [step["loss"] for step in history]
