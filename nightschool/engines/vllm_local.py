@@ -8,7 +8,7 @@ from itertools import count, islice
 
 import torch
 from transformers import AutoConfig
-from vllm import LLM, SamplingParams
+from vllm import LLM, CompletionOutput, SamplingParams
 from vllm.inputs import tokens_input
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind
@@ -48,17 +48,10 @@ class LocalBackend:
                 if not running:
                     return
                 for finished in self._engine.step():
-                    (output,) = finished.outputs
-                    scores = zip(output.token_ids, output.logprobs or (), strict=False)
-                    yield Completion(
-                        running.pop(finished.request_id),
-                        tuple(output.token_ids),
-                        tuple(choices[token].logprob for token, choices in scores),
-                    )
-        except GeneratorExit:
-            if self.close.alive:
+                    yield _completion(running.pop(finished.request_id), *finished.outputs)
+        finally:
+            if running and self.close.alive:
                 self._engine.abort_request(list(running))
-            raise
 
     def _submit(self, order: Order) -> str:
         request, fields = order
@@ -68,6 +61,16 @@ class LocalBackend:
         )
         self._engine.add_request(name, tokens_input(list(request.prompt)), params)
         return name
+
+
+def _completion(request: Request, output: CompletionOutput) -> Completion:
+    if output.finish_reason not in ("stop", "length"):
+        raise NightschoolError(
+            f"vLLM gave up on a sample ({output.finish_reason}). The stage's log says why."
+        )
+    scores = zip(output.token_ids, output.logprobs or (), strict=False)
+    logprobs = tuple(choices[token].logprob for token, choices in scores)
+    return Completion(request, tuple(output.token_ids), logprobs)
 
 
 def start_vllm(
@@ -105,6 +108,6 @@ def start_vllm(
 
 def could_not_start(error: Exception) -> NightschoolError:
     return NightschoolError(
-        f"vLLM could not start: {str(error).rstrip('.')}. The stage's log has its own account. "
+        f"vLLM could not start: {str(error).rstrip('.')}. The stage's log has more. "
         "Change the settings under runtime.vllm, or run `nightschool set runtime.engine=torch`."
     )

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 
@@ -65,14 +64,21 @@ def embedded(checkpoint, chat, requests):
     return dict(EmbeddedEngine(load_model(checkpoint), chat, 16).generate(requests, GREEDY))
 
 
-@contextmanager
-def leaving_no_process():
-    before = set(psutil.Process().children(recursive=True))
-    started = []
-    yield lambda: started.extend(set(psutil.Process().children(recursive=True)) - before)
-    workers = [each for each in started if each.is_running() and "VLLM" in each.name()]
-    assert started
-    assert psutil.wait_procs(workers, timeout=60)[1] == []
+def vllm_processes():
+    return {each for each in psutil.Process().children(recursive=True) if "VLLM" in each.name()}
+
+
+def sample_and_let_go(checkpoint, chat, runtime, requests):
+    """The samples, and the names of the processes that drew them, which must then have ended."""
+    others = vllm_processes()
+    engine = start_engine(checkpoint, chat, runtime)
+    samples = dict(engine.generate(requests, GREEDY))
+    processes = vllm_processes() - others
+    names = [process.name() for process in processes]
+    assert names
+    del engine
+    assert psutil.wait_procs(processes, timeout=60)[1] == []
+    return samples, names
 
 
 def test_the_generation_config_has_no_say(engine, opinionated, chat, sums):
@@ -133,33 +139,22 @@ def test_a_compressed_checkpoint_is_sampled_and_its_memory_given_back(
 ):
     from nightschool.models.quantization import quantize_model
 
-    if not torch.cuda.is_available() and scheme in NO_CPU_KERNEL:
-        pytest.skip(f"vLLM has no kernel for {scheme} on a CPU")
+    if scheme == "W8A16" and not torch.cuda.is_available():
+        pytest.skip("vLLM has no kernel for W8A16 on a CPU")
     model, settings = load_model(tiny_teacher), QuantizeSettings(scheme=scheme, method="rtn")
     quantize_model(model, chat, [sums[0].prompt], settings, torch.bfloat16)
     saved = save_model(model, chat, tmp_path, torch.bfloat16)
-    with leaving_no_process() as note_processes:
-        engine = start_engine(saved, chat, RUNTIME)
-        samples = dict(engine.generate(sums, GREEDY))
-        note_processes()
-        del engine
+    samples, _ = sample_and_let_go(saved, chat, RUNTIME, sums)
     # vLLM computes in 16 bits, which settles a near tie differently.
     assert len(samples.items() & embedded(saved, chat, sums).items()) >= 14
-
-
-NO_CPU_KERNEL = ()
 
 
 def test_a_model_split_over_two_devices_gives_the_same_samples(tiny_teacher, chat, sums):
     if torch.cuda.device_count() == 1:
         pytest.skip("needs two GPUs")
     runtime = RUNTIME.model_copy(update={"vllm": VllmSettings(memory=0.1, tensor_parallel=2)})
-    with leaving_no_process() as note_processes:
-        engine = start_engine(tiny_teacher, chat, runtime)
-        samples = dict(engine.generate(sums, GREEDY))
-        note_processes()
-        assert engine.backend._engine.vllm_config.parallel_config.world_size == 2
-        del engine
+    samples, processes = sample_and_let_go(tiny_teacher, chat, runtime, sums)
+    assert sum("Worker" in name for name in processes) == 2
     assert samples == embedded(tiny_teacher, chat, sums)
 
 

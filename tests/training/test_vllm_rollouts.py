@@ -96,7 +96,7 @@ def served(tiny, chat):
     from trl.generation.vllm_client import VLLMClient
 
     port = free_port()
-    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server"]
+    command = [sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
     command += [f"--model={tiny.location}"]
     command += ["--host=127.0.0.1", f"--port={port}", "--dtype=float32", "--enforce-eager"]
     command += ["--gpu-memory-utilization=0.1", "--logprobs-mode=processed_logprobs"]
