@@ -6,6 +6,7 @@ import os
 import sysconfig
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -20,6 +21,8 @@ from nightschool.config.yaml import read_yaml
 from nightschool.errors import BusyError, InputError, NightschoolError
 from nightschool.manifest import check_format
 from nightschool.workspace import STAGES, Workspace
+
+from .signals import ending_new_children
 
 
 class StageFailedError(NightschoolError):
@@ -63,6 +66,11 @@ def prepare(workspace: Workspace) -> None:
             local["core"]["no_scm"] = without_git
 
 
+def stage_graph(workspace: Workspace) -> dict[str, list[str]]:
+    with repository(workspace) as repo:
+        return {stage.addressing: upstream for stage, upstream in ordered_stages(repo).items()}
+
+
 def ordered_stages(repo: Any) -> dict[Any, list[str]]:
     """Each stage with the names of those it depends on, and after them."""
     from networkx import lexicographical_topological_sort
@@ -81,12 +89,16 @@ def reproduce(workspace: Workspace, stage: str, *, force: bool = False) -> None:
     scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
     if not path.startswith(scripts + os.pathsep):
         os.environ["PATH"] = scripts + os.pathsep + path
+    uncached = {}
     try:
-        with repository(workspace) as repo:
+        with ending_new_children(), repository(workspace) as repo:
+            uncached = _uncached_metrics(repo, stage)
             repo.reproduce(stage, single_item=True, force=force)
     except (StageFailedError, InputError, KeyboardInterrupt):
         with suppress(NightschoolError), repository(workspace) as repo:
             repo.checkout([stage], force=True)
+        for file, content in uncached.items():
+            file.write_bytes(content)
         raise
 
 
@@ -103,6 +115,13 @@ def paths_being_written(workspace: Workspace) -> set[str]:
         writers = locks.get("write", {})
         return {path for path, writer in writers.items() if psutil.pid_exists(writer["pid"])}
     return set()
+
+
+def _uncached_metrics(repo: Any, stage: str) -> dict[Path, bytes]:
+    """DVC deletes these before it runs the stage, and a checkout does not bring them back."""
+    outs = [out for each in repo.stage.collect(stage) for out in each.outs]
+    files = [Path(o.fs_path) for o in outs if (o.is_metric or o.is_plot) and not o.use_cache]
+    return {file: file.read_bytes() for file in files if file.is_file()}
 
 
 def _tracked_by_git(workspace: Workspace) -> bool:

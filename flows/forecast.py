@@ -27,7 +27,6 @@ Action = Literal["nothing", "restore", "run", "wait", "running"]
 class Forecast:
     stage: str
     action: Action
-    upstream: list[str]
     changed: list[str] = field(default_factory=list)
     """What differs from the last run: paths, `command`, or `never run`."""
     waiting_on: list[str] = field(default_factory=list)
@@ -40,8 +39,8 @@ def forecast(
     with repository(workspace) as repo:
         future = _Future(repo, pins or {}, paths_being_written(workspace))
         return {
-            stage.addressing: future.of(stage, upstream)
-            for stage, upstream in ordered_stages(repo).items()
+            stage.addressing: future.of(stage)
+            for stage in ordered_stages(repo)
             if only in (None, stage.addressing)
         }
 
@@ -57,11 +56,13 @@ class _Future:
         self.restored: dict[Path, Any] = {}
         self.pins = {path: hashlib.md5(text.encode()).hexdigest() for path, text in pins.items()}
 
-    def of(self, stage: Any, upstream: list[str]) -> Forecast:
+    def of(self, stage: Any) -> Forecast:
         name = stage.addressing
-        if name == "pin":
-            return Forecast(name, "nothing", upstream)
         waiting_on = list(dict.fromkeys(filter(None, map(self._maker, stage.deps))))
+        if name == "pin":
+            if waiting_on:
+                self.unknown |= {Path(out.fs_path): waiting_on[0] for out in stage.outs}
+            return Forecast(name, "nothing")
         changed: list[str] = []
         action: Action
         if any(out.fs_path in self.being_written for out in stage.outs):
@@ -80,7 +81,7 @@ class _Future:
                 action, changed = "restore" if restorable else "run", changed or lost
         if action not in ("nothing", "restore"):
             self.unknown |= {Path(out.fs_path): name for out in stage.outs}
-        return Forecast(name, action, upstream, changed, waiting_on)
+        return Forecast(name, action, changed, waiting_on)
 
     def _maker(self, dep: Any) -> str | None:
         path = Path(dep.fs_path)

@@ -13,21 +13,46 @@ from nightschool.workspace import STAGES, Workspace
 
 from . import dvc_graph
 from .forecast import forecast
+from .pipeline import run_flow
 from .preflight import check_before
 from .reasons import why
+
+INTACT = "Earlier outputs are intact, and the next run goes on from here."
 
 
 @dataclass
 class Run:
     workspace: Workspace
     settings: Settings
-    pins: Mapping[Path, str]
     forced: set[str]
     kept: set[str]
 
+    pins: Mapping[Path, str] = field(default_factory=dict)
     ran: list[str] = field(default_factory=list)
     cached: list[str] = field(default_factory=list)
     samples: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def advance(self, graph: Mapping[str, list[str]]) -> None:
+        """Give the stages of `graph` their turns. Prefect is started only if one has to run."""
+        waiting = [stage for stage in graph if stage not in self.ran + self.cached]
+        if not waiting:
+            return
+        outlook = forecast(self.workspace)
+        if any(
+            s in self.forced or outlook[s].action not in ("nothing", "restore") for s in waiting
+        ):
+            rest = {stage: [s for s in graph[stage] if s in waiting] for stage in waiting}
+            try:
+                run_flow(self.workspace, rest, self.step)
+            except KeyboardInterrupt:
+                console.print(f"Stopped. {INTACT}")
+                raise
+            return
+        for stage in waiting:
+            if outlook[stage].action == "restore":
+                self.step(stage)
+            elif stage != "pin":
+                self.cached.append(stage)
 
     def step(self, stage: str) -> None:
         """Give a stage its turn, judged afresh: what ran before it may have changed nothing."""
@@ -76,12 +101,10 @@ class Run:
 
 
 def _failure(stage: str, outcome: Path, error: Exception) -> BaseException:
-    cure = "Earlier outputs are intact, and the next run goes on from here."
     if not outcome.exists():
         killed = " If the system killed it, lower the batch sizes under `runtime`."
-        return NightschoolError(f"{stage} {error}.{killed if stage in STAGES else ''} {cure}")
+        return NightschoolError(f"{stage} {error}.{killed if stage in STAGES else ''} {INTACT}")
     status = read_record(outcome)["status"]
     if status == 130:
-        console.print(f"Stopped during {stage}. {cure}")
         return KeyboardInterrupt()
-    return (InputError if status == 2 else NightschoolError)(f"{stage} failed. {cure}")
+    return (InputError if status == 2 else NightschoolError)(f"{stage} failed. {INTACT}")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from datetime import date
 from typing import Self
 
 from jinja2 import TemplateError
@@ -22,6 +23,8 @@ PLAIN_TEMPLATE = (
 """For a base model that comes without a chat template."""
 
 _PROBE = "a probing reply"
+_TODAY = date(2025, 1, 1)
+"""For templates that print the date, which would otherwise make every prompt new each day."""
 
 
 class ChatFormat:
@@ -66,8 +69,10 @@ class ChatFormat:
         if self._opens_reasoning:
             response = response.removeprefix(THINK_OPEN).lstrip()
             if THINK_CLOSE not in response:
-                reasoning, _, last_line = response.rpartition("\n")
-                response = f"{reasoning}\n{THINK_CLOSE}\n\n{last_line}"
+                # A box within the reasoning does not count, so close it before the box's paragraph.
+                before = response.rpartition("\\boxed")[0] or response
+                cut = before.rfind("\n\n" if "\n\n" in before else "\n") + 1
+                response = f"{response[:cut]}{THINK_CLOSE}\n\n{response[cut:].lstrip()}"
         return (*self._encode(self._as_text(response)), self._end_of_turn)
 
     def response(self, completion: Sequence[int]) -> str:
@@ -95,7 +100,7 @@ class ChatFormat:
         asking = messages[-1]["role"] == "user"
         return str(
             self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=asking
+                messages, tokenize=False, add_generation_prompt=asking, strftime_now=_TODAY.strftime
             )
         )
 

@@ -15,6 +15,7 @@ from nightschool.engines.choice import sampled_with, start_engine
 from nightschool.engines.engine import AnyRequest, Request, Sample, Sampling
 from nightschool.grading.graders import grade
 from nightschool.grading.verdict import Verdict
+from nightschool.hashing import digest
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.progress import progress
 from nightschool.workspace import Workspace
@@ -80,7 +81,8 @@ class Solver(BaseSolver[Request]):
     ) -> None:
         self.chat = ChatFormat.load(checkpoint, prompt.system)
         start = partial(start_engine, checkpoint, self.chat, runtime)
-        self.engine = CachedEngine(workspace.state / "samples", checkpoint.content, start)
+        model = digest(checkpoint.content, self.chat.stop_tokens)
+        self.engine = CachedEngine(workspace.state / "samples", model, start, self.chat.response)
         self.sampled_with = sampled_with(runtime)
 
     def request(self, question: str, examples: Sequence[tuple[str, str]]) -> Request:

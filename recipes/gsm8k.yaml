@@ -24,7 +24,7 @@ synthesize:
   hard_samples: 8
   max_tokens: 512
   min_tokens: 32
-  prefer_solutions: true
+  solutions: last # GSM8K's own are terse, so they serve only where the teacher fails.
 
 sft:
   enabled: true

@@ -36,7 +36,7 @@ def run(
     traces = {problem: worked_solution(problem) for problem in routes}
     refused = sum(bool(problem.solution) and not trace for problem, trace in traces.items())
 
-    asked = [p for p, trace in traces.items() if not (trace and synthesize.prefer_solutions)]
+    asked = [p for p, trace in traces.items() if not (trace and synthesize.solutions == "first")]
     sampled_with, failures, unanswered = {}, 0, 0
     if synthesize.enabled and asked:
         teacher = _teacher(workspace, synthesize.teacher, prompt, runtime)
@@ -50,7 +50,8 @@ def run(
         )
         for problem, group in zip(asked, groups, strict=True):
             right = [teacher_trace(a.sample, a.verdict, synthesize.min_tokens) for a in group]
-            traces[problem] = shortest([traces[problem], *right])
+            rival = traces[problem] if synthesize.solutions == "compete" else None
+            traces[problem] = shortest([rival, *right]) or traces[problem]
             failures += sum(attempt.verdict.failed for attempt in group)
             unanswered += sum(attempt.sample.finish == "refused" for attempt in group)
         sampled_with = teacher.sampled_with
@@ -60,7 +61,7 @@ def run(
         for problem, trace in traces.items()
         if trace
     ]
-    if not rows:
+    if synthesize.enabled and not rows:
         raise InputError(
             f"None of the {len(traces)} problems has a worked solution or a right, boxed answer "
             "from a teacher, so there is nothing to train on. Add solutions to the data, or give "

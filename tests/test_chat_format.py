@@ -75,3 +75,14 @@ def test_reasoning_that_the_prompt_opens_is_closed_once(trace):
     chat = with_template(TEMPLATE.replace("<|assistant|>", "<|assistant|><think>\n"))
     assert chat.response(chat.completion(trace)) == "<think>\nwhy\n</think>\n\n7"
     assert split_reasoning(chat.response(chat.tokenizer.encode("unfinished 7")))[1] == ""
+
+
+def test_reasoning_is_closed_before_the_box_wherever_that_is():
+    chat = with_template(TEMPLATE.replace("<|assistant|>", "<|assistant|><think>\n"))
+    response = chat.response(chat.completion("why\n\nSo\n\\[\n\\boxed{7}\n\\]"))
+    assert split_reasoning(response) == ("<think>\nwhy\n</think>", "\n\nSo\n\\[\n\\boxed{7}\n\\]")
+
+
+def test_a_template_that_prints_the_date_gives_the_same_prompt_every_day():
+    chat = with_template("{{ strftime_now('%d %b %Y') }}" + TEMPLATE)
+    assert chat.tokenizer.decode(chat.prompt("Q")).startswith("01 Jan 2025<|system|>")

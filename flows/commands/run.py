@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -15,7 +16,6 @@ from ..stage_names import named_stages
 from ..terminal import print_scores, stdout_to_stderr
 
 if TYPE_CHECKING:
-    from ..forecast import Forecast
     from ..steps import Run
 
 
@@ -50,44 +50,53 @@ def _run(
     from nightschool.config.settings import read_settings
     from nightschool.pins.pins import current_pins, update_revisions, write_pins
 
-    from ..dvc_graph import prepare
-    from ..forecast import forecast
-    from ..pipeline import run_flow
+    from ..dvc_graph import prepare, stage_graph
     from ..steps import Run
 
     settings = read_settings(workspace.params)
     prepare(workspace)
-    if update:
-        update_revisions(workspace, settings)
-    pins = current_pins(workspace, settings)
-    write_pins(pins)
+    graph = stage_graph(workspace)
+    targets, kept = named_stages(targets, graph), set(named_stages(keep, graph))
+    forced = set(targets if force else [])
+    _check_keep(workspace, kept, forced)
     shutil.rmtree(workspace.scratch())
 
-    everything = forecast(workspace)
-    targets = named_stages(targets, everything)
-    outlook = _up_to(targets, everything) if targets else everything
-    forced, kept = set(targets if force else []), set(named_stages(keep, outlook))
-    _check_keep(workspace, kept, forced)
+    run = Run(workspace, settings, forced, kept)
+    graph = _up_to(targets or list(graph), graph)
+    # A stage of the user's that makes a source must have run before that source is pinned.
+    run.advance(_up_to(graph.get("pin", []), graph))
+    if update:
+        update_revisions(workspace, settings)
+    run.pins = current_pins(workspace, settings)
+    write_pins(run.pins)
+    run.advance(graph)
 
-    run = Run(workspace, settings, pins, forced, kept)
-    if forced or any(each.action not in ("nothing", "restore") for each in outlook.values()):
-        run_flow(workspace, {stage: each.upstream for stage, each in outlook.items()}, run.step)
-    else:
-        for stage, each in outlook.items():
-            if each.action == "restore":
-                run.step(stage)
-            elif stage != "pin":
-                run.cached.append(stage)
+    if not run.ran:
         console.print("Nothing is stale.")
+    elif _moved_on(workspace, run.pins):
+        console.print(
+            "warning: settings, code or sources changed during the run, so run again. If a stage "
+            "of yours makes a source, list that file under the `deps` of pin in dvc.yaml."
+        )
     return run
 
 
-def _up_to(targets: list[str], everything: Mapping[str, "Forecast"]) -> dict[str, "Forecast"]:
+def _moved_on(workspace: Workspace, pins: Mapping[Path, str]) -> bool:
+    from nightschool.config.settings import read_settings
+    from nightschool.pins.pins import current_pins
+
+    try:
+        return current_pins(workspace, read_settings(workspace.params)) != pins
+    except InputError:
+        return True
+
+
+def _up_to(targets: list[str], graph: Mapping[str, list[str]]) -> dict[str, list[str]]:
     needed = set(targets)
-    for stage in reversed(list(everything)):
+    for stage in reversed(list(graph)):
         if stage in needed:
-            needed.update(everything[stage].upstream)
-    return {stage: each for stage, each in everything.items() if stage in needed}
+            needed.update(graph[stage])
+    return {stage: upstream for stage, upstream in graph.items() if stage in needed}
 
 
 def _check_keep(workspace: Workspace, kept: set[str], forced: set[str]) -> None:

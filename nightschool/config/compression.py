@@ -20,3 +20,4 @@ class QuantizeSettings(Switchable):
     scheme: Literal["W8A16", "W4A16", "W4A16_ASYM", "W8A8"] = "W8A16"
     method: Literal["gptq", "rtn"] = "gptq"
     samples: PositiveInt = 256
+    max_length: PositiveInt = 2048

@@ -1,6 +1,6 @@
 """The stages that sample a model without training it."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
@@ -48,7 +48,7 @@ class SynthesizeSettings(Decoding, Switchable):
     samples: PositiveInt = 4
     hard_samples: PositiveInt = 8
     min_tokens: NonNegativeInt = 16
-    prefer_solutions: bool = True
+    solutions: Literal["first", "compete", "last"] = "first"
     few_shot: list[Example] = []
 
     @field_validator("teacher", mode="before")

@@ -24,9 +24,10 @@ def routed_problems(
 ) -> dict[Problem, Route]:
     """The training problems on the `wanted` routes, which the user chose by `setting`."""
     table = read_rows(workspace.artifacts("difficulty") / "difficulty.parquet")
-    routes = {row["id"]: row["route"] for row in table}
-    problems = read_problems(workspace.split("train"))
-    chosen = {problem: routes[problem.id] for problem in problems if routes[problem.id] in wanted}
+    measured: dict[str, Route] = {row["id"]: row["route"] for row in table}
+    # A table that was kept although stale lacks the newer problems.
+    routes = {p: measured.get(p.id, "learnable") for p in read_problems(workspace.split("train"))}
+    chosen = {problem: name for problem, name in routes.items() if name in wanted}
     if not chosen:
         found = " and ".join(f"{n} are {name}" for name, n in Counter(routes.values()).items())
         raise InputError(

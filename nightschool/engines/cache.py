@@ -19,8 +19,14 @@ class CachedEngine(Generic[AnyRequest]):
     """`model` is a hash of what the model is. `start` is called only if a sample is missing."""
 
     def __init__(
-        self, folder: Path, model: str, start: Callable[[], EngineFor[AnyRequest]]
+        self,
+        folder: Path,
+        model: str,
+        start: Callable[[], EngineFor[AnyRequest]],
+        decode: Callable[[Sequence[int]], str] | None = None,
     ) -> None:
+        """With `decode`, a known sample's text is made again, in case that has changed."""
+        self._decode = decode
         # A file for each model, so that freeing a model's samples is deleting a file.
         self._path = folder / f"{model[:32]}.v1.sqlite"
         self._start: Callable[[], EngineFor[AnyRequest]] = cache(start)
@@ -36,7 +42,9 @@ class CachedEngine(Generic[AnyRequest]):
         }
         known = self._read(keys)
         tally["reused"] += len(known)
-        yield from known.items()
+        for request, sample in known.items():
+            text = self._decode(sample.tokens) if self._decode else sample.text
+            yield request, replace(sample, text=text)
         if missing := [request for request in keys if request not in known]:
             with closing(self._connect()) as database:
                 for request, sample in self._start().generate(missing, sampling):

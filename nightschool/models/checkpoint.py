@@ -1,6 +1,7 @@
 """Which weights a name stands for. Nothing here loads a model, or imports torch."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def folder_checkpoint(workspace: Workspace, folder: Path) -> Checkpoint:
 
 def named_checkpoint(workspace: Workspace, name: str) -> Checkpoint:
     """The model that a setting names: a folder, or a hub model at its locked revision."""
-    folder = workspace.root / Path(name).expanduser()
+    folder = workspace.root / os.path.expanduser(name)  # noqa: PTH111 (Path's can raise)
     if (folder / "config.json").is_file():
         return folder_checkpoint(workspace, folder)
     if folder.exists() or not hub.is_name(name):
@@ -77,10 +78,10 @@ def stage_checkpoint(workspace: Workspace, stage: str) -> Checkpoint:
     folder = workspace.model(stage)
     if (folder / REFERENCE).is_file():
         reference = read_record(folder / REFERENCE)
-        location, revision = reference["location"], reference["revision"]
-        if not revision:
-            location = str(workspace.root / location)
-        return Checkpoint(location, revision, reference["content"])
+        if reference["revision"]:
+            return Checkpoint(reference["location"], reference["revision"], reference["content"])
+        # The recorded hash tells DVC of a change. The folder may have changed again since.
+        folder = workspace.root / reference["location"]
     if not (folder / "config.json").is_file():
         raise InputError(f"There is no {stage} model yet. Make it with `nightschool run {stage}`.")
     return folder_checkpoint(workspace, folder)

@@ -1,5 +1,6 @@
 """Loading and saving models. A saved model is a plain Hugging Face folder."""
 
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,6 @@ def save_model(
 ) -> Checkpoint:
     """Round `model` to `dtype` in place, save it, and check that what was saved is that model."""
     model.cpu()
-    generator = torch.Generator().manual_seed(0)
     # The weights of a quantized layer are already on its grid, and are packed as they are saved.
     packed = {id(m.weight) for m in model.modules() if hasattr(m, "quantization_scheme")}
     for parameter in model.parameters():
@@ -70,7 +70,7 @@ def save_model(
                 raise NightschoolError(
                     "The model's weights are no longer finite. Lower the learning rate."
                 )
-            parameter.data = round_without_bias(parameter.data, dtype, generator)
+            parameter.data = round_without_bias(parameter.data, dtype)
     model.config.dtype = dtype
     model.config.use_cache = True
     model.generation_config = GenerationConfig(
@@ -85,9 +85,7 @@ def save_model(
     return saved
 
 
-def round_without_bias(
-    weights: torch.Tensor, dtype: torch.dtype, generator: torch.Generator
-) -> torch.Tensor:
+def round_without_bias(weights: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Round up or down at random, so that each weight is right on average.
 
     An RL update is mostly smaller than half a step of bf16, and rounding to the nearest value
@@ -95,6 +93,8 @@ def round_without_bias(
     """
     if weights.dtype != torch.float32 or dtype != torch.bfloat16:
         return weights.to(dtype)
+    # Seeded by the weights. With the same noise, a merge would repeat each of RL's roundings.
+    generator = torch.Generator().manual_seed(zlib.crc32(weights.contiguous().numpy().data))
     noise = torch.randint(2**16, weights.shape, generator=generator, dtype=torch.int32)
     return ((weights.view(torch.int32) + noise) & -(2**16)).view(torch.float32).to(dtype)
 

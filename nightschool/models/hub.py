@@ -41,7 +41,12 @@ def download(repository: str, revision: str, file: str) -> Path | None:
 def _known_to_be_absent(repository: str, revision: str, file: str) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
-    return try_to_load_from_cache(repository, file, revision=revision) is not None
+    def cached(name: str) -> object:
+        return try_to_load_from_cache(repository, name, revision=revision)
+
+    # `hf download` leaves no record of the files that a model lacks, but it does leave weights.
+    weights = ("model.safetensors", "model.safetensors.index.json")
+    return cached(file) is not None or any(isinstance(cached(name), str) for name in weights)
 
 
 def _latest_revision(name: str, *, cached_will_do: bool) -> str:
@@ -76,6 +81,6 @@ def _refused(name: str, status: int) -> InputError:
 
 def _unreachable(name: str) -> InputError:
     return InputError(
-        f"The model {name} is not on this machine, and the Hugging Face hub cannot be reached. "
-        "Check the network and HF_HUB_OFFLINE, or name a local folder."
+        f"The model {name} is neither a folder here nor downloaded, and the Hugging Face hub "
+        "cannot be reached. Check the name, the network and HF_HUB_OFFLINE."
     )

@@ -51,8 +51,8 @@ def quantize_model(
         model=model,
         processor=chat.tokenizer,
         recipe=modifier,
-        dataset=Dataset.from_list(rows) if settings.method == "gptq" else None,
-        num_calibration_samples=len(rows),
+        dataset=Dataset.from_list(rows) if rows else None,
+        num_calibration_samples=len(rows) or 1,
         shuffle_calibration_samples=False,
     )
     remove_dispatch(model)

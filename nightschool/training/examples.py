@@ -24,12 +24,17 @@ def fitting_examples(
     traces: Sequence[Mapping[str, Any]], chat: ChatFormat, max_length: int, stage: str
 ) -> list[Example]:
     """A trace that is too long is left out whole: cut short, it would teach never to stop."""
+    if not traces:
+        raise InputError(
+            f"{stage} has no traces, since synthesize is disabled and no problem has a worked "
+            f"solution. Enable synthesize, or set {stage}.enabled=false."
+        )
     examples = [encode(trace, chat) for trace in traces]
     fitting = [example for example in examples if len(example["input_ids"]) <= max_length]
     if not fitting:
         shortest = min(len(example["input_ids"]) for example in examples)
         raise InputError(
             f"Every trace is longer than {max_length} tokens, the shortest being {shortest}, so "
-            f"there is nothing to train on. Raise {stage}.max_length."
+            f"there is nothing to learn from. Raise {stage}.max_length."
         )
     return fitting

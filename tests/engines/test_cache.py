@@ -160,3 +160,10 @@ def test_changing_the_grader_draws_nothing(attempt):
     assert drawn == 0
     assert any(each.verdict.correct for each in by_value)
     assert not any(each.verdict.correct for each in by_text)
+
+
+def test_a_known_sample_is_decoded_afresh(draw, tmp_path):
+    samples, _ = draw(1)
+    engine = CachedEngine(tmp_path, "a", lambda: pytest.fail("the model was loaded"), repr)
+    ((_, sample),) = engine.generate(list(samples), SAMPLING)
+    assert sample.text == repr(sample.tokens)

@@ -17,6 +17,13 @@ OWN_STAGES = """
     cmd: touch started && while [ ! -e go ]; do sleep 0.1; done && exit 7
     outs: [never.txt]
 """
+SLOW_STAGE = """
+  slow:
+    cmd: touch started && while [ ! -e go ]; do sleep 0.1; done && echo 1 | tee out.txt score.json
+    outs: [out.txt]
+    metrics: [score.json: {cache: false}]
+"""
+PIN_WITH_INPUT = "always_changed: true\n    deps: [made.csv]"
 
 
 def test_init_replaces_nothing_and_works_within_git(empty):
@@ -135,6 +142,35 @@ def test_ctrl_c_stops_a_run_and_leaves_no_process(new):
     with pytest.raises(ProcessLookupError):
         os.killpg(running.pid, 0)
     assert list(new.status()["stale"]) == ["difficulty"]
+
+
+def test_kill_ends_the_stage_too_and_puts_its_outputs_back(new):
+    new.append("dvc.yaml", SLOW_STAGE)
+    new.append("go", "")
+    new("dvc", "repro", "slow")
+    for name in ("go", "started"):
+        (new.root / name).unlink()
+    running = new.start("nightschool", "run", "slow", "--force")
+    while not (new.root / "started").exists():
+        assert running.poll() is None
+        time.sleep(0.1)
+    running.terminate()
+    running.communicate()  # This waits for every process that holds the pipes.
+    assert running.returncode == 130
+    assert (new.root / "out.txt").read_text() == (new.root / "score.json").read_text() == "1\n"
+
+
+def test_a_stage_that_makes_a_source_runs_before_it_is_pinned(new):
+    graph = new.root / "dvc.yaml"
+    graph.write_text(graph.read_text().replace("always_changed: true", PIN_WITH_INPUT))
+    new.append(
+        "dvc.yaml", "  make: {cmd: cp seed.csv made.csv, deps: [seed.csv], outs: [made.csv]}"
+    )
+    new.append("seed.csv", "question,answer\nOne?,1\n")
+    new.set("data.sources=[made.csv]")
+    assert new.run("ingest")["ran"] == ["make", "ingest"]
+    new.append("seed.csv", "Two?,2\n")
+    assert new.status()["waiting"]["ingest"] == "after make"
 
 
 def test_before_the_first_run_everything_waits_for_ingest(new):

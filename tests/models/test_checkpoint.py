@@ -8,7 +8,7 @@ from huggingface_hub import constants
 
 from nightschool.config.settings import parse_settings
 from nightschool.errors import InputError
-from nightschool.models.checkpoint import named_checkpoint, pass_on, stage_checkpoint
+from nightschool.models.checkpoint import Checkpoint, named_checkpoint, pass_on, stage_checkpoint
 from nightschool.pins.pins import update_revisions
 from nightschool.workspace import Workspace
 
@@ -94,3 +94,24 @@ def test_a_reference_survives_moving_the_workspace(tiny, workspace, tmp_path):
     moved = Workspace(workspace.root.rename(tmp_path / "moved"))
     assert stage_checkpoint(moved, "rl") == stage_checkpoint(moved, "sft")
     assert stage_checkpoint(moved, "rl").content == sft.content
+
+
+def test_a_reference_to_a_changed_model_has_its_new_hash(tiny, tiny_teacher, workspace):
+    shutil.copytree(tiny.location, workspace.model("sft"))
+    pass_on(workspace, "rl", stage_checkpoint(workspace, "sft"))
+    shutil.copytree(tiny_teacher.location, workspace.model("sft"), dirs_exist_ok=True)
+    assert stage_checkpoint(workspace, "rl") == stage_checkpoint(workspace, "sft")
+
+
+def test_a_downloaded_model_in_shards_is_found_offline(monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    snapshot = tmp_path / "models--owner--model/snapshots" / ("a" * 40)
+    snapshot.mkdir(parents=True)
+    checkpoint = Checkpoint("owner/model", "a" * 40, "")
+    with pytest.raises(InputError, match="cannot be reached"):
+        checkpoint.weights()
+
+    (snapshot / "model.safetensors.index.json").write_text('{"weight_map": {"w": "1.safetensors"}}')
+    (snapshot / "1.safetensors").touch()
+    assert checkpoint.weights() == [snapshot / "1.safetensors"]

@@ -27,9 +27,16 @@ def test_a_saved_model_answers_through_transformers_alone(tiny_teacher, chat, tm
 def test_an_update_too_small_for_bf16_survives_on_average():
     weights = torch.tensor([1.0005, -1.0005, 1.0]).repeat(100_000, 1)
     assert weights.bfloat16().float().abs().eq(1).all()
-    rounded = round_without_bias(weights, torch.bfloat16, torch.Generator().manual_seed(0))
+    rounded = round_without_bias(weights, torch.bfloat16)
     assert rounded.double().mean(0).tolist() == pytest.approx([1.0005, -1.0005, 1.0], abs=3e-5)
     assert rounded[:, 2].eq(1).all()
+
+
+def test_half_of_a_rounded_update_is_still_half_when_rounded_again():
+    start = torch.ones(100_000)
+    trained = round_without_bias(start + 0.001, torch.bfloat16).float()
+    merged = round_without_bias((start + trained) / 2, torch.bfloat16).float()
+    assert (merged - start).sum() / (trained - start).sum() == pytest.approx(0.5, abs=0.02)
 
 
 def test_weights_that_are_not_finite_are_not_saved(tiny, chat, tmp_path):

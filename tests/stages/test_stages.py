@@ -165,3 +165,27 @@ def test_the_shortest_whole_and_right_chain_stays():
     rejected = [candidate("no"), candidate("cut", finish="length"), candidate("bad", score=0)]
     assert shortest(rejected) is None
     assert shortest([*rejected, candidate("longer"), candidate("brief")]).response == "brief"
+
+
+def test_with_solutions_last_they_serve_only_where_the_teacher_fails(workspace):
+    curate(workspace, [*SUMS, Problem("What is it?", "4321", "It is.")])
+    assert run(workspace, "synthesize", "synthesize.solutions=last") == 31 * 2
+    origins = [row["origin"] for row in read_rows(workspace.traces)]
+    assert (len(origins), origins[-1]) == (31, "solution")
+    assert origins.count("teacher") > 15
+
+
+def test_problems_that_a_kept_difficulty_table_lacks_are_learnable(workspace):
+    curate(workspace, SUMS[:10], route="easy")
+    write_rows(workspace.split("train"), map(problem_row, SUMS), PROBLEMS)
+    run(workspace, "synthesize")
+    assert len(read_rows(workspace.traces)) == 20
+
+
+def test_rl_alone_needs_no_traces(workspace):
+    curate(workspace, unsolved(SUMS))
+    with pytest.raises(InputError, match="sft has no traces"):
+        run(workspace, "synthesize sft", "synthesize.enabled=false")
+    changes = ["sft.enabled=false", "merge.enabled=false", "distill.enabled=false", "rl.steps=1"]
+    run(workspace, "sft rl merge distill quantize", *changes, "quantize.method=rtn")
+    assert counts(workspace, "rl")["steps"] == 1
