@@ -87,6 +87,9 @@ def start_vllm(
     dtype = "auto" if hasattr(config, "quantization_config") else compute_dtype(device)
     # This process has already asked about CUDA, after which a forked child cannot use it.
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+    # The scheduler stays here and the model goes to workers, which end when this process does. In
+    # a process of its own, the scheduler would outlive a `kill -9` and keep them on the GPU.
+    os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
     gc.collect()  # An earlier engine that only a cycle still refers to would hold the GPU.
     try:
         llm = LLM(
@@ -97,11 +100,12 @@ def start_vllm(
             max_model_len=_AS_MUCH_AS_FITS,
             max_num_seqs=runtime.batch_size,
             enable_prefix_caching=True,
+            distributed_executor_backend="mp",
             tensor_parallel_size=runtime.vllm.tensor_parallel,
             gpu_memory_utilization=runtime.vllm.memory,
             enforce_eager=device.type != "cuda",
         )
-    except (RuntimeError, ValueError) as error:
+    except Exception as error:  # A worker's failure comes as nothing narrower.
         raise could_not_start(error) from error
     return VllmEngine(LocalBackend(llm, runtime.batch_size), chat, context_length(config))
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from copy import copy
 from dataclasses import replace
 
@@ -156,6 +158,29 @@ def test_a_model_split_over_two_devices_gives_the_same_samples(tiny_teacher, cha
     samples, processes = sample_and_let_go(tiny_teacher, chat, runtime, sums)
     assert sum("Worker" in name for name in processes) == 2
     assert samples == embedded(tiny_teacher, chat, sums)
+
+
+def test_a_killed_stage_leaves_no_process_behind(tiny):
+    script = f"""
+from nightschool.chat_format import ChatFormat
+from nightschool.config.general import RuntimeSettings, VllmSettings
+from nightschool.engines.choice import start_engine
+from nightschool.models.checkpoint import Checkpoint
+runtime = RuntimeSettings(engine="vllm", vllm=VllmSettings(memory=0.1))
+engine = start_engine({tiny!r}, ChatFormat.load({tiny!r}, ""), runtime)
+print("started", flush=True)
+input()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as stage:
+        assert b"started\n" in stage.stdout
+        processes = psutil.Process(stage.pid).children(recursive=True)
+        stage.kill()
+    orphans = psutil.wait_procs(processes, timeout=60)[1]
+    for orphan in orphans:
+        orphan.kill()
+    assert processes
+    assert orphans == []
 
 
 def test_a_failure_to_start_names_its_cause_and_a_cure(tiny, chat):
