@@ -19,6 +19,7 @@ from nightschool.data.traces import worked_solution
 from nightschool.examples.word_problems import problems
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 from nightschool.models.device import choose_device
+from nightschool.telemetry import disable_telemetry
 from nightschool.training.examples import Example, encode
 from nightschool.workspace import Workspace
 
@@ -57,6 +58,7 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 
 
 def main(description: str | None, measure: Callable[[Workload], dict[str, float]]) -> None:
+    disable_telemetry()
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", default=ModelSettings().name, help="a hub name or a folder")
     parser.add_argument("--json", action="store_true")

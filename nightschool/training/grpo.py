@@ -25,10 +25,11 @@ from nightschool.engines.engine import Engine, Request, Sample, Sampling
 from nightschool.errors import NightschoolError
 from nightschool.grading.graders import grade
 from nightschool.grading.verdict import Verdict
-from nightschool.hashing import digest
 from nightschool.progress import tally
-from nightschool.training.loop import History, UnchangedError, arguments, train
+from nightschool.training.loop import History, UnchangedError, arguments, on_one_device, train
+from nightschool.training.memory import CheckpointWhenNeeded
 from nightschool.training.objectives import METHODS, reward
+from nightschool.training.order import schedule
 from nightschool.training.rollouts import rollout_engine
 
 
@@ -66,17 +67,7 @@ def reinforce(
         ) from None
 
 
-def schedule(problems: Sequence[Problem], count: int, seed: int) -> list[int]:
-    """The first `count` places in epoch after epoch of the problems, each ordered by hash."""
-    order: list[int] = []
-    ids = [problem.id for problem in problems]
-    while len(order) < count:
-        ranks = [digest(seed, len(order), problem_id) for problem_id in ids]
-        order += sorted(range(len(problems)), key=ranks.__getitem__)
-    return order[:count]
-
-
-class RolloutTrainer(GRPOTrainer):  # type: ignore[misc]
+class RolloutTrainer(CheckpointWhenNeeded, GRPOTrainer):  # type: ignore[misc]
     def __init__(
         self,
         policy: torch.nn.Module,
@@ -106,10 +97,12 @@ class RolloutTrainer(GRPOTrainer):  # type: ignore[misc]
             disable_dropout=True,
             shuffle_dataset=False,
         )
-        order = schedule(problems, settings.steps * settings.problems_per_step, seed)
+        order = schedule(
+            [p.id for p in problems], settings.steps * settings.problems_per_step, seed
+        )
         super().__init__(
             model=policy,
-            args=config,
+            args=on_one_device(config),
             train_dataset=Dataset.from_dict({"problem": order}),
             processing_class=chat.tokenizer,
             reward_funcs=reward,  # TRL insists on one, and only the method below would call it.

@@ -48,6 +48,12 @@ def arguments(
     }
 
 
+def on_one_device(config: Any) -> Any:
+    """Given several GPUs, transformers would wrap the model in DataParallel, which TRL refuses."""
+    config._n_gpu = min(config.n_gpu, 1)
+    return config
+
+
 def train(
     model: PreTrainedModel, training: Training, seed: int, build: Callable[[Any], Trainer]
 ) -> History:

@@ -15,7 +15,7 @@ from nightschool.config.general import RuntimeSettings
 from nightschool.config.training import Supervised
 from nightschool.training.batches import Batch, at_labels, packed
 from nightschool.training.examples import Example
-from nightschool.training.loop import History, arguments, train
+from nightschool.training.loop import History, arguments, on_one_device, train
 from nightschool.training.memory import CheckpointWhenNeeded
 from nightschool.training.order import by_length_within_steps, schedule
 
@@ -66,6 +66,9 @@ def fine_tune(
         settings,
         seed,
         lambda trained: trainer(
-            model=trained, args=config, train_dataset=dataset, processing_class=chat.tokenizer
+            model=trained,
+            args=on_one_device(config),
+            train_dataset=dataset,
+            processing_class=chat.tokenizer,
         ),
     )

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sysconfig
 from collections import defaultdict
@@ -25,9 +26,11 @@ class Shell:
         }
 
     def start(self, *command):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # As at a terminal, even if the tests themselves run in the background.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
         return subprocess.Popen(
-            command, cwd=self.root, env=self.environment, process_group=0, **pipes
+            command, cwd=self.root, env=self.environment, process_group=0, **options
         )
 
     def __call__(self, *command, status=0):

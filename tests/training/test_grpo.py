@@ -10,7 +10,7 @@ from nightschool.engines.engine import Sample
 from nightschool.errors import NightschoolError
 from nightschool.grading.verdict import Verdict
 from nightschool.models.folder import load_model
-from nightschool.training.grpo import RolloutTrainer, reinforce, schedule
+from nightschool.training.grpo import RolloutTrainer, reinforce
 from nightschool.training.objectives import METHODS, reward
 
 SHORT = RlSettings(learning_rate=1e-4, steps=2, problems_per_step=8, rollouts=4, max_tokens=24)
@@ -56,14 +56,6 @@ def test_leaving_out_zero_advantages_keeps_the_gradient(method, tiny, chat, prob
     ours = torch.autograd.grad(trainer.compute_loss(model, batch), model.parameters())
     trls = torch.autograd.grad(GRPOTrainer.compute_loss(trainer, model, batch), model.parameters())
     torch.testing.assert_close(ours, trls, atol=1e-6, rtol=1e-3)
-
-
-def test_each_epoch_has_every_problem_once_whatever_the_row_order(problems):
-    few = problems[:5]
-    order = schedule(few, 12, seed=0)
-    assert sorted(order[:5]) == sorted(order[5:10]) == list(range(5))
-    assert order[:5] != order[5:10]
-    assert [4 - place for place in schedule(few[::-1], 12, seed=0)] == order
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 import pytest
 import torch
+from trl import SFTConfig
 
 from nightschool.config.training import Lora, SftSettings
 from nightschool.errors import InputError, NightschoolError
 from nightschool.models.folder import load_model
 from nightschool.training.examples import fitting_examples
+from nightschool.training.loop import on_one_device
 from nightschool.training.supervised import fine_tune
 
 
@@ -72,3 +74,10 @@ def test_running_out_of_memory_turns_on_gradient_checkpointing(tiny, chat, examp
     assert losses(lambda model: not model.is_gradient_checkpointing) == (pytest.approx(roomy), True)
     with pytest.raises(NightschoolError, match="micro_batch_size"):
         losses(lambda _: True)
+
+
+def test_a_second_gpu_is_left_alone():
+    config = SFTConfig(use_cpu=True, bf16=False, per_device_train_batch_size=4)
+    config._n_gpu = 2
+    assert config.train_batch_size == 8
+    assert on_one_device(config).train_batch_size == 4
