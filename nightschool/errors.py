@@ -13,6 +13,14 @@ class InputError(NightschoolError):
     exit_status = 2
 
 
+class PassingError(NightschoolError):
+    """A fault that may be gone at the next try, which a night therefore makes."""
+
+
+class UnreachableError(PassingError):
+    """The network, a store or a server did not answer."""
+
+
 class BusyError(NightschoolError):
     """Another run holds the workspace."""
 

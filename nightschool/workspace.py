@@ -20,6 +20,12 @@ STAGES = (
 )
 """Our own stages that have a pin, in the order in which they run."""
 
+IN_A_RUN = "NIGHTSCHOOL_IN_A_RUN"
+"""Set for a stage that `run` starts. The run then prints its error and deletes its checkpoints."""
+
+COMPLETE = "complete"
+"""The file that marks a checkpoint as wholly written."""
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -70,6 +76,13 @@ class Workspace:
     @property
     def traces(self) -> Path:
         return self.artifacts("synthesize") / "traces.parquet"
+
+    @property
+    def samples(self) -> Path:
+        return self.state / "samples"
+
+    def checkpoints(self, stage: str) -> Path:
+        return self.state / "checkpoints" / stage
 
     def scratch(self) -> Path:
         """For temporary files, on the same disk as the outputs."""

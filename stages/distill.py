@@ -12,6 +12,7 @@ from nightschool.models.device import choose_device, compute_dtype
 from nightschool.models.folder import load_model, save_model, stored_dtype
 from nightschool.models.pruning import prune
 from nightschool.models.vocabulary import check_student
+from nightschool.training.checkpoints import checkpoints_for
 from nightschool.training.distillation import DistillationTrainer
 from nightschool.training.examples import fitting_examples
 from nightschool.training.supervised import fine_tune
@@ -44,7 +45,8 @@ def run(
 
     teacher = load_model(merged, device, compute_dtype(device))
     trainer = partial(DistillationTrainer, teacher, distill)
-    history = fine_tune(student, chat, examples, distill, runtime, seed, trainer)
+    checkpoints = checkpoints_for(workspace, "distill", runtime, merged.content, examples, dropped)
+    history = fine_tune(student, chat, examples, distill, runtime, seed, trainer, checkpoints)
 
     save_model(student, chat, workspace.model("distill"), stored_dtype(start))
     counts = {

@@ -11,19 +11,21 @@ import os
 import shutil
 import sys
 import traceback
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from nightschool.config.expectations import Expectations
 from nightschool.config.general import RuntimeSettings
-from nightschool.config.settings import parse_settings, read_runtime
-from nightschool.errors import InputError, NightschoolError
+from nightschool.config.settings import parse_settings, read_section
+from nightschool.disk import full_disk
+from nightschool.errors import InputError, NightschoolError, PassingError
+from nightschool.host import share_cores
+from nightschool.logs import divert_output
 from nightschool.manifest import amend_manifest, read_record, write_manifest, write_record
 from nightschool.models.checkpoint import pass_on, stage_checkpoint
-from nightschool.progress import console, tally
+from nightschool.progress import console, printable, tally
 from nightschool.telemetry import disable_telemetry
-from nightschool.threads import share_cores
-from nightschool.workspace import MODELS, STAGES, Workspace
+from nightschool.workspace import IN_A_RUN, MODELS, STAGES, Workspace
 
 
 def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> None:
@@ -40,6 +42,8 @@ def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> Non
             pass_on(workspace, stage, stage_checkpoint(workspace, earlier))
         write_manifest(workspace.output(stage), {})
     amend_manifest(workspace.artifacts(stage), pin=pin)
+    if IN_A_RUN not in os.environ:
+        shutil.rmtree(workspace.checkpoints(stage), ignore_errors=True)
 
 
 def _call(
@@ -70,37 +74,40 @@ def main() -> None:
 
 
 def _run_and_report(workspace: Workspace, stage: str) -> int:
-    log = workspace.log(stage)
-    _divert_output(log)
-    status = 0
-    try:
-        if stage == "pin":
-            importlib.import_module("nightschool.stages.pin").run(workspace)
-        else:
-            run_stage(workspace, stage, read_runtime(workspace.params))
-    except KeyboardInterrupt:
-        status = 130
-    except NightschoolError as error:
-        traceback.print_exc()
-        console.print(f"error: {error}")
-        status = error.exit_status
-    except Exception as error:
-        traceback.print_exc()
-        console.print(f"error: {type(error).__name__}: {error}")
-        console.print(f"The traceback is in {log.relative_to(workspace.root)}.")
-        status = 1
-    samples = {"generated": tally["generated"], "reused": tally["reused"]}
-    write_record(workspace.outcome(stage), {"status": status, "samples": samples})
-    return status
-
-
-def _divert_output(log: Path) -> None:
-    """Send all that the libraries print to the log, and keep the terminal for our own words."""
-    console.file = os.fdopen(os.dup(2), "w", errors="backslashreplace")
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("wb") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
     os.environ.setdefault("TQDM_DISABLE", "1")
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
     logging.getLogger("nightschool").setLevel(logging.INFO)
+    status, failure = 0, None
+    try:
+        divert_output(workspace.log(stage))
+        if stage == "pin":
+            importlib.import_module("nightschool.stages.pin").run(workspace)
+        else:
+            run_stage(workspace, stage, read_section(workspace.params, "runtime").runtime)
+    except KeyboardInterrupt:
+        status = 130
+    except Exception as error:
+        failure = _explained(error, workspace, stage)
+        status = failure.exit_status
+        if IN_A_RUN not in os.environ:
+            console.print(f"error: {printable(str(failure))}")
+    outcome = {
+        "status": status,
+        "error": failure and str(failure),
+        "passing": isinstance(failure, PassingError),
+        "samples": {"generated": tally["generated"], "reused": tally["reused"]},
+    }
+    with suppress(OSError):  # A full disk, which the run finds for itself.
+        write_record(workspace.outcome(stage), outcome)
+    return status
+
+
+def _explained(error: Exception, workspace: Workspace, stage: str) -> NightschoolError:
+    with suppress(OSError):
+        traceback.print_exc()
+    if isinstance(error, NightschoolError):
+        return error
+    log = workspace.log(stage).relative_to(workspace.root)
+    return full_disk(workspace.root, error) or NightschoolError(
+        f"{type(error).__name__}: {error}\nThe traceback is in {log}."
+    )

@@ -7,6 +7,7 @@ from nightschool.data.tables import read_rows
 from nightschool.manifest import write_manifest
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.folder import load_model, save_model, stored_dtype
+from nightschool.training.checkpoints import checkpoints_for
 from nightschool.training.examples import fitting_examples
 from nightschool.training.supervised import fine_tune
 from nightschool.workspace import Workspace
@@ -25,7 +26,8 @@ def run(
     examples = fitting_examples(traces, chat, sft.max_length, "sft")
 
     model = load_model(base)
-    history = fine_tune(model, chat, examples, sft, runtime, seed)
+    checkpoints = checkpoints_for(workspace, "sft", runtime, base.content, examples)
+    history = fine_tune(model, chat, examples, sft, runtime, seed, checkpoints=checkpoints)
     device = model.device.type
 
     save_model(model, chat, workspace.model("sft"), stored_dtype(base))

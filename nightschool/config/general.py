@@ -2,7 +2,14 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    field_validator,
+)
 
 from nightschool.config.endpoint import EndpointSettings
 from nightschool.config.section import Section
@@ -29,6 +36,13 @@ class VllmSettings(Section):
     server: Annotated[str, StringConstraints(pattern=r"^https?://\S*[^\s/]$")] | None = None
     max_drift: PositiveFloat = 0.1
 
+    @field_validator("server")
+    @classmethod
+    def _holds_no_secret(cls, url: str | None) -> str | None:
+        if url and set(url) & set("@?#"):
+            raise ValueError("leave out any password or query: params.yaml is part of a release")
+        return url
+
 
 class RuntimeSettings(Section):
     """How the work is done. Nothing here is pinned, so a change reruns nothing."""
@@ -38,5 +52,6 @@ class RuntimeSettings(Section):
     batch_size: PositiveInt = 64
     micro_batch_size: PositiveInt = 8
     gradient_checkpointing: bool = False
+    checkpoint_minutes: NonNegativeFloat = 10.0
     vllm: VllmSettings = VllmSettings()
     endpoint: EndpointSettings = EndpointSettings()

@@ -13,6 +13,7 @@ from nightschool.config.compression import MergeSettings, QuantizeSettings
 from nightschool.config.curate import CurateSettings
 from nightschool.config.data import DataSettings
 from nightschool.config.general import ModelSettings, PromptSettings, RuntimeSettings, Seed
+from nightschool.config.nightly import NightlySettings, ReleaseSettings
 from nightschool.config.sampling import DifficultySettings, EvaluateSettings, SynthesizeSettings
 from nightschool.config.section import Section
 from nightschool.config.training import DistillSettings, RlSettings, SftSettings
@@ -35,6 +36,8 @@ class Settings(Section):
     quantize: QuantizeSettings = QuantizeSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     runtime: RuntimeSettings = RuntimeSettings()
+    release: ReleaseSettings = ReleaseSettings()
+    nightly: NightlySettings = NightlySettings()
 
     def enabled(self, stage: str) -> bool:
         """Whether a stage does its work. `evaluate@rl` does so when `rl` does."""
@@ -45,11 +48,10 @@ def read_settings(path: Path) -> Settings:
     return parse_settings(read_yaml(path), path.name)
 
 
-def read_runtime(path: Path) -> RuntimeSettings:
-    """The one section that is read afresh by each stage, whatever state the others are in."""
+def read_section(path: Path, name: str) -> Settings:
+    """One section, whatever state the others are in. They take their defaults."""
     values = read_yaml(path)
-    runtime = values.get("runtime") if isinstance(values, dict) else None
-    return parse_settings({"runtime": runtime}, path.name).runtime
+    return parse_settings({name: values.get(name) if isinstance(values, dict) else None}, path.name)
 
 
 def parse_settings(values: object, origin: str) -> Settings:

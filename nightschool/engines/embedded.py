@@ -13,7 +13,7 @@ from nightschool.engines.plain import plain_batches
 from nightschool.engines.rows import Row
 from nightschool.engines.slots import ARCHITECTURES
 from nightschool.errors import NightschoolError
-from nightschool.models.onednn import onednn_linear
+from nightschool.models.onednn import onednn_inference
 from nightschool.progress import say
 
 
@@ -63,7 +63,7 @@ class EmbeddedEngine:
         training = self.model.training
         self.model.eval()
         try:
-            with onednn_linear(self.model):
+            with onednn_inference(self.model):
                 if self.model.config.model_type in ARCHITECTURES:
                     batch = ContinuousBatch(self.model, rows, sampling, self.batch_size)
                     yield from batch.finished_rows()

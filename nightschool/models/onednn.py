@@ -1,7 +1,7 @@
 """Linear layers on the CPU through oneDNN, in the same fp32 arithmetic.
 
 PyTorch sends fp32 products to MKL, which runs at about half speed on AMD processors. oneDNN ships
-with PyTorch too, but is reached only by a private operator, which no other module uses.
+with PyTorch too, but is reached only by private operators, which no other module uses.
 """
 
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from nightschool.host import available_memory, keep_freed_memory
 
 FEWEST_WEIGHTS = 2**16
 """For a smaller layer, the call costs more than it saves."""
@@ -29,6 +31,8 @@ def onednn_linear(model: nn.Module) -> Iterator[None]:
         and module.weight.dtype == torch.float32
         and module.weight.numel() >= FEWEST_WEIGHTS
     ]
+    if layers:
+        keep_freed_memory()
     for layer in layers:
         layer.__class__ = _Linear
     try:
@@ -38,10 +42,30 @@ def onednn_linear(model: nn.Module) -> Iterator[None]:
             layer.__class__ = nn.Linear
 
 
+@contextmanager
+def onednn_inference(model: nn.Module) -> Iterator[None]:
+    """For weights that stay as they are, a copy in oneDNN's layout saves reordering them."""
+    with onednn_linear(model):
+        layers = [module for module in model.modules() if isinstance(module, _Linear)]
+        if 3 * sum(layer.weight.nbytes for layer in layers) < available_memory():
+            for layer in layers:
+                layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 64)
+        try:
+            yield
+        finally:
+            for layer in layers:
+                vars(layer).pop("packed", None)
+
+
 class _Linear(nn.Linear):
+    packed: Tensor | None = None
+
     def forward(self, input: Tensor) -> Tensor:
-        product = _Product.apply if torch.is_grad_enabled() else _product
-        output: Tensor = product(input, self.weight)
+        output: Tensor
+        if torch.is_grad_enabled():
+            output = _Product.apply(input, self.weight)
+        else:
+            output = _product(input, self.weight if self.packed is None else self.packed)
         return output if self.bias is None else output + self.bias
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from nightschool.hashing import digest
 
 PACKAGE = "nightschool"
-UNPINNED = ("nightschool.config", "nightschool.progress")
-"""Settings are pinned by their values, and what is printed shapes no result."""
+UNPINNED = ("nightschool.config", "nightschool.host", "nightschool.progress")
+"""Settings are pinned by their values. The machine and what is printed shape no result."""
 
 _RESOURCES = {".css", ".html", ".j2", ".jinja"}
 

@@ -9,7 +9,8 @@ from trl import SFTTrainer
 
 from nightschool.config.training import DistillSettings
 from nightschool.models.onednn import onednn_linear
-from nightschool.training.batches import Batch, at_labels, packed
+from nightschool.training.batches import Batch, at_labels
+from nightschool.training.checkpoints import Resumable
 from nightschool.training.memory import CheckpointWhenNeeded
 
 
@@ -28,7 +29,7 @@ def distillation_loss(
     return settings.label_weight * surprise + (1 - settings.label_weight) * divergence
 
 
-class DistillationTrainer(CheckpointWhenNeeded, SFTTrainer):  # type: ignore[misc]
+class DistillationTrainer(Resumable, CheckpointWhenNeeded, SFTTrainer):  # type: ignore[misc]
     def __init__(self, teacher: PreTrainedModel, settings: DistillSettings, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.teacher = teacher
@@ -42,11 +43,11 @@ class DistillationTrainer(CheckpointWhenNeeded, SFTTrainer):  # type: ignore[mis
         num_items_in_batch: torch.Tensor | None = None,
     ) -> torch.Tensor:
         with torch.no_grad():
-            _, target = at_labels(self.teacher, packed(inputs, self.teacher.config.model_type))
-        labels, logits = at_labels(model, packed(inputs, self.model.config.model_type))
+            _, target = at_labels(self.teacher, self.teacher.config, inputs)
+        labels, logits = at_labels(model, self.model.config, inputs)
         loss = distillation_loss(logits, target, labels, self.settings)
         return loss / (num_items_in_batch or len(labels))
 
-    def train(self) -> None:
+    def train(self, **kwargs: Any) -> None:
         with onednn_linear(self.teacher):
-            super().train()
+            super().train(**kwargs)

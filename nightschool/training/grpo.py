@@ -1,7 +1,7 @@
 """RL with verifiable rewards. TRL keeps the loss and the optimiser; the rollouts are ours.
 
 TRL has no public hook for choosing rollouts or advantages, so this module, and no other, overrides
-its private `_generate_and_score_completions`.
+its private methods.
 """
 
 from collections import Counter
@@ -26,6 +26,9 @@ from nightschool.errors import NightschoolError
 from nightschool.grading.graders import grade
 from nightschool.grading.verdict import Verdict
 from nightschool.progress import tally
+from nightschool.training.batches import PACKABLE, at_labels
+from nightschool.training.checkpoints import Checkpoints, Resumable
+from nightschool.training.examples import NO_LOSS
 from nightschool.training.loop import History, UnchangedError, arguments, on_one_device, train
 from nightschool.training.memory import CheckpointWhenNeeded
 from nightschool.training.objectives import METHODS, reward
@@ -47,6 +50,7 @@ def reinforce(
     settings: RlSettings,
     runtime: RuntimeSettings,
     seed: int,
+    checkpoints: Checkpoints | None = None,
 ) -> History:
     window = max(len(chat.prompt(problem.question)) for problem in problems) + settings.max_tokens
     running = ExitStack()
@@ -59,7 +63,7 @@ def reinforce(
 
     try:
         with running:
-            return train(model, settings, seed, build)
+            return train(model, settings, seed, build, checkpoints)
     except UnchangedError:
         raise NightschoolError(
             "RL changed no weight, which happens when each problem's rollouts all earn the same "
@@ -67,7 +71,7 @@ def reinforce(
         ) from None
 
 
-class RolloutTrainer(CheckpointWhenNeeded, GRPOTrainer):  # type: ignore[misc]
+class RolloutTrainer(Resumable, CheckpointWhenNeeded, GRPOTrainer):  # type: ignore[misc]
     def __init__(
         self,
         policy: torch.nn.Module,
@@ -85,6 +89,8 @@ class RolloutTrainer(CheckpointWhenNeeded, GRPOTrainer):  # type: ignore[misc]
         self.method = METHODS[settings.method]
         self.sampling = Sampling(settings.max_tokens, settings.temperature, seed=seed)
         self.drawn: Counter[str] = Counter()
+        self._passes: list[dict[str, Any]] = []
+        self._sampled_at = -1
         config = GRPOConfig(
             **arguments(settings, runtime, seed, settings.problems_per_step * settings.rollouts),
             max_steps=settings.steps,
@@ -100,6 +106,7 @@ class RolloutTrainer(CheckpointWhenNeeded, GRPOTrainer):  # type: ignore[misc]
         order = schedule(
             [p.id for p in problems], settings.steps * settings.problems_per_step, seed
         )
+        self.order = order
         super().__init__(
             model=policy,
             args=on_one_device(config),
@@ -109,7 +116,21 @@ class RolloutTrainer(CheckpointWhenNeeded, GRPOTrainer):  # type: ignore[misc]
         )
         self.engine = start_engine(policy, self.accelerator)
 
+    def _prepare_inputs(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
+        """TRL would shuffle the rollouts. Side by side, a group's can share their prompt."""
+        if self._sampled_at != self.state.global_step:
+            batch = self._generate_and_score_completions(inputs)
+            useless = (batch["advantages"] == 0).int()
+            parts = useless.argsort(stable=True).split(self.args.per_device_train_batch_size)
+            self._passes = [_rows(batch, part) for part in parts]
+            self._sampled_at = self.state.global_step
+        passes_made: int = self._step
+        return self._passes[passes_made % len(self._passes)]
+
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
+        if not self.drawn:  # After a checkpoint, go on with the rollouts that come next.
+            for place in self.order[: self.state.global_step * self.settings.problems_per_step]:
+                self.drawn[self.problems[place].id] += self.settings.rollouts
         problems = [self.problems[row["problem"]] for row in inputs[:: self.settings.rollouts]]
         groups = self._sample(problems)
         rewards = [
@@ -158,7 +179,36 @@ class RolloutTrainer(CheckpointWhenNeeded, GRPOTrainer):  # type: ignore[misc]
     def compute_loss(self, model: torch.nn.Module, inputs: dict[str, Any], **kwargs: Any) -> Any:
         """Leave out the rollouts whose advantage is zero, which add nothing to the gradient."""
         kept = inputs["advantages"] != 0
+        if not kept.any() and any(weights.grad is not None for weights in model.parameters()):
+            return inputs["advantages"].new_zeros((), requires_grad=True)
         kept[0] |= ~kept.any()  # The optimiser expects a gradient, even one of zeros.
-        rows = {name: values[kept] if values.ndim else values for name, values in inputs.items()}
         # Both losses are means over the rows.
-        return super().compute_loss(model, rows, **kwargs) * kept.float().mean()
+        return super().compute_loss(model, _rows(inputs, kept), **kwargs) * kept.float().mean()
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, ids: torch.Tensor, mask: torch.Tensor, width: int, **kwargs: Any
+    ) -> Any:
+        """TRL's own is fused for a GPU. Elsewhere it computes logits for every prompt and pad."""
+        if ids.is_cuda or self.model.config.model_type not in PACKABLE:
+            return super()._get_per_token_logps_and_entropies(model, ids, mask, width, **kwargs)
+        labels = ids.masked_fill(mask == 0, NO_LOSS)
+        labels[:, :-width] = NO_LOSS
+        batch = {"input_ids": ids, "attention_mask": mask, "labels": labels}
+        tokens, logits = at_labels(model, self.model.config, batch)
+        logps = (logits.float() / self.temperature).log_softmax(-1)
+        chosen = logps.gather(-1, tokens[:, None])[:, 0]
+        entropies = torch.special.entr(logps.detach().exp()).sum(-1)
+        scored = mask[:, -width:].bool()
+        blank = logps.new_zeros(scored.shape)
+        return blank.masked_scatter(scored, chosen), blank.masked_scatter(scored, entropies), None
+
+
+def _rows(batch: dict[str, Any], which: torch.Tensor) -> dict[str, Any]:
+    """Without the padding that none of them needs."""
+    rows = {name: values[which] if values.ndim else values for name, values in batch.items()}
+    for part in ("prompt", "completion"):
+        used = rows[f"{part}_mask"].any(0)
+        used[0] |= ~used.any()
+        for name in (f"{part}_ids", f"{part}_mask"):
+            rows[name] = rows[name][:, used]
+    return rows

@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import PreTrainedModel, Trainer, TrainerCallback, set_seed
+from transformers import GenerationConfig, PreTrainedModel, Trainer, TrainerCallback, set_seed
 
 from nightschool.config.general import RuntimeSettings
 from nightschool.config.training import Training
 from nightschool.errors import NightschoolError
 from nightschool.models.device import choose_device, compute_dtype
 from nightschool.models.onednn import onednn_linear
-from nightschool.progress import progress
+from nightschool.progress import progress, say
+from nightschool.training.checkpoints import Checkpoints
 
 History = list[dict[str, float]]
 """One record for each step of the optimiser."""
@@ -55,11 +56,17 @@ def on_one_device(config: Any) -> Any:
 
 
 def train(
-    model: PreTrainedModel, training: Training, seed: int, build: Callable[[Any], Trainer]
+    model: PreTrainedModel,
+    training: Training,
+    seed: int,
+    build: Callable[[Any], Trainer],
+    checkpoints: Checkpoints | None,
 ) -> History:
     """Train `model` in place, with the trainer that `build` makes for it or for its adapter."""
     before = _fingerprint(model)
     set_seed(seed)
+    # transformers refuses to save some of the sampling settings that models come with.
+    model.generation_config = GenerationConfig(bos_token_id=model.generation_config.bos_token_id)
     adapted = None
     if lora := training.lora:
         adapter = LoraConfig(
@@ -68,17 +75,21 @@ def train(
         adapted = get_peft_model(model, adapter)
     trainer = build(model if adapted is None else adapted)
     steps = trainer.set_initial_training_values(trainer.args, trainer.get_train_dataloader())[-1]
+    resumed = None
+    if checkpoints:
+        trainer.args.output_dir = str(checkpoints.folder)
+        trainer.add_callback(checkpoints)
+        resumed = checkpoints.newest()
     with progress("training", steps) as advance, onednn_linear(model):
-        watch = _Watch(advance)
-        trainer.add_callback(watch)
-        trainer.train()
+        trainer.add_callback(_Watch(advance))
+        trainer.train(resume_from_checkpoint=str(resumed) if resumed else None)
     if adapted is not None:
         adapted.merge_and_unload()
     trainer.accelerator.free_memory()
     trainer.optimizer = trainer.lr_scheduler = None
     if _fingerprint(model) == before:
         raise UnchangedError("Training changed no weight. Raise the learning rate.")
-    return watch.history
+    return [_record(logs) for logs in trainer.state.log_history if "loss" in logs]
 
 
 class UnchangedError(NightschoolError):
@@ -87,20 +98,26 @@ class UnchangedError(NightschoolError):
 
 class _Watch(TrainerCallback):
     def __init__(self, advance: Callable[[int], None]) -> None:
-        self.history: History = []
         self._advance = advance
 
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if state.global_step:
+            say(f"Resuming after step {state.global_step} of {state.max_steps}.")
+            self._advance(state.global_step)
+
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        logs = {**kwargs["logs"], "step": state.global_step}
-        if "loss" not in logs:
+        if "loss" not in kwargs["logs"]:
             return
-        record = {name: logs[name] for name in _RECORDED if name in logs}
-        if not all(map(math.isfinite, record.values())):
+        if not all(map(math.isfinite, _record(kwargs["logs"]).values())):
             raise NightschoolError(
-                f"Training diverged at step {state.global_step}. Lower the learning rate."
+                f"Training diverged at step {state.global_step}: the loss or its gradient is NaN "
+                "or infinite. Lower the learning rate."
             )
-        self.history.append(record)
         self._advance(1)
+
+
+def _record(logs: dict[str, float]) -> dict[str, float]:
+    return {name: logs[name] for name in _RECORDED if name in logs}
 
 
 def _fingerprint(model: PreTrainedModel) -> str:

@@ -14,13 +14,14 @@ from nightschool.chat_format import ChatFormat
 from nightschool.config.general import RuntimeSettings
 from nightschool.config.training import Supervised
 from nightschool.training.batches import Batch, at_labels, packed
+from nightschool.training.checkpoints import Checkpoints, Resumable
 from nightschool.training.examples import Example
 from nightschool.training.loop import History, arguments, on_one_device, train
 from nightschool.training.memory import CheckpointWhenNeeded
 from nightschool.training.order import by_length_within_steps, schedule
 
 
-class CompletionTrainer(CheckpointWhenNeeded, SFTTrainer):  # type: ignore[misc]
+class CompletionTrainer(Resumable, CheckpointWhenNeeded, SFTTrainer):  # type: ignore[misc]
     """TRL spares the prompt's logits only on a GPU. This does so elsewhere too."""
 
     def compute_loss(
@@ -30,10 +31,10 @@ class CompletionTrainer(CheckpointWhenNeeded, SFTTrainer):  # type: ignore[misc]
         return_outputs: bool = False,
         num_items_in_batch: torch.Tensor | None = None,
     ) -> Any:
-        inputs = packed(inputs, self.model.config.model_type)
         if inputs["labels"].is_cuda or self.aux_loss_enabled:
+            inputs = packed(inputs, self.model.config.model_type)
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        labels, logits = at_labels(model, inputs)
+        labels, logits = at_labels(model, self.model.config, inputs)
         loss = cross_entropy(logits.float(), labels, reduction="sum")
         return loss / (num_items_in_batch or len(labels))
 
@@ -46,6 +47,7 @@ def fine_tune(
     runtime: RuntimeSettings,
     seed: int,
     trainer: Callable[..., Any] = CompletionTrainer,
+    checkpoints: Checkpoints | None = None,
 ) -> History:
     tokens = [example["input_ids"] for example in examples]
     order = schedule(tokens, math.ceil(settings.epochs * len(examples)), seed)
@@ -71,4 +73,5 @@ def fine_tune(
             train_dataset=dataset,
             processing_class=chat.tokenizer,
         ),
+        checkpoints,
     )

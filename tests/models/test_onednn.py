@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nightschool.models.onednn import onednn_linear
+from nightschool.models.onednn import onednn_inference, onednn_linear
 
 
 @pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="needs x86")
@@ -20,3 +20,16 @@ def test_outputs_and_gradients_are_pytorchs(shape):
         assert type(model[0]) is not torch.nn.Linear
         torch.testing.assert_close(results(), expected, atol=1e-4, rtol=1e-4)
     assert type(model[0]) is torch.nn.Linear
+
+
+@pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="needs x86")
+@torch.no_grad()
+def test_packed_weights_do_not_outlive_their_block():
+    model, rows = torch.nn.Linear(300, 256), torch.randn(5, 1, 300)
+    with onednn_linear(model):
+        for _ in range(2):
+            with onednn_inference(model):
+                assert model.packed.is_mkldnn
+                torch.testing.assert_close(model(rows), rows @ model.weight.T + model.bias)
+            model.weight.mul_(2)
+            torch.testing.assert_close(model(rows), rows @ model.weight.T + model.bias)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -37,6 +38,15 @@ def test_fewer_problems_than_a_step_takes_get_fresh_rollouts(tiny, chat, problem
     assert len(reinforce(load_model(tiny), chat, problems[:3], SHORT, runtime, seed=0)) == 2
 
 
+def test_the_micro_batch_does_not_change_the_gradient(tiny, chat, problems, runtime):
+    def norms(size):
+        smaller = runtime.model_copy(update={"micro_batch_size": size})
+        history = reinforce(load_model(tiny), chat, problems, SHORT, smaller, seed=0)
+        return [step["grad_norm"] for step in history]
+
+    assert norms(2) == pytest.approx(norms(32), rel=1e-3)
+
+
 def test_rl_without_any_signal_is_a_failure(tiny, chat, problems, runtime):
     never_finishing = SHORT.model_copy(update={"max_tokens": 2})
     with pytest.raises(NightschoolError, match="all earn the same reward"):
@@ -45,7 +55,10 @@ def test_rl_without_any_signal_is_a_failure(tiny, chat, problems, runtime):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_leaving_out_zero_advantages_keeps_the_gradient(method, tiny, chat, problems, runtime):
-    model, settings = load_model(tiny), SHORT.model_copy(update={"method": method})
+    model, settings = (
+        load_model(tiny),
+        SHORT.model_copy(update={"method": method, "temperature": 1.3}),
+    )
     engine = EmbeddedEngine(model, chat, 64)
     trainer = RolloutTrainer(model, lambda *_: engine, chat, problems, settings, runtime, seed=0)
     trainer.current_gradient_accumulation_steps = 1
@@ -54,6 +67,8 @@ def test_leaving_out_zero_advantages_keeps_the_gradient(method, tiny, chat, prob
     assert 0 < batch["advantages"].count_nonzero() < 64
 
     ours = torch.autograd.grad(trainer.compute_loss(model, batch), model.parameters())
+    scoring = "_get_per_token_logps_and_entropies"
+    setattr(trainer, scoring, partial(getattr(GRPOTrainer, scoring), trainer))
     trls = torch.autograd.grad(GRPOTrainer.compute_loss(trainer, model, batch), model.parameters())
     torch.testing.assert_close(ours, trls, atol=1e-6, rtol=1e-3)
 

@@ -1,0 +1,71 @@
+"""Checkpoints of a training stage. They lie outside its outputs, which DVC deletes before a run."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+
+from nightschool.config.general import RuntimeSettings
+from nightschool.hashing import digest
+from nightschool.workspace import COMPLETE, Workspace
+
+
+class Resumable:
+    """A mixin for a transformers `Trainer`."""
+
+    model: Any
+
+    def save_model(self, output_dir: str, **_: bool) -> None:
+        """`Trainer` saves weights by their names on the hub, and loads by their names in memory.
+
+        Where those differ, as in a mixture of experts, it would resume without what it had learnt.
+        """
+        self.model.save_pretrained(output_dir, save_original_format=False)
+
+
+class Checkpoints(TrainerCallback):
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self.folder = folder
+        self._seconds = seconds
+        self._saved = time.monotonic()
+
+    def newest(self) -> Path | None:
+        """One that was being written when its process died has no mark, and is passed over."""
+        marked = [mark.parent for mark in self.folder.glob(f"checkpoint-*/{COMPLETE}")]
+        return max(marked, key=lambda path: int(path.name.partition("-")[2]), default=None)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        due = time.monotonic() - self._saved >= self._seconds
+        control.should_save = due and state.global_step < state.max_steps
+
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        saved = self.folder / f"checkpoint-{state.global_step}"
+        _flush(saved)
+        (saved / COMPLETE).touch()
+        for other in self.folder.glob("checkpoint-*"):
+            if other != saved:
+                (other / COMPLETE).unlink(missing_ok=True)
+                shutil.rmtree(other)
+        self._saved = time.monotonic()
+
+
+def checkpoints_for(
+    workspace: Workspace, stage: str, runtime: RuntimeSettings, *inputs: object
+) -> Checkpoints:
+    """Those of the stage with its present pin and these inputs. Any others are deleted."""
+    key = digest(workspace.pin(stage).read_text(), inputs)[:32]
+    for other in workspace.checkpoints(stage).glob("*"):
+        if other.name != key:
+            shutil.rmtree(other)
+    return Checkpoints(workspace.checkpoints(stage) / key, 60 * runtime.checkpoint_minutes)
+
+
+def _flush(folder: Path) -> None:
+    """So that the mark cannot reach the disk before the files that it vouches for."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
