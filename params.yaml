@@ -18,7 +18,7 @@ data:
 
 difficulty:
   enabled: true
-  samples: 4
+  samples: 2
   max_tokens: 96
 
 synthesize:
@@ -45,7 +45,7 @@ rl:
   enabled: true
   method: grpo
   learning_rate: 1.0e-5
-  steps: 8
+  steps: 4
   problems_per_step: 8
   rollouts: 4
   max_tokens: 48

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LARGEST = 15
-FILES = {"train": 360, "dev": 40, "gate": 40, "test": 240}
+FILES = {"train": 200, "dev": 40, "gate": 200, "test": 210}
 SHARE_WITH_SOLUTION = 0.85
 
 # fmt: off
