@@ -30,5 +30,6 @@ class FileHashes:
         # Small files are quicker to hash again than to remember.
         if status.st_size > 2**20 and time.time() - status.st_ctime > SETTLE_SECONDS:
             self._known[str(path)] = [stamp, content]
-            replace_text(self._memo, json.dumps(self._known))
+            with suppress(OSError):  # `gc` hashes models, and must work on a full disk.
+                replace_text(self._memo, json.dumps(self._known))
         return content

@@ -33,16 +33,20 @@ def write_record(path: Path, fields: Mapping[str, object]) -> None:
 
 
 def read_record(path: Path) -> dict[str, Any]:
+    return parse_record(path.read_bytes(), str(path), "Delete it, and run again.")
+
+
+def parse_record(text: bytes, origin: str, cure: str = "Put back a copy of it.") -> dict[str, Any]:
     try:
-        record: dict[str, Any] = json.loads(path.read_bytes())
+        record: dict[str, Any] = json.loads(text)
         version = record["format"]
-    except (ValueError, TypeError, KeyError):
-        raise InputError(f"{path} is damaged. Delete it, and run again.") from None
-    check_format(path, version)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise InputError(f"{origin} is damaged. {cure}") from None
+    check_format(origin, version)
     return record
 
 
-def check_format(path: Path, version: object) -> None:
+def check_format(path: Path | str, version: object) -> None:
     if not isinstance(version, int) or version > FORMAT:
         raise InputError(
             f"{path} is in format {version}, and this version of Nightschool reads formats up to "
@@ -54,5 +58,8 @@ def replace_text(path: Path, text: str) -> None:
     """Write whole or not at all, and never in place: an output may be linked to DVC's cache."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(text.encode())
-    draft.replace(path)
+    try:
+        draft.write_bytes(text.encode())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

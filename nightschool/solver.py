@@ -81,8 +81,9 @@ class Solver(BaseSolver[Request]):
     ) -> None:
         self.chat = ChatFormat.load(checkpoint, prompt.system)
         start = partial(start_engine, checkpoint, self.chat, runtime)
-        model = digest(checkpoint.content, self.chat.stop_tokens)
-        self.engine = CachedEngine(workspace.state / "samples", model, start, self.chat.response)
+        # `gc` finds a model's samples by the start of this name.
+        model = f"{checkpoint.content[:24]}-{digest(self.chat.stop_tokens)[:7]}"
+        self.engine = CachedEngine(workspace.samples, model, start, self.chat.response)
         self.sampled_with = sampled_with(runtime)
 
     def request(self, question: str, examples: Sequence[tuple[str, str]]) -> Request:

@@ -14,12 +14,14 @@ def wilson_interval(correct: int, total: int) -> tuple[float, float]:
     return max(0.0, centre - radius), min(1.0, centre + radius)
 
 
-def gain_interval(before: Sequence[bool], after: Sequence[bool]) -> tuple[float, float]:
+def gain_interval(
+    before: Sequence[bool], after: Sequence[bool], z: float = Z
+) -> tuple[float, float]:
     """Bonett and Price's interval: Wald's for paired outcomes, with one more pair won and lost."""
     pairs = list(zip(before, after, strict=True))
     won = pairs.count((False, True)) + 1
     lost = pairs.count((True, False)) + 1
     total = len(pairs) + 2
     centre = (won - lost) / total
-    radius = Z * sqrt(won + lost - (won - lost) ** 2 / total) / total
+    radius = z * sqrt(won + lost - (won - lost) ** 2 / total) / total
     return max(-1.0, centre - radius), min(1.0, centre + radius)

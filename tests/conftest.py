@@ -1,12 +1,13 @@
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
+from nightschool.host import share_cores
 from nightschool.telemetry import disable_telemetry
-from nightschool.threads import share_cores
 
 disable_telemetry()
 share_cores()
@@ -77,3 +78,35 @@ def chat(tiny):
     from nightschool.chat_format import ChatFormat
 
     return ChatFormat.load(tiny, system="")
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    """The store at NIGHTSCHOOL_S3_ENDPOINT, or else moto's server."""
+    if address := os.environ.get("NIGHTSCHOOL_S3_ENDPOINT"):
+        yield address
+        return
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3_endpoint, monkeypatch):
+    import boto3
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", s3_endpoint)
+    bucket = boto3.resource("s3").create_bucket(Bucket=f"tests-{uuid.uuid4().hex}")
+    yield bucket
+    bucket.objects.delete()
+    bucket.delete()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store_address(request):
+    if request.param == "folder":
+        return "my releases"
+    return f"s3://{request.getfixturevalue('bucket').name}/my/releases"

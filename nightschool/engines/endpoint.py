@@ -10,7 +10,7 @@ from nightschool.engines.endpoint_key import Key
 from nightschool.engines.endpoint_limits import Backoff, Budget, highest_cost
 from nightschool.engines.endpoint_protocol import Reply, request_body
 from nightschool.engines.engine import ChatRequest, Sample, Sampling
-from nightschool.errors import NightschoolError
+from nightschool.errors import NightschoolError, UnreachableError
 from nightschool.progress import duration, say
 
 
@@ -37,7 +37,7 @@ class EndpointEngine:
                 runner.run(call.hang_up())
                 say(f"{self.budget.spent:,} tokens spent at {self.settings.url}.")
         if call.failure:
-            raise NightschoolError(
+            raise (UnreachableError if call.may_pass else NightschoolError)(
                 f"{call.failure} The samples drawn so far are kept, and the next run asks only for "
                 f"the other {len(call.waiting):,}."
             )
@@ -51,6 +51,7 @@ class _Call:
     ) -> None:
         self.waiting = deque(dict.fromkeys(requests))
         self.failure = ""
+        self.may_pass = False
         self._served, self._settings, self._budget = engine.served, engine.settings, engine.budget
         self._sampling = sampling
         self._client = Client(engine.settings, engine.key)
@@ -124,6 +125,8 @@ class _Call:
         if fault.kind == "lasting" or not self._backoff.retry(request, fault):
             asked = f", and asked for a wait of {duration(fault.wait)}" if fault.wait else ""
             self.failure = f"The endpoint {self._settings.url} {fault.what}{asked}. {fault.cure}"
+            # Each try has a budget of its own, so a night that retried would spend several.
+            self.may_pass = fault.kind != "lasting" and self._settings.token_budget is None
         elif not already_paused:
             wait = duration(max(1, self._backoff.seconds_left))
             say(f"The endpoint {fault.what}. Trying again in {wait}.")

@@ -24,7 +24,7 @@ class EndpointSolver(BaseSolver[ChatRequest]):
         self._opening = [("system", prompt.system)] if prompt.system else []
         identity = digest(served.model, served.revision, served.extra)
         start = partial(EndpointEngine, served, endpoint)
-        self.engine = CachedEngine(workspace.state / "samples", identity, start)
+        self.engine = CachedEngine(workspace.samples / "served", identity, start)
         self.sampled_with = {"engine": "endpoint"}
 
     def request(self, question: str, examples: Sequence[tuple[str, str]]) -> ChatRequest:

@@ -19,6 +19,8 @@ MEGABYTES = 512
 STALL_SECONDS = 300
 """The only limit on wall time, for a worker that is stopped or whose disk hangs."""
 
+NO_WORKER = "the process that compares expressions does not answer"
+
 
 class Worker:
     """Starts on first use. Threads take turns with it."""
@@ -35,7 +37,7 @@ class Worker:
             # A worker that was killed while idle is no fault of this answer.
             line = self._ask(request) or self._ask(request)
         if not line:
-            raise UndecidedError("the process that compares expressions does not answer")
+            raise UndecidedError(NO_WORKER)
         reply = json.loads(line)
         if isinstance(reply, str):
             raise UndecidedError(reply)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from nightschool.errors import InputError
+from nightschool.errors import InputError, NightschoolError, UnreachableError
 from nightschool.manifest import read_record, write_record
 
 TIMEOUT_SECONDS = 20
@@ -69,9 +69,11 @@ def _latest_revision(name: str, *, cached_will_do: bool) -> str:
     raise _unreachable(name)
 
 
-def _refused(name: str, status: int) -> InputError:
+def _refused(name: str, status: int) -> NightschoolError:
     if status == 429 or status >= 500:
-        return InputError(f"The hub answered {status} when asked for {name}. Try again later.")
+        return UnreachableError(
+            f"The hub answered {status} when asked for {name}. Try again later."
+        )
     return InputError(
         f"The model {name} is not a folder here, and the Hugging Face hub has none by that name "
         f"that you may read (it answered {status}). Check the name, or set HF_TOKEN if the model "
@@ -79,8 +81,10 @@ def _refused(name: str, status: int) -> InputError:
     )
 
 
-def _unreachable(name: str) -> InputError:
-    return InputError(
+def _unreachable(name: str) -> NightschoolError:
+    from huggingface_hub import is_offline_mode
+
+    return (InputError if is_offline_mode() else UnreachableError)(
         f"The model {name} is neither a folder here nor downloaded, and the Hugging Face hub "
         "cannot be reached. Check the name, the network and HF_HUB_OFFLINE."
     )

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from nightschool.config.data import HUB, Source
-from nightschool.errors import InputError
+from nightschool.errors import InputError, UnreachableError
 from nightschool.sources.origin import Origin
 
 TIMEOUT_SECONDS = 20
@@ -40,7 +40,7 @@ def commit(source: Source) -> str:
             "and set HF_TOKEN if it is private or gated."
         ) from None
     except Exception as error:  # The hub's client passes on its HTTP library's own errors.
-        raise InputError(
+        raise UnreachableError(
             f"The hub cannot be asked about {source.path}: {_gist(error)}. Check the network and "
             "HF_ENDPOINT. To work offline from the cache, set revision to a full commit hash."
         ) from None
@@ -63,7 +63,7 @@ def load(source: Source) -> Any:
         ) from None
     # When the hub fails, `datasets` falls back on whichever commit it cached last.
     if not all(revision in file["filename"] for file in dataset.cache_files):
-        raise InputError(
+        raise UnreachableError(
             f"{source.path} cannot be fetched at commit {revision}, and the cache holds another. "
             "Check the network, and run again."
         )

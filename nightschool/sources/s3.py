@@ -2,18 +2,15 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from fnmatch import fnmatchcase
-from typing import IO, Any
+from typing import IO
 
 from nightschool.config.data import S3, Source
-from nightschool.errors import InputError
+from nightschool.s3 import bucket_and_key, listing, s3_client
 from nightschool.sources.origin import Origin, is_clutter, is_glob
 
-KEYS_PER_PAGE = 1000
-
-_CREDENTIALS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
 _CURES = {
     "NoSuchBucket": "Correct the bucket's name in data.sources.",
     "NoSuchKey": "It was deleted after it was listed. Run again.",
@@ -23,9 +20,10 @@ _CURES = {
 
 def find(source: Source) -> list[Origin]:
     """The object with this very key, or else those under the prefix or matching the glob."""
-    bucket, key = _split(source.path)
-    with _client(source.path) as client:
-        etags = dict(_list(client, bucket, re.split(r"[*?\[]", key)[0]))
+    bucket, key = bucket_and_key(source.path)
+    with s3_client(source.path, _CURES) as client:
+        entries = listing(client, bucket, re.split(r"[*?\[]", key)[0])
+        etags = {entry["Key"]: entry["ETag"].strip('"') for entry in entries}
     if key in etags:
         return [Origin(source.path, source, named=True, etag=etags[key])]
     pattern = [part for part in key.split("/") if part]
@@ -38,26 +36,11 @@ def find(source: Source) -> list[Origin]:
 
 def download(origin: Origin, target: IO[bytes]) -> None:
     """Fetch the very version that was listed."""
-    bucket, key = _split(origin.address)
-    with _client(origin.address) as client:
+    bucket, key = bucket_and_key(origin.address)
+    with s3_client(origin.address, _CURES) as client:
         response = client.get_object(Bucket=bucket, Key=key, IfMatch=f'"{origin.etag}"')
         with closing(response["Body"]) as body:
             shutil.copyfileobj(body, target)
-
-
-def _split(address: str) -> tuple[str, str]:
-    bucket, _, key = address.removeprefix(S3).partition("/")
-    return bucket, key
-
-
-def _list(client: Any, bucket: str, prefix: str) -> Iterator[tuple[str, str]]:
-    pages = client.get_paginator("list_objects_v2").paginate(
-        Bucket=bucket, Prefix=prefix, PaginationConfig={"PageSize": KEYS_PER_PAGE}
-    )
-    for page in pages:
-        for entry in page.get("Contents", ()):
-            if not entry["Key"].endswith("/"):
-                yield entry["Key"], entry["ETag"].strip('"')
 
 
 def _matches(key: Sequence[str], pattern: Sequence[str]) -> bool:
@@ -71,34 +54,3 @@ def _matches(key: Sequence[str], pattern: Sequence[str]) -> bool:
     return (key[0] == pattern[0] or fnmatchcase(key[0], pattern[0])) and _matches(
         key[1:], pattern[1:]
     )
-
-
-@contextmanager
-def _client(address: str) -> Iterator[Any]:
-    import boto3
-    from botocore import exceptions
-    from botocore.config import Config
-
-    config = Config(
-        connect_timeout=10,
-        retries={"mode": "standard"},
-        # Several S3-compatible stores fail on the checksums that boto3 asks for by default.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-    )
-    try:
-        with closing(boto3.client("s3", config=config)) as client:
-            yield client
-    except exceptions.ClientError as error:
-        code = error.response["Error"].get("Code")
-        cure = _CURES.get(code, _CREDENTIALS)
-        raise InputError(f"{address} cannot be read: the store answered {code}. {cure}") from None
-    except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
-        raise InputError(f"{address} needs credentials. {_CREDENTIALS}") from None
-    except exceptions.ParamValidationError:
-        raise InputError(f"{address} names no valid bucket. Write s3://bucket/prefix.") from None
-    except (exceptions.BotoCoreError, ValueError) as error:
-        raise InputError(
-            f"{address} cannot be reached: {error}. Check the network, and AWS_ENDPOINT_URL "
-            "if the store is not Amazon's."
-        ) from None

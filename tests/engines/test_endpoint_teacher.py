@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 from nightschool.config.editing import edited
-from nightschool.config.settings import parse_settings, read_runtime, read_settings
+from nightschool.config.settings import parse_settings, read_settings
 from nightschool.data.problem import Problem
 from nightschool.data.tables import DIFFICULTY, PROBLEMS, problem_row, read_rows, write_rows
 from nightschool.errors import InputError, NightschoolError
@@ -42,7 +42,7 @@ def pins(workspace, *changes):
 
 def synthesize(workspace, *changes):
     write_pins(pins(workspace, *changes))
-    run_stage(workspace, "synthesize", read_runtime(workspace.params))
+    run_stage(workspace, "synthesize", read_settings(workspace.params).runtime)
     return read_manifest(workspace.artifacts("synthesize"))["counts"]
 
 

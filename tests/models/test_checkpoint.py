@@ -7,7 +7,7 @@ import pytest
 from huggingface_hub import constants
 
 from nightschool.config.settings import parse_settings
-from nightschool.errors import InputError
+from nightschool.errors import InputError, UnreachableError
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint, pass_on, stage_checkpoint
 from nightschool.pins.pins import update_revisions
 from nightschool.workspace import Workspace
@@ -70,11 +70,11 @@ def test_an_unknown_model_is_bad_input(name, cause, hub, workspace):
     assert not workspace.models_lock.exists()
 
 
-def test_an_unreachable_hub_is_bad_input(use_hub, workspace):
+def test_an_unreachable_hub_is_a_passing_fault(use_hub, workspace):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         use_hub(closed.getsockname()[1])
-        with pytest.raises(InputError, match="cannot be reached"):
+        with pytest.raises(UnreachableError, match="cannot be reached"):
             named_checkpoint(workspace, "owner/model")
 
 

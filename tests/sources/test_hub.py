@@ -87,7 +87,7 @@ class Hub(BaseHTTPRequestHandler):
 CLIENT = """
 import json, pathlib, sys
 from nightschool.config.data import DataSettings
-from nightschool.errors import InputError
+from nightschool.errors import NightschoolError
 from nightschool.sources.catalogue import catalogue
 from nightschool.sources.fingerprint import fingerprint
 from nightschool.sources.ledger import Ledger
@@ -98,7 +98,7 @@ def outcome(source):
         versions = fingerprint(pathlib.Path(), data, str)
         [origin] = catalogue(pathlib.Path(), data.sources)
         problems = [row.problem for row in Ledger(data).read(origin)]
-    except InputError as error:
+    except NightschoolError as error:
         return str(error)
     return [versions, [[p.source, p.question, p.answer] for p in problems]]
 

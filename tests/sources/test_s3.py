@@ -1,43 +1,14 @@
-"""Over HTTP: against moto's server, or against the store at NIGHTSCHOOL_S3_ENDPOINT."""
-
 import gzip
-import os
 import socket
-import uuid
 
-import boto3
 import pytest
 
+from nightschool import s3
 from nightschool.config.data import DataSettings
-from nightschool.errors import InputError
-from nightschool.sources import s3
+from nightschool.errors import InputError, UnreachableError
 from nightschool.sources.catalogue import catalogue
 from nightschool.sources.fingerprint import fingerprint
 from nightschool.sources.ledger import Ledger
-
-pytestmark = pytest.mark.xdist_group("s3")
-
-
-@pytest.fixture(scope="module")
-def endpoint():
-    if address := os.environ.get("NIGHTSCHOOL_S3_ENDPOINT"):
-        yield address
-        return
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    yield "http://{}:{}".format(*server.get_host_and_port())
-    server.stop()
-
-
-@pytest.fixture
-def bucket(endpoint, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", endpoint)
-    bucket = boto3.resource("s3").create_bucket(Bucket=f"problems-{uuid.uuid4().hex}")
-    yield bucket
-    bucket.objects.delete()
-    bucket.delete()
 
 
 def put(bucket, key, answer=1):
@@ -106,5 +77,5 @@ def test_a_store_that_is_down_is_explained(tmp_path, monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", "http://{}:{}".format(*deaf.getsockname()))
         monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-        with pytest.raises(InputError, match=r"cannot be reached.*AWS_ENDPOINT_URL"):
+        with pytest.raises(UnreachableError, match=r"cannot be reached.*AWS_ENDPOINT_URL"):
             fingerprint(tmp_path, data("s3://problems/raw"), str)

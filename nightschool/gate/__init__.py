@@ -1,0 +1,1 @@
+"""Whether a candidate should replace the champion."""

@@ -1,0 +1,143 @@
+"""The gate's rule: a pure function from graded answers to a ruling."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any
+
+from nightschool.config.nightly import GateSettings
+from nightschool.gate.paired import Comparison, highest_ratio, holm
+from nightschool.stats import wilson_interval
+
+
+@dataclass(frozen=True)
+class Showing:
+    """How one model did on the gate split, problem by problem."""
+
+    name: str
+    """As it reads in a sentence."""
+    correct: Sequence[bool]
+    tokens: Sequence[int]
+    bytes: int
+    format_rate: float = 1.0
+    truncated_rate: float = 0.0
+    grader_failures: int = 0
+
+    @property
+    def accuracy(self) -> float:
+        return fmean(self.correct)
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "accuracy": round(self.accuracy, 4),
+            "ci95": [round(e, 4) for e in wilson_interval(sum(self.correct), len(self.correct))],
+            "format_rate": round(self.format_rate, 4),
+            "truncated_rate": round(self.truncated_rate, 4),
+            "mean_tokens": round(fmean(self.tokens), 2),
+            "grader_failures": self.grader_failures,
+            "bytes": self.bytes,
+        }
+
+
+@dataclass(frozen=True)
+class Ruling:
+    promote: bool
+    why: str
+    numbers: dict[str, Any]
+
+
+def rule(
+    candidate: Showing,
+    champion: Showing,
+    most_accurate: Showing | None,
+    groups: Mapping[str, Sequence[int]],
+    gate: GateSettings,
+) -> Ruling:
+    """Before the first release, `champion` is the base model and `most_accurate` is None.
+
+    `groups` holds the places of each source's and each tag's problems.
+    """
+    overall = Comparison.of(champion.correct, candidate.correct, gate.alpha)
+    parts = {
+        name: Comparison.of(
+            [champion.correct[i] for i in rows], [candidate.correct[i] for i in rows], gate.alpha
+        )
+        for name, rows in groups.items()
+    }
+    falls = holm({name: part.p_fall for name, part in parts.items()})
+    numbers = {
+        **asdict(overall),
+        "p_gain": overall.p_gain,
+        "groups": {name: asdict(parts[name]) | {"p_fall": falls[name]} for name in parts},
+    }
+    score = (
+        f"scores {candidate.accuracy:.1%} against {champion.accuracy:.1%} for {champion.name} "
+        f"on {overall.n:,} gate problems"
+    )
+
+    def ruling(promote: bool, clause: str) -> Ruling:
+        return Ruling(promote, f"The candidate {score}, {clause}.", numbers)
+
+    if overall.p_fall <= gate.alpha:
+        return ruling(False, f"a significant loss ({_p(overall.p_fall)})")
+    if fault := _past_limits(candidate, gate):
+        return ruling(False, f"but {fault}")
+    if fallen := [name for name in falls if falls[name] <= gate.alpha]:
+        fall = f"{-100 * parts[fallen[0]].gain:.1f} points on {fallen[0]}"
+        return ruling(False, f"but it falls by {fall} ({_p(falls[fallen[0]])})")
+    if overall.p_gain <= gate.alpha:
+        return ruling(True, f"a significant gain ({_p(overall.p_gain)})")
+    if most_accurate and (saving := _saving(candidate, champion, gate)):
+        return ruling(*_within_margin(candidate, [champion, most_accurate], saving, gate))
+    if needed := overall.problems_needed(0, gate.alpha):
+        chance = f"a gain that may be chance ({_p(overall.p_gain)})"
+        return ruling(False, f"{chance} and would take about {needed:,} problems to show")
+    return ruling(False, "which is no gain" + (", and it saves little" if most_accurate else ""))
+
+
+def _past_limits(candidate: Showing, gate: GateSettings) -> str | None:
+    if candidate.format_rate < gate.min_format_rate:
+        return (
+            f"only {candidate.format_rate:.1%} of its answers are in the format asked for, "
+            f"and release.gate.min_format_rate is {gate.min_format_rate:g}"
+        )
+    if candidate.truncated_rate > gate.max_truncated_rate:
+        return (
+            f"{candidate.truncated_rate:.1%} of its answers are cut off, "
+            f"and release.gate.max_truncated_rate is {gate.max_truncated_rate:g}"
+        )
+    return None
+
+
+def _saving(candidate: Showing, champion: Showing, gate: GateSettings) -> str | None:
+    """A saving in size or in tokens, unless a rise in the other takes it back."""
+    size = candidate.bytes / champion.bytes
+    tokens = sum(candidate.tokens) / max(1, sum(champion.tokens))
+    if size * tokens > 1 - gate.saving:
+        return None
+    if size <= 1 - gate.saving:
+        return f"is {1 - size:.0%} smaller"
+    if highest_ratio(champion.tokens, candidate.tokens, gate.alpha) <= 1 - gate.saving:
+        return f"uses {1 - tokens:.0%} fewer tokens"
+    return None
+
+
+def _within_margin(
+    candidate: Showing, others: Sequence[Showing], saving: str, gate: GateSettings
+) -> tuple[bool, str]:
+    """Measured against the champion alone, one small loss after another would add up."""
+    margin = f"{100 * gate.margin:g} points"
+    # A cheaper, worse model comes back night after night, and needs to be lucky only once.
+    alpha = gate.alpha / 5
+    for other in others:
+        against = Comparison.of(other.correct, candidate.correct, alpha)
+        if against.lowest_gain < -gate.margin:
+            doubt = f"and {saving}, but may be more than {margin} behind {other.name}"
+            if needed := against.problems_needed(-gate.margin, alpha):
+                doubt += f", which would take about {needed:,} problems to rule out"
+            return False, doubt
+    return True, f"and {saving} while within {margin} of the most accurate release"
+
+
+def _p(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"

@@ -1,0 +1,75 @@
+"""Estimates of the memory and the disk that a recipe needs, from its models' config.json alone."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from nightschool.config.settings import Settings
+from nightschool.config.training import Training
+from nightschool.errors import InputError
+from nightschool.models.checkpoint import named_checkpoint
+from nightschool.workspace import MODELS, Workspace
+
+
+@dataclass(frozen=True)
+class Footprint:
+    memory: dict[str, int]
+    """By stage: weights, gradients and the optimiser's state. Activations come on top."""
+    disk: dict[str, int]
+    """By stage: its output."""
+    checkpoints: int
+    """The most that checkpoints take: two of the largest, while one replaces the other."""
+
+
+def footprint(workspace: Workspace, settings: Settings, *, bytes_per_weight: int) -> Footprint:
+    """`bytes_per_weight` is for a model that is only run: 4 on a CPU, and 2 on a GPU."""
+
+    def size(name: object) -> int:
+        return parameter_count(model_config(workspace, name)) if isinstance(name, str) else 0
+
+    base = size(settings.model.name)
+    student = base
+    if settings.distill.enabled and settings.distill.student:
+        student = size(settings.distill.student)
+    trained: dict[str, tuple[Training, int]] = {
+        "sft": (settings.sft, base),
+        "rl": (settings.rl, base),
+        "distill": (settings.distill, student),
+    }
+    # In fp32: the weight, its gradient and Adam's two moments. An adapter's are negligible.
+    memory = {stage: count * (4 if how.lora else 16) for stage, (how, count) in trained.items()}
+    memory["distill"] += base * bytes_per_weight
+    memory["evaluate"] = base * bytes_per_weight
+    if settings.synthesize.enabled:
+        memory["synthesize"] = size(settings.synthesize.teacher) * bytes_per_weight
+    disk = dict.fromkeys(MODELS[1:], 2 * base) | {"distill": 2 * student, "quantize": student}
+    saved = [24 * count for how, count in trained.values() if how.enabled and not how.lora]
+    return Footprint(
+        {stage: need for stage, need in memory.items() if settings.enabled(stage)},
+        {stage: need for stage, need in disk.items() if settings.enabled(stage)},
+        max(saved, default=0),
+    )
+
+
+def model_config(workspace: Workspace, name: str) -> dict[str, Any]:
+    file = named_checkpoint(workspace, name).file("config.json")
+    try:
+        return dict(json.loads(file.read_bytes() if file else ""))
+    except (TypeError, ValueError):
+        raise InputError(f"{name} has no readable config.json. Save the model again.") from None
+
+
+def parameter_count(config: dict[str, Any]) -> int:
+    """Exact but for norms and biases in a model of Llama's shape, and 0 for an unknown shape."""
+    config = config.get("text_config") or config
+
+    def first(*keys: str, default: int = 0) -> int:
+        return next((config[key] for key in keys if isinstance(config.get(key), int)), default)
+
+    width, heads = first("hidden_size", "n_embd"), first("num_attention_heads", "n_head") or 1
+    head = first("head_dim", default=width // heads)
+    attention = 2 * width * head * (heads + first("num_key_value_heads", default=heads))
+    inner = first("moe_intermediate_size", "intermediate_size", default=8 * width // 3)
+    feed_forward = 3 * width * inner * first("num_experts", "num_local_experts", default=1)
+    embeddings = first("vocab_size") * width * (1 if config.get("tie_word_embeddings", True) else 2)
+    return embeddings + first("num_hidden_layers", "n_layer") * (attention + feed_forward)

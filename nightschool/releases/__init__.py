@@ -1,0 +1,1 @@
+"""Released models: where they are kept, and which one is the champion."""
