@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,vllm)
 
-.PHONY: install run smoke test acceptance bench lint constraints
+.PHONY: install run smoke test test-slow acceptance bench lint constraints
 
 install: .venv/installed
 
@@ -26,8 +26,11 @@ smoke: install
 test: install
 	.venv/bin/pytest --numprocesses 2 --dist loadgroup
 
+test-slow: install
+	.venv/bin/pytest --numprocesses 2 -m slow
+
 acceptance: install
-	.venv/bin/pytest -m acceptance
+	.venv/bin/pytest --numprocesses 2 -m acceptance
 
 bench: install
 	@for name in sampling rl_step sft; do \

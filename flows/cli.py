@@ -1,17 +1,18 @@
 """The `nightschool` command."""
 
 import sys
+from pathlib import Path
 
 import typer
 
+from nightschool.disk import full_disk
 from nightschool.errors import NightschoolError
-from nightschool.progress import console
+from nightschool.host import share_cores
+from nightschool.progress import console, printable
 from nightschool.telemetry import disable_telemetry
-from nightschool.threads import share_cores
 
-from .commands import ask, check, grade, init, run, show, status
+from .commands import ask, check, doctor, gc, grade, init, nightly, releases, run, show, status
 from .commands.set import set_values
-from .terminal import printable
 
 app = typer.Typer(
     help="From a base model and a file of checkable problems to a small, fast reasoning model.",
@@ -27,6 +28,12 @@ app.command()(show.show)
 app.command()(ask.ask)
 app.command()(check.check)
 app.command()(grade.grade)
+app.command()(nightly.nightly)
+app.command()(releases.releases)
+app.command()(releases.rollback)
+app.command()(releases.pull)
+app.command()(doctor.doctor)
+app.command()(gc.gc)
 
 
 def main() -> None:
@@ -37,6 +44,9 @@ def main() -> None:
     except NightschoolError as error:
         console.print(f"error: {printable(str(error))}")
         sys.exit(error.exit_status)
-    except OSError as error:  # A full disk, a read-only folder.
-        console.print(f"error: {printable(str(error))}")
+    except Exception as error:
+        full = full_disk(Path(), error)
+        if not (full or isinstance(error, OSError)):
+            raise
+        console.print(f"error: {printable(str(full or error))}")
         sys.exit(1)

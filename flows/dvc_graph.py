@@ -1,6 +1,5 @@
 """The DVC driver: the graph of dvc.yaml, and the calls that act on one of its stages."""
 
-import json
 import logging
 import os
 import sysconfig
@@ -9,7 +8,6 @@ from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
 from dvc.config import Config
 from dvc.exceptions import DvcException
 from dvc.lock import LockError
@@ -18,10 +16,12 @@ from dvc.scm import SCM, SCMError
 from dvc.stage.exceptions import StageCmdFailedError
 
 from nightschool.config.yaml import read_yaml
+from nightschool.disk import full_disk
 from nightschool.errors import BusyError, InputError, NightschoolError
 from nightschool.manifest import check_format
-from nightschool.workspace import STAGES, Workspace
+from nightschool.workspace import IN_A_RUN, STAGES, Workspace
 
+from .dvc_recovery import mend_run_cache, sparing_lock_file
 from .signals import ending_new_children
 
 
@@ -43,7 +43,8 @@ def repository(workspace: Workspace) -> Iterator[Any]:
             raise BusyError("A dvc command is using this workspace. Wait for it to end.") from None
         if isinstance(causes[-1], StageCmdFailedError):
             raise StageFailedError(str(causes[-1])) from None
-        raise InputError(f"DVC cannot go on: {': '.join(map(str, causes))}") from None
+        unknown = InputError(f"DVC cannot go on: {': '.join(map(str, causes))}")
+        raise full_disk(workspace.root, unknown) or unknown from None
 
 
 def prepare(workspace: Workspace) -> None:
@@ -89,13 +90,17 @@ def reproduce(workspace: Workspace, stage: str, *, force: bool = False) -> None:
     scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
     if not path.startswith(scripts + os.pathsep):
         os.environ["PATH"] = scripts + os.pathsep + path
+    os.environ[IN_A_RUN] = "1"
     uncached = {}
     try:
-        with ending_new_children(), repository(workspace) as repo:
+        with sparing_lock_file(workspace), ending_new_children(), repository(workspace) as repo:
+            mend_run_cache(repo)
             uncached = _uncached_metrics(repo, stage)
             repo.reproduce(stage, single_item=True, force=force)
-    except (StageFailedError, InputError, KeyboardInterrupt):
-        with suppress(NightschoolError), repository(workspace) as repo:
+    except BusyError:
+        raise
+    except BaseException:  # Ctrl-C and a night's time limit too.
+        with suppress(NightschoolError, OSError), repository(workspace) as repo:
             repo.checkout([stage], force=True)
         for file, content in uncached.items():
             file.write_bytes(content)
@@ -104,17 +109,8 @@ def reproduce(workspace: Workspace, stage: str, *, force: bool = False) -> None:
 
 def commit(workspace: Workspace, stage: str) -> None:
     """Record the stage's outputs, as they are, as the result of its present inputs."""
-    with repository(workspace) as repo:
+    with sparing_lock_file(workspace), repository(workspace) as repo:
         repo.commit(stage, force=True)
-
-
-def paths_being_written(workspace: Workspace) -> set[str]:
-    """The outputs of the stages that any live DVC process is running."""
-    with suppress(OSError, ValueError):
-        locks = json.loads((workspace.root / ".dvc" / "tmp" / "rwlock").read_bytes())
-        writers = locks.get("write", {})
-        return {path for path, writer in writers.items() if psutil.pid_exists(writer["pid"])}
-    return set()
 
 
 def _uncached_metrics(repo: Any, stage: str) -> dict[Path, bytes]:

@@ -18,7 +18,8 @@ from dvc_data.hashfile.tree import Tree
 
 from nightschool.workspace import Workspace
 
-from .dvc_graph import ordered_stages, paths_being_written, repository
+from .dvc_graph import ordered_stages, repository
+from .dvc_recovery import paths_being_written
 
 Action = Literal["nothing", "restore", "run", "wait", "running"]
 

@@ -1,11 +1,13 @@
 """The Prefect flow: one task for each stage of dvc.yaml."""
 
 import os
+import re
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from nightschool.errors import NightschoolError
+from nightschool.errors import UnreachableError
 from nightschool.workspace import Workspace
 
 
@@ -13,11 +15,11 @@ def run_flow(
     workspace: Workspace, graph: Mapping[str, list[str]], step: Callable[[str], None]
 ) -> None:
     """Call `step` on each stage in turn. `graph` gives each stage's upstream stages, in order."""
-    _configure(workspace)
+    configure(workspace)
     from prefect import flow, task
     from prefect.cache_policies import NO_CACHE
+    from prefect.context import FlowRunContext
 
-    @flow(name="nightschool")
     def pipeline() -> None:
         states: dict[str, Any] = {}
         for stage, upstream in graph.items():
@@ -26,12 +28,17 @@ def run_flow(
             states[stage] = turn(stage, wait_for=[states[s] for s in upstream], return_state=True)
             states[stage].result()
 
-    _connect()
-    pipeline()
+    if FlowRunContext.get():  # The stages are tasks of a night.
+        pipeline()
+    else:
+        connect(workspace)
+        flow(name="nightschool")(pipeline)()
 
 
-def _configure(workspace: Workspace) -> None:
-    """Keep the history in the workspace, unless the environment names a server or a home."""
+def configure(workspace: Workspace) -> None:
+    """Call before Prefect is imported. The history is the workspace's unless the user says not."""
+    if not os.environ.get("PREFECT_API_URL"):
+        os.environ.pop("PREFECT_API_URL", None)
     defaults = {
         "PREFECT_HOME": str(workspace.state / "prefect"),
         "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
@@ -43,19 +50,38 @@ def _configure(workspace: Workspace) -> None:
         os.environ.setdefault(name, value)
 
 
-def _connect() -> None:
+@contextmanager
+def making_database(workspace: Workspace) -> Iterator[None]:
+    """Around a server's start. One killed while it made its tables would never start on them."""
+    home = workspace.state / "prefect"
+    unfinished = home / "unfinished"
+    if unfinished.exists() or not (home / "prefect.db").exists():
+        home.mkdir(parents=True, exist_ok=True)
+        unfinished.touch()
+        for part in home.glob("prefect.db*"):
+            part.unlink()
+    yield
+    unfinished.unlink(missing_ok=True)
+
+
+def connect(workspace: Workspace) -> None:
     """Reach the server that the environment names, or else start a temporary one."""
     from prefect.client.orchestration import get_client
 
     # Ctrl-C goes to every child. The server inherits this mask, and lives to record the run's end.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
-        client = get_client(sync_client=True)
+        with making_database(workspace):
+            client = get_client(sync_client=True)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     with client:
         if error := client.api_healthcheck():
-            raise NightschoolError(
-                f"The Prefect server at {client.api_url} does not answer ({error}). "
-                "Start it, or unset PREFECT_API_URL to run without one."
+            raise UnreachableError(
+                f"The Prefect server at {without_password(client.api_url)} does not answer "
+                f"({type(error).__name__}). Start it, or unset PREFECT_API_URL to run without one."
             )
+
+
+def without_password(url: object) -> str:
+    return re.sub("//[^/]*@", "//", str(url))

@@ -1,11 +1,9 @@
 """Faults of later stages that can be found before hours go into the earlier ones."""
 
-import json
-from typing import Any
-
 from nightschool.config.settings import Settings
 from nightschool.errors import InputError
 from nightschool.models.checkpoint import named_checkpoint
+from nightschool.models.footprint import model_config
 from nightschool.models.vocabulary import check_student
 from nightschool.workspace import Workspace
 
@@ -26,7 +24,7 @@ def check_models(workspace: Workspace, settings: Settings) -> None:
         check_student(student, named_checkpoint(workspace, name))
         student.weights()
         name = settings.distill.student
-    config = _config(workspace, name)
+    config = model_config(workspace, name)
 
     pruned = settings.distill.enabled and not settings.distill.student
     if pruned and config.keys() & {"text_config", "per_layer_config"}:
@@ -42,11 +40,3 @@ def check_models(workspace: Workspace, settings: Settings) -> None:
                 f"{name} has no linear layers that divide into groups of 16, so it cannot be "
                 f"quantized to {settings.quantize.scheme}. Set quantize.enabled=false."
             )
-
-
-def _config(workspace: Workspace, name: str) -> dict[str, Any]:
-    file = named_checkpoint(workspace, name).file("config.json")
-    try:
-        return dict(json.loads(file.read_bytes() if file else ""))
-    except (TypeError, ValueError):
-        raise InputError(f"{name} has no readable config.json. Save the model again.") from None

@@ -1,18 +1,23 @@
 """A run, one stage at a time."""
 
+import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from nightschool.config.settings import Settings
-from nightschool.errors import InputError, NightschoolError
+from nightschool.disk import full_disk
+from nightschool.errors import InputError, NightschoolError, PassingError
 from nightschool.manifest import amend_manifest, read_record
+from nightschool.pins.pins import current_pins, update_revisions, write_pins
 from nightschool.progress import console, duration
 from nightschool.workspace import STAGES, Workspace
 
-from . import dvc_graph
+from . import dvc_graph, dvc_remote
 from .forecast import forecast
+from .machine import quick_checks
 from .pipeline import run_flow
 from .preflight import check_before
 from .reasons import why
@@ -24,23 +29,50 @@ INTACT = "Earlier outputs are intact, and the next run goes on from here."
 class Run:
     workspace: Workspace
     settings: Settings
-    forced: set[str]
-    kept: set[str]
+    forced: Collection[str] = ()
+    kept: Collection[str] = ()
 
     pins: Mapping[Path, str] = field(default_factory=dict)
     ran: list[str] = field(default_factory=list)
     cached: list[str] = field(default_factory=list)
     samples: dict[str, dict[str, int]] = field(default_factory=dict)
 
-    def advance(self, graph: Mapping[str, list[str]]) -> None:
+    @cached_property
+    def graph(self) -> dict[str, list[str]]:
+        dvc_graph.prepare(self.workspace)
+        return dvc_graph.stage_graph(self.workspace)
+
+    @cached_property
+    def _has_remote(self) -> bool:
+        return dvc_remote.default_remote(self.workspace) is not None
+
+    def pin(self, *, update: bool = False) -> None:
+        shutil.rmtree(self.workspace.scratch())
+        # A stage of the user's that makes a source must have run before that source is pinned.
+        if makers := self.graph.get("pin"):
+            self.up_to(makers)
+        if update:
+            update_revisions(self.workspace, self.settings)
+        self.pins = current_pins(self.workspace, self.settings)
+        write_pins(self.pins)
+
+    def up_to(self, targets: Collection[str]) -> None:
+        """With no targets, the whole graph."""
+        needed = set(targets or self.graph)
+        for stage in reversed(self.graph):
+            if stage in needed:
+                needed.update(self.graph[stage])
+        self._advance({stage: before for stage, before in self.graph.items() if stage in needed})
+
+    def _advance(self, graph: Mapping[str, list[str]]) -> None:
         """Give the stages of `graph` their turns. Prefect is started only if one has to run."""
         waiting = [stage for stage in graph if stage not in self.ran + self.cached]
         if not waiting:
             return
         outlook = forecast(self.workspace)
-        if any(
-            s in self.forced or outlook[s].action not in ("nothing", "restore") for s in waiting
-        ):
+        settled = ("nothing", "restore")
+        if due := [s for s in waiting if s in self.forced or outlook[s].action not in settled]:
+            quick_checks(self.workspace, self.settings, due)
             rest = {stage: [s for s in graph[stage] if s in waiting] for stage in waiting}
             try:
                 run_flow(self.workspace, rest, self.step)
@@ -57,9 +89,13 @@ class Run:
     def step(self, stage: str) -> None:
         """Give a stage its turn, judged afresh: what ran before it may have changed nothing."""
         if stage == "pin":
-            dvc_graph.reproduce(self.workspace, stage)
+            self._reproduce(stage)
+            write_pins(self.pins)  # It read params.yaml again, which may have been edited since.
             return
         outlook = forecast(self.workspace, only=stage)[stage]
+        if outlook.action == "run" and stage not in self.forced and self._has_remote:
+            self._has_remote = dvc_remote.fetch(self.workspace, stage)
+            outlook = forecast(self.workspace, only=stage)[stage]
         if stage in self.forced:
             self._execute(stage, "forced")
         elif outlook.action == "run" and stage not in self.kept:
@@ -76,14 +112,11 @@ class Run:
         enabled = self.settings.enabled(stage)
         console.print(f"{stage}: {reason if enabled else 'disabled'}", style="bold")
         check_before(stage, self.workspace, self.settings)
-        outcome = self.workspace.outcome(stage)
-        outcome.unlink(missing_ok=True)
-        started = time.monotonic()
-        try:
-            dvc_graph.reproduce(self.workspace, stage, force=stage in self.forced)
-        except dvc_graph.StageFailedError as error:
-            raise _failure(stage, outcome, error) from None
+        outcome, started = self.workspace.outcome(stage), time.monotonic()
+        self._reproduce(stage)
         self.ran.append(stage)
+        if stage in STAGES:  # Only now, when DVC has stored the outputs.
+            shutil.rmtree(self.workspace.checkpoints(stage), ignore_errors=True)
 
         summary = f"  done in {duration(time.monotonic() - started)}"
         samples = read_record(outcome)["samples"] if outcome.exists() else {}
@@ -93,6 +126,13 @@ class Run:
         if enabled:
             console.print(summary)
 
+    def _reproduce(self, stage: str) -> None:
+        self.workspace.outcome(stage).unlink(missing_ok=True)
+        try:
+            dvc_graph.reproduce(self.workspace, stage, force=stage in self.forced)
+        except dvc_graph.StageFailedError as error:
+            raise _failure(self.workspace, stage, error) from None
+
     def _keep(self, stage: str) -> None:
         if stage in STAGES:
             amend_manifest(self.workspace.artifacts(stage), kept=True)
@@ -100,11 +140,15 @@ class Run:
         console.print(f"{stage}: kept although stale")
 
 
-def _failure(stage: str, outcome: Path, error: Exception) -> BaseException:
-    if not outcome.exists():
+def _failure(workspace: Workspace, stage: str, error: Exception) -> BaseException:
+    if not workspace.outcome(stage).exists():
         killed = " If the system killed it, lower the batch sizes under `runtime`."
-        return NightschoolError(f"{stage} {error}.{killed if stage in STAGES else ''} {INTACT}")
-    status = read_record(outcome)["status"]
-    if status == 130:
+        cause = full_disk(workspace.root) or f"{stage} {error}.{killed if stage in STAGES else ''}"
+        return NightschoolError(f"{cause} {INTACT}")
+    outcome = read_record(workspace.outcome(stage))
+    if outcome["status"] == 130:
         return KeyboardInterrupt()
-    return (InputError if status == 2 else NightschoolError)(f"{stage} failed. {INTACT}")
+    kind = InputError if outcome["status"] == 2 else NightschoolError
+    return (PassingError if outcome["passing"] else kind)(
+        f"{stage} failed. {outcome['error']}\n{INTACT}"
+    )

@@ -16,11 +16,6 @@ from nightschool.workspace import Workspace
 results = Console(markup=False, highlight=False, emoji=False)
 
 
-def printable(text: str) -> str:
-    """Text from a file or a model, with no character that a terminal would take as a command."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
-
-
 def print_scores(workspace: Workspace) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
     table.add_column("model")

@@ -5,10 +5,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nightschool.errors import InputError
-from nightschool.progress import console
+from nightschool.progress import console, printable
 from nightschool.workspace import MODELS, Workspace
 
-from ..terminal import printable, stdout_to_stderr
+from ..terminal import stdout_to_stderr
 
 
 def ask(

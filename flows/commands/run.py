@@ -1,14 +1,13 @@
 """`nightschool run`."""
 
 import json
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from nightschool.errors import InputError
+from nightschool.errors import InputError, NightschoolError
 from nightschool.progress import console
 from nightschool.workspace import STAGES, Workspace
 
@@ -36,7 +35,7 @@ def run(
     if force and not stages:
         raise InputError("--force reruns only the stages that you name, as in `run sft --force`.")
     workspace = Workspace.find()
-    with exclusive(workspace), stdout_to_stderr():
+    with exclusive(workspace, "run"), stdout_to_stderr():
         done = _run(workspace, stages or [], force, keep or [], update)
     if as_json:
         print(json.dumps({"ran": done.ran, "cached": done.cached, "samples": done.samples}))
@@ -48,28 +47,15 @@ def _run(
     workspace: Workspace, targets: list[str], force: bool, keep: list[str], update: bool
 ) -> "Run":
     from nightschool.config.settings import read_settings
-    from nightschool.pins.pins import current_pins, update_revisions, write_pins
 
-    from ..dvc_graph import prepare, stage_graph
     from ..steps import Run
 
-    settings = read_settings(workspace.params)
-    prepare(workspace)
-    graph = stage_graph(workspace)
-    targets, kept = named_stages(targets, graph), set(named_stages(keep, graph))
-    forced = set(targets if force else [])
-    _check_keep(workspace, kept, forced)
-    shutil.rmtree(workspace.scratch())
-
-    run = Run(workspace, settings, forced, kept)
-    graph = _up_to(targets or list(graph), graph)
-    # A stage of the user's that makes a source must have run before that source is pinned.
-    run.advance(_up_to(graph.get("pin", []), graph))
-    if update:
-        update_revisions(workspace, settings)
-    run.pins = current_pins(workspace, settings)
-    write_pins(run.pins)
-    run.advance(graph)
+    run = Run(workspace, read_settings(workspace.params))
+    targets = named_stages(targets, run.graph)
+    run.forced, run.kept = targets if force else [], named_stages(keep, run.graph)
+    _check_keep(workspace, set(run.kept), set(run.forced))
+    run.pin(update=update)
+    run.up_to(targets)
 
     if not run.ran:
         console.print("Nothing is stale.")
@@ -87,16 +73,8 @@ def _moved_on(workspace: Workspace, pins: Mapping[Path, str]) -> bool:
 
     try:
         return current_pins(workspace, read_settings(workspace.params)) != pins
-    except InputError:
+    except NightschoolError:
         return True
-
-
-def _up_to(targets: list[str], graph: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    needed = set(targets)
-    for stage in reversed(list(graph)):
-        if stage in needed:
-            needed.update(graph[stage])
-    return {stage: upstream for stage, upstream in graph.items() if stage in needed}
 
 
 def _check_keep(workspace: Workspace, kept: set[str], forced: set[str]) -> None:

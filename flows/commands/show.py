@@ -10,10 +10,11 @@ from typer import Argument, Option
 
 from nightschool.errors import InputError
 from nightschool.manifest import read_manifest
+from nightschool.progress import printable
 from nightschool.workspace import MODELS, STAGES, Workspace
 
 from ..stage_names import named_stages
-from ..terminal import print_scores, printable, results
+from ..terminal import print_scores, results
 
 _PROBLEM = ("question", "answer", "solution", "source")
 _TABLES: dict[str, dict[str, tuple[str, ...]]] = {

@@ -9,9 +9,10 @@ from rich.text import Text
 from typer import Option
 
 from nightschool.errors import BusyError
+from nightschool.progress import printable
 from nightschool.workspace import Workspace
 
-from ..terminal import printable, results
+from ..terminal import results
 
 _STYLES = {"cached": "green", "stale": "yellow", "running": "cyan", "disabled": "dim"}
 
@@ -23,7 +24,7 @@ def status(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = Fals
 
     from ..dvc_graph import prepare
     from ..forecast import forecast
-    from ..lock import exclusive
+    from ..lock import if_idle
     from ..reasons import state, why
 
     workspace = Workspace.find()
@@ -31,7 +32,7 @@ def status(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = Fals
     prepare(workspace)
     pins = current_pins(workspace, settings)
     # A run in progress keeps the pins that it started with.
-    with suppress(BusyError), exclusive(workspace, patience=0):
+    with suppress(BusyError), if_idle(workspace):
         write_pins(pins)
 
     stages = [

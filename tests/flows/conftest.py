@@ -4,10 +4,16 @@ import shutil
 import signal
 import subprocess
 import sysconfig
+import threading
+import time
 from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import psutil
 import pytest
+
+from nightschool.config.yaml import read_yaml
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -17,8 +23,7 @@ class Shell:
 
     def __init__(self, root, prefect_home):
         self.root = root
-        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_API")}
-        self.environment |= {
+        self.environment = {
             "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
             "PREFECT_HOME": str(prefect_home),
             "HF_HUB_OFFLINE": "1",
@@ -29,8 +34,10 @@ class Shell:
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         # As at a terminal, even if the tests themselves run in the background.
         options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
+        theirs = ("PREFECT_", "NIGHTSCHOOL_WEBHOOK")  # A test must reach no server of the user's.
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(theirs)}
         return subprocess.Popen(
-            command, cwd=self.root, env=self.environment, process_group=0, **options
+            command, cwd=self.root, env=variables | self.environment, process_group=0, **options
         )
 
     def __call__(self, *command, status=0):
@@ -46,6 +53,9 @@ class Shell:
     def run(self, *arguments):
         return json.loads(self("nightschool", "run", "--json", *arguments).stdout)
 
+    def night(self):
+        return json.loads(self("nightschool", "nightly", "--once", "--json").stdout)
+
     def status(self):
         """For each state but `cached`, its stages and their reasons."""
         states = defaultdict(dict)
@@ -60,6 +70,35 @@ class Shell:
     def append(self, file, text):
         with (self.root / file).open("a") as stream:
             stream.write(text)
+
+    def make_a_source_with(self, command):
+        """Add a stage of the user's that runs before all of ours."""
+        graph = self.root / "dvc.yaml"
+        pin = "always_changed: true"
+        graph.write_text(graph.read_text().replace(pin, f"{pin}\n    deps: [made.csv]"))
+        self.append("dvc.yaml", f"  make: {json.dumps({'cmd': command, 'outs': ['made.csv']})}\n")
+
+    def forget(self, stage):
+        """As if the stage had never run."""
+        lock = read_yaml(self.root / "dvc.lock")
+        forgotten = lock["stages"].pop(stage)
+        (self.root / "dvc.lock").write_text(json.dumps(lock))
+        for entry in self.root.glob(".dvc/cache/runs/*/*/*"):
+            if read_yaml(entry)["cmd"] == forgotten["cmd"]:
+                entry.unlink()
+        self("rm", "-r", *(out["path"] for out in forgotten["outs"]))
+
+    def processes(self):
+        """The live ones that work in this folder."""
+        return [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(self.root)]
+
+    def wait_until(self, condition):
+        """The limit only keeps a broken test from hanging."""
+        deadline = time.monotonic() + 240
+        while not (result := condition()):
+            assert time.monotonic() < deadline
+            time.sleep(0.25)
+        return result
 
     def own_copy_of_nightschool(self):
         """From now on commands run a copy of the package, which a test may edit."""
@@ -100,3 +139,21 @@ def first_run(smoke, made_once, prefect_home):
 def finished(first_run, tmp_path, prefect_home):
     """A smoke workspace after a whole run, and moved since, which must make nothing stale."""
     return Shell(shutil.copytree(first_run, tmp_path / "a workspace"), prefect_home)
+
+
+class Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.messages.append(json.loads(body))
+        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
+        self.end_headers()
+
+
+@pytest.fixture
+def webhook():
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        server.messages, server.statuses = [], []
+        server.url = f"http://127.0.0.1:{server.server_port}/secret"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

@@ -94,8 +94,7 @@ def test_a_new_test_problem_reruns_no_training_and_is_the_only_thing_sampled(fin
     finished.set("data.sources=[data/raw, {path: new.jsonl, role: test}]")
     assert list(finished.status()["stale"]) == ["ingest"]
     assert finished.run("curate")["ran"] == ["ingest", "curate"]
-    status = finished.status()
-    assert [*status["stale"], *status["waiting"]] == [*EVALUATIONS, "report"]
+    assert list(finished.status()["stale"]) == [*EVALUATIONS, "report"]
 
     done = finished.run()
     assert done["ran"] == [*EVALUATIONS, "report"]

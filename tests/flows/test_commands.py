@@ -62,6 +62,10 @@ def test_a_command_outside_a_workspace_says_how_to_make_one(command, empty):
         ("ask what", "No model has been trained"),
         ("ask what --model rl", "no rl model yet"),
         ("set rl.stps=3", "Did you mean steps?"),
+        ("nightly --json", "goes with --once"),
+        ("rollback", "no release yet"),
+        ("pull 1 here", "has no release 1"),
+        ("releases --store ftp://models", "Name a folder"),
         ("init other --recipe none", "quickstart, gsm8k, smoke"),
     ],
 )
@@ -119,7 +123,9 @@ def test_during_a_run_status_works_and_a_second_run_is_refused(new):
         new.set("sft.epochs=9")
         assert list(new.status()["running"]) == ["wait"]
         assert (new.root / "artifacts/pin/sft.json").read_text() == pin
-        assert "Another run" in new("nightschool", "run", status=3).stderr
+        for command in ("run", "gc", "nightly --once"):
+            refusal = new("nightschool", *command.split(), status=3).stderr
+            assert f"`nightschool run`, process {running.pid} " in refusal
     finally:
         (new.root / "go").touch()
         _, stderr = running.communicate()
@@ -139,9 +145,8 @@ def test_ctrl_c_stops_a_run_and_leaves_no_process(new):
 
     assert running.returncode == 130
     assert stderr.endswith("the next run goes on from here.\n")
-    with pytest.raises(ProcessLookupError):
-        os.killpg(running.pid, 0)
-    assert list(new.status()["stale"]) == ["difficulty"]
+    new.wait_until(lambda: not new.processes())
+    assert list(new.status()["stale"]) == ["difficulty", "evaluate@base"]
 
 
 def test_kill_ends_the_stage_too_and_puts_its_outputs_back(new):

@@ -1,0 +1,81 @@
+"""`nightschool doctor`."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from rich.table import Table
+from rich.text import Text
+from typer import Exit
+
+from nightschool.errors import NightschoolError
+from nightschool.host import total_memory
+from nightschool.progress import printable
+from nightschool.workspace import STAGES, Workspace
+
+from ..terminal import results
+
+if TYPE_CHECKING:
+    from nightschool.config.settings import Settings
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+def doctor() -> None:
+    """Check this machine, and what the settings name, against the recipe."""
+    from nightschool.config.settings import read_settings
+
+    from ..machine import DoubtError
+
+    workspace = Workspace.find()
+    table, failed = Table.grid(padding=(0, 2)), False
+    for name, check in _checks(workspace, read_settings(workspace.params)).items():
+        try:
+            verdict, found = "ok", check()
+        except DoubtError as doubt:
+            verdict, found = "warning", str(doubt)
+        except (NightschoolError, OSError) as error:
+            verdict, found, failed = "failed", str(error), True
+        if found:
+            table.add_row(Text(verdict, _STYLES[verdict]), name, printable(found))
+    results.print(table)
+    raise Exit(int(failed))
+
+
+def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[], str | None]]:
+    """A check gives None if the recipe has no use for what it checks."""
+    from nightschool.pins.pins import current_pins
+    from nightschool.releases.registry import Registry
+    from nightschool.releases.store import open_store
+
+    from .. import dvc_graph, machine, pipeline, preflight, services
+
+    def inputs() -> str:
+        current_pins(workspace, settings)
+        preflight.check_models(workspace, settings)
+        return "Every source and model was found."
+
+    def memory() -> str:
+        import torch
+
+        from nightschool.models.device import choose_device, compute_dtype
+
+        device = choose_device(settings.runtime)
+        total = torch.cuda.mem_get_info()[1] if device.type == "cuda" else total_memory()
+        width = compute_dtype(device).itemsize
+        return machine.check_memory(workspace, settings, total, bytes_per_weight=width)
+
+    dvc_graph.prepare(workspace)
+    pipeline.configure(workspace)
+    store = settings.release.store
+    return {
+        "inputs": inputs,
+        "device": lambda: machine.check_device(settings),
+        "memory": memory,
+        "disk": lambda: machine.check_disk(workspace, settings, STAGES),
+        "store": lambda: services.check_store(Registry(open_store(store, workspace.root))),
+        "endpoint": lambda: services.check_endpoint(settings),
+        "vLLM": lambda: services.check_vllm_server(settings),
+        "DVC remote": lambda: services.check_remote(workspace),
+        "Prefect": lambda: services.check_prefect(workspace),
+        "webhook": services.check_webhook,
+    }

@@ -1,0 +1,35 @@
+"""`nightschool gc`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from nightschool.report.figures import size
+from nightschool.workspace import Workspace
+
+
+def gc(
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+) -> None:
+    """Free disk. The champion, the last releases and the current run stay."""
+    from nightschool.config.settings import read_settings
+    from nightschool.releases.registry import Registry
+    from nightschool.releases.store import open_store
+
+    from ..dvc_graph import prepare
+    from ..garbage import find_garbage
+    from ..lock import exclusive
+
+    workspace = Workspace.find()
+    settings = read_settings(workspace.params)
+    registry = Registry(open_store(settings.release.store, workspace.root))
+    with exclusive(workspace, "gc"):
+        prepare(workspace)
+        total = 0
+        for garbage in find_garbage(workspace, settings, registry):
+            total += garbage.bytes
+            if not dry_run:
+                garbage.remove()
+            if garbage.bytes:
+                print(f"{size(garbage.bytes):>10}  {garbage.what}")
+    print(f"{'Would free' if dry_run else 'Freed'} {size(total)}." if total else "Nothing to free.")

@@ -1,0 +1,70 @@
+"""`nightschool nightly`."""
+
+import json
+import os
+import signal
+from contextlib import ExitStack
+from typing import Annotated
+
+from typer import Option
+
+from nightschool.errors import InputError
+from nightschool.progress import printable
+from nightschool.workspace import Workspace
+
+from ..pipeline import configure, connect
+from ..terminal import stdout_to_stderr
+
+
+def nightly(
+    once: Annotated[bool, Option("--once", help="Do one night now.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print its decision as JSON.")] = False,
+    pool: Annotated[
+        str | None, Option(metavar="NAME", help="Hand the schedule to this Prefect work pool.")
+    ] = None,
+) -> None:
+    """Retrain on a schedule, and release each model that passes the gate."""
+    if as_json and not once:
+        raise InputError("--json prints one night's decision, so it goes with --once.")
+    if pool and (once or not os.environ.get("PREFECT_API_URL")):
+        raise InputError("--pool needs PREFECT_API_URL to name the pool's server, and no --once.")
+    workspace = Workspace.find()
+    configure(workspace)
+    if not once:
+        _schedule(workspace, pool)
+        return
+    with stdout_to_stderr():
+        from ..night import one_night
+
+        outcome = one_night(workspace)
+    if as_json:
+        print(json.dumps({"decision": outcome.decision, "why": outcome.why}))
+    else:
+        print(f"{outcome.decision}: {printable(outcome.why)}")
+        print(f"The champion is {outcome.release}." if outcome.release else "There is no champion.")
+
+
+def _schedule(workspace: Workspace, pool: str | None) -> None:
+    from nightschool.config.settings import read_settings
+
+    from .. import webhook
+    from ..lock import holding
+    from ..prefect_server import own_server
+
+    settings = read_settings(workspace.params).nightly
+    webhook.address()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as running:
+        fault, cure = "Another process serves the nights of", "Stop that one first."
+        running.enter_context(holding(workspace.state / "nightly.lock", "nightly", fault, cure))
+        if "PREFECT_API_URL" not in os.environ:
+            running.enter_context(own_server(workspace, settings.port))
+        connect(workspace)
+
+        from ..night import scheduled_night
+        from ..schedule import deploy_nights, serve_nights
+
+        if pool:
+            deploy_nights(scheduled_night, workspace, settings, pool)
+        else:
+            serve_nights(scheduled_night, workspace, settings)

@@ -1,0 +1,72 @@
+"""What `gc` frees. The champion, the last releases and the current run stay."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightschool.config.settings import Settings
+from nightschool.errors import InputError
+from nightschool.manifest import read_record
+from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.releases.registry import Registry
+from nightschool.workspace import COMPLETE, MODELS, Workspace
+
+from .dvc_garbage import earlier_runs
+from .forecast import forecast
+
+
+@dataclass(frozen=True)
+class Garbage:
+    what: str
+    bytes: int
+    remove: Callable[[], None]
+
+
+def find_garbage(workspace: Workspace, settings: Settings, registry: Registry) -> Iterator[Garbage]:
+    """What needs the store comes last, so that the rest can be freed while the store is down."""
+    yield _local("left by runs that were stopped", _leftovers(workspace))
+    yield _local("earlier runs in DVC's cache", earlier_runs(workspace))
+    old = registry.expendable(settings.release.keep)
+    yield Garbage("old releases", sum(old.values()), lambda: registry.store.delete(old))
+    yield _local("samples of earlier models", _old_samples(workspace, settings, registry))
+
+
+def _leftovers(workspace: Workspace) -> list[Path]:
+    folders = [workspace.state / "scratch"]
+    for stage in MODELS:
+        saved = list(workspace.checkpoints(stage).glob("*/*"))
+        if saved and forecast(workspace, only=stage)[stage].action == "nothing":
+            folders += saved
+        else:
+            folders += [folder for folder in saved if not (folder / COMPLETE).exists()]
+    return [path for folder in folders for path in folder.rglob("*") if not path.is_dir()]
+
+
+def _old_samples(workspace: Workspace, settings: Settings, registry: Registry) -> list[Path]:
+    """A served teacher's are in a folder below, and stay: they may have been paid for."""
+    if not workspace.pin("synthesize").exists():  # Nothing says which models are current.
+        return []
+    ledger = registry.ledger()
+    kept = registry.kept(ledger, settings.release.keep)
+    models = [registry.manifest(e.id)["content"] for e in registry.present(ledger) if e.id in kept]
+    for stage in MODELS:
+        with suppress(InputError):
+            models.append(stage_checkpoint(workspace, stage).content)
+    models += read_record(workspace.pin("synthesize"))["inputs"].values()  # The teacher.
+    return [
+        path
+        for path in workspace.samples.glob("*.sqlite*")
+        if not any(model.startswith(path.name.partition("-")[0]) for model in models)
+    ]
+
+
+def _local(what: str, files: list[Path]) -> Garbage:
+    def remove() -> None:
+        for file in files:
+            file.unlink(missing_ok=True)
+            with suppress(OSError):  # A folder that is not empty.
+                for folder in file.parents:
+                    folder.rmdir()
+
+    return Garbage(what, sum(file.lstat().st_size for file in files), remove)

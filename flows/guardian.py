@@ -1,0 +1,67 @@
+"""A small process that outlives a run, to end whatever the run leaves behind.
+
+Nothing can be done on `kill -9` by the process that gets it. The guardian waits on a pipe, which
+the system closes however the run ends, and knows the run's descendants by a variable in their
+environment, since by then they are no longer its children.
+"""
+
+import os
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
+
+import psutil
+
+GRACE_SECONDS = 5
+
+
+def guard(lock: int) -> None:
+    """The guardian shares the descriptor `lock`, so no new run starts before it has finished."""
+    mark = f"NIGHTSCHOOL_RUN_{uuid.uuid4().hex}"
+    waited_on, _open_until_we_end = os.pipe()
+    subprocess.Popen(
+        [sys.executable, "-P", __file__, mark],
+        stdin=waited_on,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[lock],
+        start_new_session=True,
+    )
+    os.close(waited_on)
+    os.environ[mark] = "1"
+
+
+def end(processes: Collection[psutil.Process]) -> None:
+    """Ask, and then insist. They are not reaped: DVC would take a lost exit status for success."""
+    for stop in (psutil.Process.terminate, psutil.Process.kill):
+        for process in processes:
+            with suppress(psutil.Error):
+                stop(process)
+        deadline = time.monotonic() + GRACE_SECONDS
+        while any(map(is_alive, processes)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _marked(mark: str) -> set[psutil.Process]:
+    found = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if mark in process.environ():
+                # A process that renames itself, as vLLM's do, overwrites its environment.
+                found |= {process, *process.children(recursive=True)}
+    return set(filter(is_alive, found))
+
+
+if __name__ == "__main__":
+    sys.stdin.read()
+    for _ in range(3):  # One of them may have been starting another.
+        end(_marked(sys.argv[1]))

@@ -1,0 +1,66 @@
+"""Checks of this machine against the recipe. `run` makes them first, and `doctor` too."""
+
+import shutil
+from collections.abc import Collection
+
+from nightschool.config.settings import Settings
+from nightschool.disk import FULL_BYTES
+from nightschool.errors import NightschoolError
+from nightschool.host import total_memory
+from nightschool.models.footprint import footprint
+from nightschool.progress import console
+from nightschool.report.figures import size
+from nightschool.workspace import MODELS, Workspace
+
+
+class DoubtError(NightschoolError):
+    """An estimate says that the run may fail. That is reason to warn, and not to stop."""
+
+
+def quick_checks(workspace: Workspace, settings: Settings, stages: Collection[str]) -> None:
+    """`stages` may have to run. Nothing here imports torch unless a device is named."""
+    runtime = settings.runtime
+    if not set(stages) & {"difficulty", "synthesize", *MODELS}:
+        return
+    if runtime.device not in ("auto", "cpu") or runtime.engine == "vllm":
+        check_device(settings)
+    on_cpu = runtime.device == "cpu" or not shutil.which("nvidia-smi")
+    try:
+        check_disk(workspace, settings, stages)
+        if on_cpu:
+            check_memory(workspace, settings, total_memory(), bytes_per_weight=4)
+    except DoubtError as doubt:
+        console.print(f"warning: {doubt}")
+
+
+def check_disk(workspace: Workspace, settings: Settings, stages: Collection[str]) -> str:
+    needs = footprint(workspace, settings, bytes_per_weight=4)
+    outputs = FULL_BYTES + sum(need for stage, need in needs.disk.items() if stage in stages)
+    free = shutil.disk_usage(workspace.root).free
+    found = (
+        f"{size(free)} free, for about {size(outputs)} of outputs and "
+        f"{size(needs.checkpoints)} of checkpoints."
+    )
+    if free < outputs + needs.checkpoints:
+        kind = NightschoolError if free < outputs else DoubtError
+        raise kind(f"The disk has {found} Free some of it, as `nightschool gc` does.")
+    return found
+
+
+def check_memory(
+    workspace: Workspace, settings: Settings, memory: int, *, bytes_per_weight: int
+) -> str:
+    needs = footprint(workspace, settings, bytes_per_weight=bytes_per_weight).memory
+    stage = max(needs, key=needs.__getitem__)
+    found = f"{size(memory)}, and {stage} needs about {size(needs[stage])} before activations."
+    if needs[stage] > memory:
+        trains = stage in ("sft", "rl", "distill") and not getattr(settings, stage).lora
+        cure = f"Set {stage}.lora, or use" if trains else "Use"
+        raise DoubtError(f"The device has {found} {cure} a smaller model.")
+    return found
+
+
+def check_device(settings: Settings) -> str:
+    from nightschool.engines.choice import sampled_with
+
+    return "{device}, sampling with {engine}.".format(**sampled_with(settings.runtime))

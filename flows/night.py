@@ -1,0 +1,186 @@
+"""A night, as a Prefect flow: check, train, judge and publish, push, tidy, notify."""
+
+import json
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from prefect import flow, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.utilities.timeout import timeout
+
+from nightschool.config.nightly import NightlySettings
+from nightschool.config.settings import Settings, read_settings
+from nightschool.disk import full_disk
+from nightschool.errors import NightschoolError, PassingError
+from nightschool.gate.candidate import Candidate, check_gate_split, released_stage
+from nightschool.gate.decision import Outcome, decide
+from nightschool.host import share_cores
+from nightschool.logs import diverting_output
+from nightschool.progress import console, duration, printable
+from nightschool.releases.card import as_markdown, score_table
+from nightschool.releases.registry import Registry
+from nightschool.releases.store import open_store
+from nightschool.telemetry import disable_telemetry
+from nightschool.workspace import Workspace
+
+from . import dvc_remote, webhook
+from .garbage import find_garbage
+from .lock import exclusive
+from .pipeline import connect
+from .schedule import cancel_missed_nights
+from .services import check_store
+from .steps import INTACT, Run
+
+T = TypeVar("T")
+
+
+class OutOfTimeError(TimeoutError):
+    pass
+
+
+def one_night(workspace: Workspace) -> Outcome:
+    with _reporting_failure(workspace), exclusive(workspace, "nightly --once"):
+        read_settings(workspace.params)  # Before the wait for Prefect.
+        connect(workspace)
+
+        @flow(name="night", on_crashed=[_stopped])
+        def night(root: str) -> Outcome:
+            return _night(workspace)
+
+        return night(str(workspace.root))
+
+
+def _stopped(flow: Any, flow_run: Any, state: Any) -> None:
+    """Called by whichever process outlives the night."""
+    why = f"The night was {'cancelled' if state.is_cancelling() else 'stopped'}. {INTACT}"
+    webhook.notify(Workspace(Path(flow_run.parameters["root"])), "failed", why)
+
+
+@flow(name="night", on_crashed=[_stopped], on_cancellation=[_stopped])
+def scheduled_night(root: str) -> None:
+    disable_telemetry()  # A worker's process does not begin at our command.
+    share_cores()
+    workspace = Workspace(Path(root))
+    cancel_missed_nights()
+    try:
+        with _reporting_failure(workspace), exclusive(workspace, "nightly"):
+            outcome = _night(workspace)
+    except KeyboardInterrupt:  # A stage was stopped. Prefect tells by this signal if it asked.
+        signal.raise_signal(signal.SIGTERM)
+        raise
+    except Exception as error:
+        console.print(f"error: {printable(_in_words(error, workspace))}")
+        raise
+    console.print(f"{outcome.decision}: {printable(outcome.why)}")
+
+
+def _night(workspace: Workspace) -> Outcome:
+    params, settings = workspace.params.read_bytes(), read_settings(workspace.params)
+    webhook.address()
+    released_stage(settings)
+    registry = Registry(open_store(settings.release.store, workspace.root))
+    deadline = time.monotonic() + 3600 * settings.nightly.max_hours
+    attempt = partial(_attempt, settings.nightly, deadline)
+    tidy = partial(_tidy, workspace, settings, registry)
+    try:
+        attempt("check the store", lambda: check_store(registry))
+        attempt("train", lambda: _train(workspace, settings))
+        outcome = attempt("gate", lambda: _gate(Candidate(workspace, settings, params), registry))
+    except Exception:
+        with suppress(NightschoolError, OSError):  # Failed nights must not fill the disk either.
+            tidy()
+        raise
+
+    chores = {"show": partial(_show, workspace, outcome), "push": partial(_push, workspace)}
+    warnings = []
+    for name, chore in (chores | {"tidy": tidy}).items():
+        try:
+            attempt(name, chore)
+        except Exception as error:  # The decision stands, and must be announced.
+            warnings.append(f"The task `{name}` failed. {_in_words(error, workspace)}")
+            console.print(f"warning: {printable(warnings[-1])}")
+    webhook.notify(workspace, outcome.decision, outcome.why, outcome.release, warnings)
+    return outcome
+
+
+def _train(workspace: Workspace, settings: Settings) -> None:
+    run = Run(workspace, settings)
+    run.pin()
+    run.up_to(["curate"])
+    check_gate_split(workspace)
+    run.up_to([])
+
+
+def _gate(candidate: Candidate, registry: Registry) -> Outcome:
+    with diverting_output(candidate.workspace.log("gate")):
+        return decide(candidate, registry)
+
+
+def _push(workspace: Workspace) -> None:
+    if dvc_remote.default_remote(workspace):
+        dvc_remote.push(workspace)
+
+
+def _tidy(workspace: Workspace, settings: Settings, registry: Registry) -> None:
+    for garbage in find_garbage(workspace, settings, registry):
+        garbage.remove()
+
+
+def _attempt(nightly: NightlySettings, deadline: float, name: str, work: Callable[[], T]) -> T:
+    """As a task, tried again after a passing fault and after no other."""
+    pauses = [nightly.retry_seconds * 2**tries for tries in range(nightly.retries)]
+
+    def worth_retrying(_: Any, task_run: Any, state: Any) -> bool:
+        error = state.result(raise_on_failure=False)
+        if passing := isinstance(error, PassingError) and task_run.run_count <= len(pauses):
+            pause = duration(pauses[task_run.run_count - 1])
+            console.print(f"warning: {printable(str(error))} Trying again in {pause}.")
+        return passing
+
+    @task(
+        name=name,
+        task_run_name=name,
+        cache_policy=NO_CACHE,
+        retries=nightly.retries,
+        retry_delay_seconds=pauses or None,
+        retry_condition_fn=worth_retrying,
+    )
+    def turn() -> T:
+        return work()
+
+    try:
+        with timeout(max(1, deadline - time.monotonic()), OutOfTimeError):
+            return turn()
+    except OutOfTimeError:
+        raise NightschoolError(
+            f"The night was stopped after {nightly.max_hours:g} h, which is nightly.max_hours. "
+            f"{INTACT}"
+        ) from None
+
+
+def _show(workspace: Workspace, outcome: Outcome) -> None:
+    scores = json.loads((workspace.reports / "metrics.json").read_bytes())["models"]
+    decision = f"**{outcome.decision}**: {as_markdown(outcome.why)}"
+    champion = f"The champion is {outcome.release}." if outcome.release else "There is no champion."
+    create_markdown_artifact(f"{decision}\n\n{champion}", key="decision")
+    create_markdown_artifact(score_table(scores), key="metrics", description="On the test split")
+
+
+@contextmanager
+def _reporting_failure(workspace: Workspace) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        webhook.notify(workspace, "failed", _in_words(error, workspace))
+        raise
+
+
+def _in_words(error: Exception, workspace: Workspace) -> str:
+    known = error if isinstance(error, NightschoolError) else full_disk(workspace.root, error)
+    return str(known or f"{type(error).__name__}: {error}")

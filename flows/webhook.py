@@ -1,0 +1,59 @@
+"""Telling the user how a night ended. The address is a secret, and is never printed."""
+
+import html
+import os
+import re
+import time
+from collections.abc import Sequence
+
+from nightschool.errors import InputError
+from nightschool.progress import console
+from nightschool.workspace import Workspace
+
+VARIABLE = "NIGHTSCHOOL_WEBHOOK_URL"
+PAUSES_SECONDS = (0, 1, 4)
+TIMEOUT_SECONDS = 10
+
+
+def address() -> str | None:
+    url = os.environ.get(VARIABLE, "").strip()
+    if url and not re.fullmatch(r"https?://[!-~]+", url):
+        raise InputError(f"{VARIABLE} holds no http or https address. Correct it, or unset it.")
+    return url or None
+
+
+def notify(
+    workspace: Workspace,
+    decision: str,
+    why: str,
+    champion: str | None = None,
+    warnings: Sequence[str] = (),
+) -> None:
+    """A webhook that is down does not fail the night."""
+    import httpx
+
+    if not (url := os.environ.get(VARIABLE, "").strip()):
+        return
+    name = workspace.root.name
+    message = {
+        # Chat services show `text`, and would read `<!channel>` in it as a command.
+        "text": html.escape(" ".join([f"{name}: {decision}.", why, *warnings]), quote=False),
+        "workspace": name,
+        "decision": decision,
+        "why": why,
+        "champion": champion,
+        "warnings": list(warnings),
+    }
+    for pause in PAUSES_SECONDS:
+        time.sleep(pause)
+        try:
+            response = httpx.post(url, json=message, timeout=TIMEOUT_SECONDS)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            fault = type(error).__name__
+            continue
+        if response.is_success:
+            return
+        fault = f"status {response.status_code}"
+        if response.status_code < 500 and response.status_code != 429:
+            break
+    console.print(f"warning: the webhook at {VARIABLE} did not take the outcome ({fault}).")
