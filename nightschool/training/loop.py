@@ -60,7 +60,7 @@ def train(
     training: Training,
     seed: int,
     build: Callable[[Any], Trainer],
-    checkpoints: Checkpoints | None,
+    checkpoints: Checkpoints | None = None,
 ) -> History:
     """Train `model` in place, with the trainer that `build` makes for it or for its adapter."""
     before = _fingerprint(model)

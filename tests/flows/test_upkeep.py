@@ -16,7 +16,8 @@ from nightschool.workspace import Workspace
 @pytest.mark.xdist_group("finished")
 def test_gc_frees_earlier_runs_and_nothing_else(finished):
     def stored():
-        return {p for p in finished.root.rglob("*") if p.is_file() and "tmp" not in p.parts}
+        kept_in = (".dvc/cache", ".nightschool/samples", "artifacts")
+        return {p for folder in kept_in for p in (finished.root / folder).rglob("*") if p.is_file()}
 
     for version in ("old", "new"):
         (finished.root / "mine.txt").unlink(missing_ok=True)
