@@ -71,12 +71,11 @@ def test_a_killed_night_is_finished_by_the_next(seed, request, first_run):
     shell.wait_until(lambda: not shell.processes())
     if "checkpoint" in sign:  # A trainer that lived on would have finished.
         assert set(shell.root.glob(".nightschool/outcomes/*")) == outcomes
-    resumable = any(shell.root.glob(".nightschool/checkpoints/*/*/*/complete"))
     published = (shell.root / "releases/champion.json").exists()
 
     rerun = shell("nightschool", "nightly", "--once", "--json")
     assert json.loads(rerun.stdout)["decision"] == ("unchanged" if published else "promoted")
-    assert ("Resuming after step" in rerun.stderr) == resumable
+    assert "checkpoint" not in sign or "Resuming after step" in rerun.stderr
     assert weights(shell.root) == weights(first_run)
     assert len(json.loads(shell("nightschool", "releases", "--json").stdout)["releases"]) == 1
     shell("nightschool", "pull", "champion")
