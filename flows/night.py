@@ -1,6 +1,5 @@
 """A night, as a Prefect flow: check, train, judge and publish, push, tidy, notify."""
 
-import json
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +25,7 @@ from nightschool.progress import console, duration, printable
 from nightschool.releases.card import as_markdown, score_table
 from nightschool.releases.registry import Registry
 from nightschool.releases.store import open_store
+from nightschool.report.metrics import read_scores
 from nightschool.telemetry import disable_telemetry
 from nightschool.workspace import Workspace
 
@@ -165,7 +165,7 @@ def _attempt(nightly: NightlySettings, deadline: float, name: str, work: Callabl
 
 
 def _show(workspace: Workspace, outcome: Outcome) -> None:
-    scores = json.loads((workspace.reports / "metrics.json").read_bytes())["models"]
+    scores = read_scores(workspace)
     decision = f"**{outcome.decision}**: {as_markdown(outcome.why)}"
     champion = f"The champion is {outcome.release}." if outcome.release else "There is no champion."
     create_markdown_artifact(f"{decision}\n\n{champion}", key="decision")

@@ -1,6 +1,5 @@
 """Results, which go to stdout."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from nightschool.report import figures
+from nightschool.report.metrics import read_scores
 from nightschool.workspace import Workspace
 
 results = Console(markup=False, highlight=False, emoji=False)
@@ -21,7 +21,7 @@ def print_scores(workspace: Workspace) -> None:
     table.add_column("model")
     for heading in ("accuracy", "95% interval", "gain on base", "boxed", "tokens", "size"):
         table.add_column(heading, justify="right", no_wrap=True)
-    models = json.loads((workspace.reports / "metrics.json").read_bytes())["models"]
+    models = read_scores(workspace)
     for name, model in models.items():
         table.add_row(
             name,

@@ -1,5 +1,6 @@
-"""Telling a full disk from other failures. Each library reports one in a way of its own."""
+"""Getting files onto the disk, and telling a full one from other failures."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -17,3 +18,12 @@ def full_disk(folder: Path, error: BaseException | None = None) -> NightschoolEr
             "The disk is full. Free some of it, as `nightschool gc` does, and run again."
         )
     return None
+
+
+def sync(path: Path) -> None:
+    """Return once a file, or a folder's list of files, would survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,6 +1,5 @@
 """What goes into a release: the model at its top, and under run/ how it was made."""
 
-import json
 import platform
 from collections.abc import Mapping
 from importlib import metadata
@@ -11,6 +10,7 @@ from nightschool.gate.candidate import Candidate
 from nightschool.manifest import record_text
 from nightschool.pins.pins import differences
 from nightschool.releases.card import model_card
+from nightschool.report.metrics import read_scores
 
 UNPINNED = {"runtime", "release", "nightly"}
 
@@ -20,7 +20,7 @@ def assemble(
 ) -> tuple[dict[str, Path | bytes], dict[str, Any]]:
     """The files by their names in the release, and what its manifest says of it."""
     workspace, model = candidate.workspace, Path(candidate.checkpoint.location)
-    scores = json.loads((workspace.reports / "metrics.json").read_bytes())["models"]
+    scores = read_scores(workspace)
     files: dict[str, Path | bytes] = {
         path.relative_to(model).as_posix(): path
         for path in sorted(model.rglob("*"))

@@ -13,6 +13,7 @@ from typing import IO
 
 from filelock import FileLock
 
+from nightschool.disk import sync
 from nightschool.errors import InputError, NightschoolError, UnreachableError
 from nightschool.releases.store import Stored
 
@@ -60,7 +61,7 @@ class FolderStore:
         finally:
             draft.unlink(missing_ok=True)
         with suppress(OSError):  # Some file systems cannot sync a folder.
-            _sync(path.parent)
+            sync(path.parent)
 
     @_explaining_failure()
     def swap(self, key: str, old: bytes | None, new: bytes) -> bool:
@@ -89,11 +90,3 @@ class FolderStore:
             with suppress(OSError):  # A folder that is not empty.
                 for folder in Path(key).parents[:-1]:
                     (self._root / folder).rmdir()
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,11 +1,13 @@
 """From graded answers to the figures of metrics.json."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from nightschool.stats import gain_interval, wilson_interval
+from nightschool.workspace import Workspace
 
 Answer = Mapping[str, Any]
 Answers = Mapping[str, Sequence[Answer]]
@@ -31,6 +33,12 @@ def scores(answers: Answers) -> Scores:
             "grader_failures": sum(row["grader_failed"] for row in rows),
         }
     return figures
+
+
+def read_scores(workspace: Workspace) -> Scores:
+    """Each model's figures on the test split, from the last report."""
+    models: Scores = json.loads((workspace.reports / "metrics.json").read_bytes())["models"]
+    return models
 
 
 def in_split(answers: Answers, split: str) -> Answers:

@@ -1,6 +1,5 @@
 """Checkpoints of a training stage. They lie outside its outputs, which DVC deletes before a run."""
 
-import os
 import shutil
 import time
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from transformers import TrainerCallback
 
 from nightschool.config.general import RuntimeSettings
+from nightschool.disk import sync
 from nightschool.hashing import digest
 from nightschool.workspace import COMPLETE, Workspace
 
@@ -67,5 +67,4 @@ def _flush(folder: Path) -> None:
     """So that the mark cannot reach the disk before the files that it vouches for."""
     for path in folder.rglob("*"):
         if path.is_file():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
+            sync(path)
