@@ -41,6 +41,10 @@ lint: install
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy --strict nightschool flows stages benchmarks
+	@# The import checker goes by folders, so it is shown the package as a wheel lays it out.
+	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+		cp -R nightschool "$$scratch" && cp -R flows stages "$$scratch/nightschool" && \
+		cd "$$scratch" && cp "$(CURDIR)/pyproject.toml" . && "$(BIN)/lint-imports" --no-cache --no-logo
 
 constraints: | .venv/bin/uv
 	head -n 1 constraints.txt > constraints.new

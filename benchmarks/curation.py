@@ -18,12 +18,11 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from nightschool.config.curate import CurateSettings
-from nightschool.config.data import DataSettings
+from nightschool.config.base import Section
+from nightschool.config.data import CurateSettings, DataSettings
 from nightschool.config.expectations import Expectations
-from nightschool.config.section import Section
-from nightschool.manifest import read_manifest
-from nightschool.workspace import Workspace
+from nightschool.core.records import read_manifest
+from nightschool.core.workspace import Workspace
 
 Row = dict[str, str]
 

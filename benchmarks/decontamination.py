@@ -13,11 +13,10 @@ from collections.abc import Callable, Collection
 from importlib import import_module
 from pathlib import Path
 
-from nightschool.config.curate import CurateSettings
-from nightschool.config.data import DataSettings
+from nightschool.config.data import CurateSettings, DataSettings
 from nightschool.config.expectations import Expectations
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
-from nightschool.workspace import Workspace
 
 # mypy knows these modules by their folder alone, as `stages`.
 ingest, curate = (import_module(f"nightschool.stages.{name}") for name in ("ingest", "curate"))

@@ -14,7 +14,7 @@ from statistics import NormalDist, fmean
 import numpy as np
 
 from nightschool.config.nightly import GateSettings
-from nightschool.gate.rule import Showing, rule
+from nightschool.release.gate.rule import GateResult, rule
 
 PROBLEMS, NIGHTS, ACCURACY = 500, 30, 0.5
 GATE = GateSettings()
@@ -38,11 +38,11 @@ class Split:
         self._difficulty = self._random.standard_normal(PROBLEMS)
         self._shared = cos(pi * disagreement)  # Sheppard's formula, at an accuracy of a half.
 
-    def model(self, accuracy: float) -> Showing:
+    def model(self, accuracy: float) -> GateResult:
         noise = self._random.standard_normal(PROBLEMS)
         needed = sqrt(self._shared) * self._difficulty + sqrt(1 - self._shared) * noise
         correct = (needed < NormalDist().inv_cdf(accuracy)).tolist()
-        return Showing("a model", correct, tokens=[100] * PROBLEMS, bytes=10**9)
+        return GateResult("a model", correct, tokens=[100] * PROBLEMS, bytes=10**9)
 
 
 def promotion_rate(gain: float, disagreement: float, runs: int) -> float:

@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 
 import math_verify
 
-from nightschool.data.problem import Problem
-from nightschool.grading.graders import grade, reference_fault
+from nightschool.grading.registry import grade, reference_fault
+from nightschool.types.problem import Problem
 
-CASES = Path(__file__).parents[1] / "tests" / "grading" / "math_grading.jsonl"
+CASES = Path(__file__).parents[1] / "tests/grading/math/math_grading.jsonl"
 NUMERIC_ANSWERS = 2000
 WORKING = "There are 4 crates of 12, so 4 * 12 = 48. Taking away 9 leaves 48 - 9 = 39. " * 3
 

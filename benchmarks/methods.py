@@ -26,25 +26,25 @@ import torch
 from scipy.stats import t as student
 from transformers.utils import logging
 
-from nightschool.chat_format import ChatFormat
-from nightschool.config.general import RuntimeSettings
 from nightschool.config.rl import RlSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.training import SftSettings
-from nightschool.data.problem import Problem
-from nightschool.engines.embedded import EmbeddedEngine
-from nightschool.engines.engine import Request, Sampling
+from nightschool.core.console import console
+from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sums
 from nightschool.examples.tiny_model import write_tiny_models
-from nightschool.grading.graders import grade
+from nightschool.grading.registry import grade
+from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.folder import load_model, save_model
-from nightschool.progress import console
-from nightschool.rl.best import greedy_accuracy
-from nightschool.rl.pool import Pool
-from nightschool.rl.reinforce import reinforce
-from nightschool.training.checkpoints import Checkpoints
-from nightschool.training.examples import encode
-from nightschool.training.supervised import fine_tune
+from nightschool.models.io import load_model, save_model
+from nightschool.training.rl.best_checkpoint import greedy_accuracy
+from nightschool.training.rl.problems import RlProblems
+from nightschool.training.rl.train import train_rl
+from nightschool.training.sft import fine_tune
+from nightschool.training.trainer.checkpoints import Checkpoints
+from nightschool.training.trainer.examples import encode
+from nightschool.types.problem import Problem
+from nightschool.types.sampling import Request, Sampling
 
 SEEDS, TUNING_SEEDS = range(10, 15), range(100, 102)
 RATES = (5e-5, 1e-4, 2e-4)
@@ -91,7 +91,7 @@ class Task:
         sums = sorted(map(_with_source, digit_sums(pretraining=False)), key=lambda each: each.id)
         train, self.held_out = sums[:250], sums[250:400] if tuning else sums[400:]
         traces = {problem.id: problem.solution or "" for problem in train}
-        self.pool = Pool(train, self._difficulty(train), traces)
+        self.pool = RlProblems(train, self._difficulty(train), traces)
         self.start = self._cold_start(train[:SFT_TRACES], scratch / "sft")
 
     def _cold_start(self, problems: Sequence[Problem], folder: Path) -> Checkpoint:
@@ -103,25 +103,25 @@ class Task:
 
     def _difficulty(self, problems: Sequence[Problem]) -> dict[str, tuple[int, int]]:
         asked = {Request(self.chat.prompt(p.question), n): p for p in problems for n in range(8)}
-        engine = EmbeddedEngine(load_model(self.base), self.chat, RUNTIME.batch_size)
+        engine = TorchEngine(load_model(self.base), self.chat, RUNTIME.batch_size)
         right = dict.fromkeys((problem.id for problem in problems), 0)
         for request, sample in engine.generate(list(asked), Sampling(24, 1.0, seed=2**31)):
             right[asked[request].id] += grade(asked[request], sample.text, lenient=True).correct
         return {name: (count, 8 - count) for name, count in right.items()}
 
     def accuracy(self, model: Any) -> float:
-        engine = EmbeddedEngine(model, self.chat, RUNTIME.batch_size)
+        engine = TorchEngine(model, self.chat, RUNTIME.batch_size)
         return greedy_accuracy(engine, self.chat, self.held_out, 24)
 
     def run(self, changes: dict[str, Any], seed: int, *, every: int) -> Run:
         settings = RlSettings.model_validate(COMMON | changes)
         pool = self.pool
         if settings.learns_without_answers:
-            pool = Pool([replace(problem, answer="") for problem in pool.problems])
+            pool = RlProblems([replace(problem, answer="") for problem in pool.problems])
         clock = _Clock(self, every)
         with redirect_stdout(StringIO()):
             model = load_model(self.start)
-            result = reinforce(model, self.chat, pool, settings, RUNTIME, seed, clock)
+            result = train_rl(model, self.chat, pool, settings, RUNTIME, seed, clock)
         return Run(clock.curve, sum(step["sampled_tokens"] for step in result.history))
 
 

@@ -13,13 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from nightschool.config.data import DataSettings, Source
-from nightschool.data.problem import Problem
-from nightschool.grading.graders import grade, grade_all
-from nightschool.grading.sandbox import require_sandbox
-from nightschool.grading.verdict import Verdict
-from nightschool.sources.catalogue import catalogue
-from nightschool.sources.ledger import Ledger
-from nightschool.sources.reading import Kept
+from nightschool.data.ingest.read import Kept
+from nightschool.data.ingest.summary import Ledger
+from nightschool.data.sources.catalogue import catalogue
+from nightschool.grading.registry import grade, grade_all
+from nightschool.grading.sandbox.run import require_sandbox
+from nightschool.types.problem import Problem
+from nightschool.types.verdict import Verdict
 
 Grading = Callable[[list[Problem], list[str]], Iterable[Verdict]]
 

@@ -13,17 +13,17 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 from workload import SYSTEM, Workload, main, timed
 
-from nightschool.config.general import RuntimeSettings
 from nightschool.config.rl import RlSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.training import SftSettings
-from nightschool.data.problem import Problem
-from nightschool.grading.graders import grade
+from nightschool.grading.registry import grade
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import compute_dtype
-from nightschool.models.folder import load_model, save_model
-from nightschool.rl.pool import Pool
-from nightschool.rl.reinforce import reinforce
-from nightschool.training.supervised import fine_tune
+from nightschool.models.io import load_model, save_model
+from nightschool.training.rl.problems import RlProblems
+from nightschool.training.rl.train import train_rl
+from nightschool.training.sft import fine_tune
+from nightschool.types.problem import Problem
 
 RL = RlSettings(
     learning_rate=1e-6,
@@ -82,7 +82,9 @@ def measure(workload: Workload) -> dict[str, float]:
     start, problems = warm_start(workload), workload.problems[-RL.problems_per_step :]
     theirs = trl_seconds(workload, start, problems)
     model = load_model(start)
-    result, ours = timed(lambda: reinforce(model, workload.chat, Pool(problems), RL, RUNTIME, 0))
+    result, ours = timed(
+        lambda: train_rl(model, workload.chat, RlProblems(problems), RL, RUNTIME, 0)
+    )
     return {
         "trl_seconds": theirs / RL.steps,
         "seconds": ours / RL.steps,

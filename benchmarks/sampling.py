@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from workload import Workload, main, timed
 
-from nightschool.config.general import RuntimeSettings
-from nightschool.engines.choice import start_engine
-from nightschool.engines.engine import Request, Sampling
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.engines.factory import start_engine
 from nightschool.models.device import compute_dtype
-from nightschool.models.folder import load_model
+from nightschool.models.io import load_model
+from nightschool.types.sampling import Request, Sampling
 
 PROMPTS, SAMPLES = 16, 8
 SAMPLING = Sampling(max_tokens=96, temperature=0.7)

@@ -5,12 +5,12 @@ from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 from workload import Workload, main, timed
 
-from nightschool.config.general import RuntimeSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.training import SftSettings
 from nightschool.models.device import compute_dtype
-from nightschool.models.folder import load_model
-from nightschool.training.examples import Example
-from nightschool.training.supervised import fine_tune
+from nightschool.models.io import load_model
+from nightschool.training.sft import fine_tune
+from nightschool.training.trainer.examples import Example
 
 SETTINGS = SftSettings(learning_rate=1e-4, epochs=1.0, batch_size=4)
 

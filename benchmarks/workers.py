@@ -2,10 +2,10 @@
 
 from workload import Workload, main, timed
 
-from nightschool.cluster.pool import Pool
-from nightschool.config.general import RuntimeSettings
-from nightschool.engines.choice import start_engine
-from nightschool.engines.engine import Request, Sampling
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.engines.factory import start_engine
+from nightschool.engines.ray.pool import RayEngine
+from nightschool.types.sampling import Request, Sampling
 
 PROMPTS, SAMPLES, BATCH = 16, 8, 64
 SAMPLING = Sampling(max_tokens=48, temperature=0.7)
@@ -18,7 +18,7 @@ def rate(workload: Workload, workers: int) -> float:
         {"ray_address": "local", "device": "cpu", "batch_size": BATCH, "cluster": cluster}
     )
     pool = start_engine(workload.checkpoint, workload.chat, runtime)
-    assert isinstance(pool, Pool)
+    assert isinstance(pool, RayEngine)
     if len(pool.workers) < workers:
         raise SystemExit(f"This needs {workers} cores.")
     warm_up = [Request(workload.chat.prompt("A warm-up"), index) for index in range(workers)]

@@ -12,16 +12,17 @@ from typing import TypeVar
 
 import torch
 
-from nightschool.chat_format import ChatFormat
-from nightschool.config.general import ModelSettings, RuntimeSettings
-from nightschool.data.problem import Problem
-from nightschool.data.traces import worked_solutions
+from nightschool.config.general import ModelSettings
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.telemetry import disable_telemetry
+from nightschool.core.workspace import Workspace
 from nightschool.examples.word_problems import problems
+from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 from nightschool.models.device import choose_device
-from nightschool.telemetry import disable_telemetry
-from nightschool.training.examples import Example, encode
-from nightschool.workspace import Workspace
+from nightschool.rollouts.rejection_sampling import worked_solutions
+from nightschool.training.trainer.examples import Example, encode
+from nightschool.types.problem import Problem
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import typer
 
-from nightschool.disk import full_disk
-from nightschool.errors import NightschoolError
-from nightschool.host import share_cores
-from nightschool.progress import console, printable
-from nightschool.telemetry import disable_telemetry
+from nightschool.core.console import console, printable
+from nightschool.core.disk import full_disk
+from nightschool.core.errors import NightschoolError
+from nightschool.core.host import share_cores
+from nightschool.core.telemetry import disable_telemetry
 
 from .commands import ask, check, doctor, gc, grade, init, nightly, releases, run, show, status
 from .commands.set import set_values

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightschool.config.settings import Settings
+from nightschool.core.errors import InputError
+from nightschool.core.hashing import FileHashes
+from nightschool.core.records import read_record
+from nightschool.core.workspace import COMPLETE, GGUF, MODELS, Workspace
 from nightschool.engines.cache import files_of_other_models
-from nightschool.errors import InputError
-from nightschool.export.files import GGUF
-from nightschool.file_hashes import FileHashes
-from nightschool.manifest import read_record
 from nightschool.models.checkpoint import stage_checkpoint
-from nightschool.releases.registry import Registry
-from nightschool.workspace import COMPLETE, MODELS, Workspace
+from nightschool.release.registry.registry import Registry
 
-from .dvc_garbage import earlier_runs
-from .forecast import forecast
+from .dvc.garbage import earlier_runs
+from .dvc.plan import plan_stages
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def _leftovers(workspace: Workspace) -> list[Path]:
     folders = [workspace.state / "scratch", workspace.experiments]
     for stage in MODELS:
         saved = list(workspace.checkpoints(stage).glob("*/*"))
-        if saved and forecast(workspace, only=stage)[stage].action == "nothing":
+        if saved and plan_stages(workspace, only=stage)[stage].action == "nothing":
             folders += saved
         else:
             folders += [folder for folder in saved if not (folder / COMPLETE).exists()]

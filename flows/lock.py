@@ -12,10 +12,10 @@ from pathlib import Path
 
 import psutil
 
-from nightschool.errors import BusyError
-from nightschool.workspace import Workspace
+from nightschool.core.errors import BusyError
+from nightschool.core.workspace import Workspace
 
-from . import dvc_recovery
+from .dvc import recovery
 from .guardian import GRACE_SECONDS, guard, is_alive
 
 PATIENCE_SECONDS = 1
@@ -27,7 +27,7 @@ def exclusive(workspace: Workspace, command: str) -> Iterator[None]:
     """Hold the workspace, and see that no process that we start outlives us."""
     cure = "Wait for it to end. `nightschool status` shows how far it is."
     with holding(workspace.state / "run.lock", command, "Another run is using", cure):
-        dvc_recovery.recover(workspace)
+        recovery.recover(workspace)
         yield
 
 
@@ -37,7 +37,7 @@ def if_idle(workspace: Workspace) -> Iterator[None]:
     with _opened(workspace.state / "run.lock") as lock:
         if not _take(lock):
             raise BusyError
-        dvc_recovery.recover(workspace)
+        recovery.recover(workspace)
         yield
 
 

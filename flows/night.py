@@ -15,27 +15,27 @@ from prefect.utilities.timeout import timeout
 
 from nightschool.config.nightly import NightlySettings
 from nightschool.config.settings import Settings, read_settings
-from nightschool.disk import full_disk
-from nightschool.errors import NightschoolError, PassingError
-from nightschool.gate.candidate import Candidate, check_gate_split, released_stage
-from nightschool.gate.decision import Outcome, decide
-from nightschool.host import share_cores
-from nightschool.logs import diverting_output
-from nightschool.progress import console, duration, printable
-from nightschool.releases.card import as_markdown, score_table
-from nightschool.releases.registry import Registry
-from nightschool.releases.store import open_store
-from nightschool.report.metrics import read_scores
-from nightschool.telemetry import disable_telemetry
-from nightschool.workspace import Workspace
+from nightschool.core.console import console, diverting_output, duration, printable
+from nightschool.core.disk import full_disk
+from nightschool.core.errors import NightschoolError, TransientError
+from nightschool.core.host import share_cores
+from nightschool.core.telemetry import disable_telemetry
+from nightschool.core.workspace import Workspace
+from nightschool.evaluation.report.metrics import read_scores
+from nightschool.evaluation.report.model_card import as_markdown, score_table
+from nightschool.release.gate.candidate import Candidate, check_gate_split, released_stage
+from nightschool.release.promote import Outcome, decide
+from nightschool.release.registry.registry import Registry, open_store
 
-from . import dvc_remote, webhook
+from . import webhook
+from .checks.services import check_store
+from .dvc import remote
 from .garbage import find_garbage
 from .lock import exclusive
-from .pipeline import connect
-from .schedule import cancel_missed_nights
-from .services import check_store
-from .steps import INTACT, Run
+from .prefect.flow import connect
+from .prefect.schedule import cancel_missed_nights
+from .run import Run
+from .terminal import INTACT
 
 T = TypeVar("T")
 
@@ -123,8 +123,8 @@ def _gate(candidate: Candidate, registry: Registry) -> Outcome:
 
 
 def _push(workspace: Workspace) -> None:
-    if dvc_remote.default_remote(workspace):
-        dvc_remote.push(workspace)
+    if remote.default_remote(workspace):
+        remote.push(workspace)
 
 
 def _tidy(workspace: Workspace, settings: Settings, registry: Registry) -> None:
@@ -138,7 +138,7 @@ def _attempt(nightly: NightlySettings, deadline: float, name: str, work: Callabl
 
     def worth_retrying(_: Any, task_run: Any, state: Any) -> bool:
         error = state.result(raise_on_failure=False)
-        if passing := isinstance(error, PassingError) and task_run.run_count <= len(pauses):
+        if passing := isinstance(error, TransientError) and task_run.run_count <= len(pauses):
             pause = duration(pauses[task_run.run_count - 1])
             console.print(f"warning: {printable(str(error))} Trying again in {pause}.")
         return passing

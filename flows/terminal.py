@@ -1,17 +1,19 @@
-"""Results, which go to stdout."""
+"""What the commands read from the command line and print on stdout."""
 
+import difflib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from nightschool.report import figures
-from nightschool.report.metrics import read_metrics, read_scores
-from nightschool.workspace import Workspace
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
+from nightschool.evaluation.report import figures
+from nightschool.evaluation.report.metrics import read_metrics, read_scores
 
 results = Console(markup=False, highlight=False, emoji=False)
 
@@ -53,3 +55,19 @@ def stdout_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(stdout, 1)
         os.close(stdout)
+
+
+def named_stages(names: Iterable[str], stages: Collection[str]) -> list[str]:
+    """`evaluate` stands for every `evaluate@…`."""
+    found = []
+    for name in names:
+        matches = [stage for stage in stages if name in (stage, stage.partition("@")[0])]
+        if not matches:
+            nearest = difflib.get_close_matches(name, stages, n=1)
+            cure = f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(stages)}."
+            raise InputError(f"There is no stage {name} here. {cure}")
+        found += matches
+    return found
+
+
+INTACT = "Earlier outputs are intact, and the next run goes on from here."

@@ -6,9 +6,9 @@ import re
 import time
 from collections.abc import Sequence
 
-from nightschool.errors import InputError
-from nightschool.progress import console
-from nightschool.workspace import Workspace
+from nightschool.core.console import console
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
 
 VARIABLE = "NIGHTSCHOOL_WEBHOOK_URL"
 PAUSES_SECONDS = (0, 1, 4)

@@ -1,6 +1,6 @@
 """The types that a custom grader or reward is written against. Every other name is private."""
 
-from nightschool.data.problem import Problem
-from nightschool.grading.verdict import Grader, Reward, Verdict
+from nightschool.types.problem import Problem
+from nightschool.types.verdict import Grader, Reward, Verdict
 
 __all__ = ["Grader", "Problem", "Reward", "Verdict"]

@@ -2,25 +2,27 @@
 
 from collections import Counter
 
-from nightschool.config.curate import CurateSettings
+from nightschool.config.data import CurateSettings
 from nightschool.config.expectations import Expectations
-from nightschool.curation.caps import drop_over_caps
-from nightschool.curation.duplicates import drop_copies
-from nightschool.curation.outputs import write_dropped, write_split
-from nightschool.curation.pool import Pool
-from nightschool.curation.references import drop_bad_references
-from nightschool.curation.review import announce_drops, require_splits
-from nightschool.data.expectations import validate
-from nightschool.errors import InputError
-from nightschool.manifest import write_manifest
-from nightschool.progress import say
-from nightschool.workspace import Workspace
+from nightschool.core.console import say
+from nightschool.core.errors import InputError
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import Workspace
+from nightschool.data.curation.dedup import drop_copies
+from nightschool.data.curation.filters import (
+    announce_drops,
+    drop_bad_references,
+    drop_over_caps,
+    require_splits,
+)
+from nightschool.data.curation.table import CurationTable, write_dropped, write_split
+from nightschool.data.validation.validate import validate
 
 SPLITS = ("train", "dev", "gate", "test", "benchmark")
 
 
 def run(workspace: Workspace, curate: CurateSettings, expectations: Expectations) -> None:
-    pool = Pool(workspace.artifacts("ingest") / "problems.parquet", curate.splits)
+    pool = CurationTable(workspace.artifacts("ingest") / "problems.parquet", curate.splits)
     drop_bad_references(pool)
     drop_copies(pool, curate)
     drop_over_caps(pool, curate.splits)

@@ -6,15 +6,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nightschool.config.expectations import Expectations
-from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import DifficultySettings
-from nightschool.data.expectations import validate
-from nightschool.data.routes import ROUTES, route
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import Workspace
+from nightschool.data.difficulty import ROUTES, route
 from nightschool.data.tables import DIFFICULTY, read_problems
-from nightschool.grading.verdict import Verdict
-from nightschool.manifest import write_manifest
+from nightschool.data.validation.validate import validate
 from nightschool.models.checkpoint import stage_checkpoint
-from nightschool.workspace import Workspace
+from nightschool.types.verdict import Verdict
 
 
 def run(
@@ -30,9 +31,9 @@ def run(
     verdicts: list[list[Verdict]] = [[] for _ in problems]
     sampled_with = {}
     if difficulty.enabled:
-        from nightschool.solver import Solver
+        from nightschool.rollouts.policy import Policy
 
-        base = Solver(workspace, stage_checkpoint(workspace, "base"), prompt, runtime)
+        base = Policy(workspace, stage_checkpoint(workspace, "base"), prompt, runtime)
         # A problem without an answer has no pass rate, and is routed as learnable.
         samples = [difficulty.samples if problem.labelled else 0 for problem in problems]
         groups = base.attempt(problems, difficulty, seed, lenient=True, samples=samples)

@@ -1,18 +1,19 @@
 """Teach a smaller model, named or pruned from the policy, to follow the merged model."""
 
+from nightschool.compression.prune import drop_layers, prune
 from nightschool.config.compression import DistillSettings
-from nightschool.config.general import PromptSettings, RuntimeSettings
-from nightschool.manifest import write_manifest
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
 from nightschool.models.device import choose_device
-from nightschool.models.folder import load_model, save_model, stored_dtype
-from nightschool.models.pruning import drop_layers, prune
-from nightschool.training.checkpoints import checkpoints_for
-from nightschool.training.launch import on_ranks
-from nightschool.training.lessons import LESSONS, Classroom
-from nightschool.training.loop import History
-from nightschool.training.ranks import from_leader, leads
-from nightschool.workspace import Workspace
+from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.training.distill.methods import METHODS, DistillSetup
+from nightschool.training.distributed.launch import on_ranks
+from nightschool.training.distributed.ranks import broadcast, is_main_process
+from nightschool.training.trainer.checkpoints import checkpoints_for
+from nightschool.training.trainer.loop import History
 
 PRUNING_TRACES = 16
 
@@ -26,19 +27,19 @@ def run(
 ) -> None:
     merged = stage_checkpoint(workspace, "merge")
     start = named_checkpoint(workspace, distill.student) if distill.student else merged
-    room = Classroom(workspace, merged, start, distill, prompt, runtime, seed)
-    lesson = LESSONS[distill.method](room)
+    room = DistillSetup(workspace, merged, start, distill, prompt, runtime, seed)
+    lesson = METHODS[distill.method](room)
 
     def learn() -> tuple[History, list[int], int, str]:
         device = choose_device(runtime)
         student, dropped = load_model(start, device), []
-        if not distill.student and leads():
+        if not distill.student and is_main_process():
             dropped = prune(student, distill.prune, lesson.calibration[:PRUNING_TRACES])
-        if (dropped := from_leader(dropped)) and not leads():
+        if (dropped := broadcast(dropped)) and not is_main_process():
             drop_layers(student, dropped)
         inputs = merged.content, lesson.material, dropped
         history = lesson.teach(student, checkpoints_for(workspace, "distill", runtime, *inputs))
-        if leads():
+        if is_main_process():
             save_model(student, lesson.chat, workspace.model("distill"), stored_dtype(start))
         return history, dropped, student.config.num_hidden_layers, device.type
 

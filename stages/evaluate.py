@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nightschool.config.evaluation import EvaluateSettings
-from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.sampling import EvaluateSettings
+from nightschool.core.console import say
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import GGUF, Workspace
 from nightschool.data.tables import ANSWERS, read_problems, write_rows
-from nightschool.engines.engine import Request
-from nightschool.engines.llama_server import llama_server_version
-from nightschool.evaluation.answers import examine
-from nightschool.evaluation.gguf import gguf_solver
+from nightschool.engines.llama_cpp import llama_server_version
+from nightschool.evaluation.evaluate import examine
 from nightschool.evaluation.scaling import scaling_curves
 from nightschool.evaluation.scores import Answer
 from nightschool.evaluation.speed import speed
-from nightschool.export.files import GGUF
-from nightschool.manifest import write_manifest
 from nightschool.models.checkpoint import stage_checkpoint
-from nightschool.progress import say
-from nightschool.solver import BaseSolver, Solver
-from nightschool.workspace import Workspace
+from nightschool.rollouts.gguf import gguf_policy
+from nightschool.rollouts.policy import BasePolicy, Policy
+from nightschool.types.sampling import Request
 
 
 def run(
@@ -33,7 +33,7 @@ def run(
     splits = {name: read_problems(workspace.split(name)) for name in ("test", "benchmark")}
     folder = workspace.output(f"evaluate@{item}")
 
-    def sit(solver: BaseSolver[Request], table: str) -> tuple[Sequence[Answer], dict[str, Any]]:
+    def sit(solver: BasePolicy[Request], table: str) -> tuple[Sequence[Answer], dict[str, Any]]:
         answers = [
             answer
             for split, problems in splits.items()
@@ -42,7 +42,7 @@ def run(
         write_rows(folder / table, answers, ANSWERS)
         return answers, {**solver.sampled_with, "speed": speed(solver, answers, evaluate, seed)}
 
-    solver = Solver(workspace, checkpoint, prompt, runtime)
+    solver = Policy(workspace, checkpoint, prompt, runtime)
     answers, details = sit(solver, "answers.parquet")
     details["scaling"] = scaling_curves(solver, splits["test"], evaluate, seed)
     chat = solver.chat
@@ -53,7 +53,7 @@ def run(
         details["gguf"] = {"bytes": file.stat().st_size, "evaluated": bool(llama_server_version())}
         if details["gguf"]["evaluated"]:
             asked = [*splits["test"], *splits["benchmark"]]
-            with gguf_solver(workspace, file, chat, runtime, asked, evaluate.max_tokens) as served:
+            with gguf_policy(workspace, file, chat, runtime, asked, evaluate.max_tokens) as served:
                 details["gguf"] |= sit(served, "gguf.parquet")[1]
         else:
             say(f"{GGUF} is not evaluated, because llama-server is not on the PATH.")

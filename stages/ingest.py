@@ -1,14 +1,14 @@
 """Read every source into one table of problems, and set the bad rows aside."""
 
 from nightschool.config.data import DataSettings
-from nightschool.errors import InputError
-from nightschool.grading.sandbox import check_sandbox
-from nightschool.manifest import write_manifest
-from nightschool.progress import progress, say
-from nightschool.sources.catalogue import catalogue
-from nightschool.sources.ledger import Ledger
-from nightschool.sources.outputs import export_set_aside, writing
-from nightschool.workspace import Workspace
+from nightschool.core.console import progress, say
+from nightschool.core.errors import InputError
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import Workspace
+from nightschool.data.ingest.outputs import export_set_aside, writing
+from nightschool.data.ingest.summary import Ledger
+from nightschool.data.sources.catalogue import catalogue
+from nightschool.grading.sandbox.run import check_sandbox
 
 FILES_PER_NOTE = 3
 

@@ -1,20 +1,22 @@
-"""Blend the RL policy with other models, and keep the briefest that is as right on dev."""
+"""MergeCandidate the RL policy with other models, and keep the briefest that is as right on dev."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from nightschool.compression.merge import merge_models
+from nightschool.compression.merge_partners import check_partner, partner_checkpoint
+from nightschool.compression.selection import DevEvaluation, as_records, briefest
 from nightschool.config.compression import MergeSettings
-from nightschool.config.general import PromptSettings, RuntimeSettings
-from nightschool.engines.choice import sampled_with
-from nightschool.manifest import write_manifest
-from nightschool.models.blends import blends, check_partner, partner_checkpoint
-from nightschool.models.candidates import Tryout, as_records, briefest
+from nightschool.config.general import PromptSettings
+from nightschool.config.merge_grid import merge_grid
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.console import say
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import Workspace
+from nightschool.engines.factory import sampled_with
 from nightschool.models.checkpoint import folder_checkpoint, pass_on, stage_checkpoint
-from nightschool.models.folder import save_model, stored_dtype
-from nightschool.models.merging import merge_models
-from nightschool.progress import say
-from nightschool.tools.chat import load_chat
-from nightschool.workspace import Workspace
+from nightschool.models.io import save_model, stored_dtype
+from nightschool.rollouts.tools.chat_template import load_chat
 
 UNMERGED = "unmerged"
 
@@ -33,7 +35,7 @@ def run(
         check_partner(models[name], base)
     grid = [
         blend
-        for blend in blends(merge)
+        for blend in merge_grid(merge)
         if any(models[name].content != policy.content for name in blend.partners)
     ]
     if not grid:
@@ -42,7 +44,7 @@ def run(
         write_manifest(folder, {"candidates": 0}, candidates=[], chosen=UNMERGED)
         return
 
-    tryout = Tryout(workspace, merge, prompt, runtime)
+    tryout = DevEvaluation(workspace, merge, prompt, runtime)
     trials, folders = [tryout.model(UNMERGED, policy)], {}
     chat = load_chat(workspace.root, policy, prompt)
     with TemporaryDirectory(dir=workspace.scratch()) as scratch:

@@ -1,8 +1,8 @@
 """Write down, for each stage, what DVC cannot see: settings, code, libraries, models, sources."""
 
 from nightschool.config.settings import read_settings
+from nightschool.core.workspace import Workspace
 from nightschool.pins.pins import current_pins, write_pins
-from nightschool.workspace import Workspace
 
 
 def run(workspace: Workspace) -> None:

@@ -1,24 +1,25 @@
 """DPO: make the better of two responses likelier, on the user's pairs or on graded samples."""
 
-from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.training import PreferSettings
-from nightschool.data.pairs import PAIRS, fitting_pairs, graded_pairs, written_pair
-from nightschool.data.routes import routed_problems
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import Workspace
+from nightschool.data.difficulty import routed_problems
+from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.tables import write_rows
-from nightschool.grading.graders import dismiss_judges
-from nightschool.manifest import write_manifest
+from nightschool.grading.registry import dismiss_judges
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.device import choose_device
-from nightschool.models.folder import save_model, stored_dtype
-from nightschool.solver import Solver
-from nightschool.sources.preferences import read_preferences
-from nightschool.tools.chat import load_chat
-from nightschool.training.checkpoints import checkpoints_for
-from nightschool.training.launch import on_ranks
-from nightschool.training.loop import History
-from nightschool.training.preference import train_on_pairs
-from nightschool.training.ranks import leads
-from nightschool.workspace import Workspace
+from nightschool.models.io import save_model, stored_dtype
+from nightschool.rollouts.policy import Policy
+from nightschool.rollouts.preference_pairs import PAIRS, fitting_pairs, graded_pairs, written_pair
+from nightschool.rollouts.tools.chat_template import load_chat
+from nightschool.training.distributed.launch import on_ranks
+from nightschool.training.distributed.ranks import is_main_process
+from nightschool.training.dpo import train_on_pairs
+from nightschool.training.trainer.checkpoints import checkpoints_for
+from nightschool.training.trainer.loop import History
 
 
 def run(
@@ -37,7 +38,7 @@ def run(
         routed = routed_problems(workspace, prefer.routes, "prefer.routes")
         problems = [problem for problem in routed if problem.labelled]
         # The solver is not kept, so its engine's memory is free for training.
-        groups = Solver(workspace, start, prompt, runtime).attempt(
+        groups = Policy(workspace, start, prompt, runtime).attempt(
             problems, prefer, seed, lenient=False, samples=prefer.samples
         )
         found = [pair for group in groups for pair in graded_pairs(group, chat, prefer.longer)]
@@ -50,7 +51,7 @@ def run(
 
     def learn() -> tuple[History, str]:
         model, history = train_on_pairs(start, chat, pairs, prefer, runtime, seed, checkpoints)
-        if leads():
+        if is_main_process():
             save_model(model, chat, workspace.model("prefer"), stored_dtype(start))
         return history, choose_device(runtime).type
 

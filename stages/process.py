@@ -16,18 +16,17 @@ from contextlib import suppress
 from typing import Any
 
 from nightschool.config.expectations import Expectations
-from nightschool.config.general import RuntimeSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import parse_settings, read_section
-from nightschool.disk import full_disk
-from nightschool.errors import InputError, NightschoolError, PassingError
-from nightschool.host import share_cores
-from nightschool.logs import divert_output
-from nightschool.manifest import amend_manifest, read_record, write_manifest, write_record
+from nightschool.core.console import console, divert_output, printable, tally
+from nightschool.core.disk import full_disk
+from nightschool.core.errors import InputError, NightschoolError, TransientError
+from nightschool.core.host import share_cores
+from nightschool.core.records import amend_manifest, read_record, write_manifest, write_record
+from nightschool.core.telemetry import disable_telemetry
+from nightschool.core.timings import record_timing
+from nightschool.core.workspace import IN_A_RUN, MODELS, STAGES, Workspace
 from nightschool.models.checkpoint import pass_on, stage_checkpoint
-from nightschool.progress import console, printable, tally
-from nightschool.telemetry import disable_telemetry
-from nightschool.timings import record_timing
-from nightschool.workspace import IN_A_RUN, MODELS, STAGES, Workspace
 
 
 def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> None:
@@ -103,7 +102,7 @@ def _run_and_report(workspace: Workspace, stage: str) -> int:
     outcome = {
         "status": status,
         "error": failure and str(failure),
-        "passing": isinstance(failure, PassingError),
+        "passing": isinstance(failure, TransientError),
         "samples": {"generated": tally["generated"], "reused": tally["reused"]},
     }
     with suppress(OSError):  # A full disk, which the run finds for itself.

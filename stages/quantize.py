@@ -4,20 +4,21 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from nightschool.chat_format import ChatFormat
+from nightschool.compression.gguf.export import export
+from nightschool.compression.gguf.support import check_exportable, check_programs
+from nightschool.compression.quantize import group_size, linear_widths, quantize_model
+from nightschool.compression.selection import DevEvaluation, as_records, smallest
 from nightschool.config.compression import QuantizeSettings, listed
-from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
-from nightschool.export.exporting import export
-from nightschool.export.support import check_exportable, check_programs
-from nightschool.manifest import write_manifest
-from nightschool.models.candidates import Tryout, as_records, smallest
+from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import folder_checkpoint, stage_checkpoint
-from nightschool.models.folder import load_model, save_model, stored_dtype
-from nightschool.models.quantization import group_size, linear_widths, quantize_model
-from nightschool.tools.chat import load_chat
-from nightschool.training.examples import fitting_examples
-from nightschool.workspace import Workspace
+from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.rollouts.tools.chat_template import load_chat
+from nightschool.training.trainer.examples import fitting_examples
 
 
 def run(
@@ -42,7 +43,7 @@ def run(
         check_exportable(student)
         check_programs(kinds)
     calibration = _calibration(workspace, quantize, chat)
-    tryout = Tryout(workspace, quantize, prompt, runtime)
+    tryout = DevEvaluation(workspace, quantize, prompt, runtime)
 
     with TemporaryDirectory(dir=workspace.scratch()) as temporary:
         scratch = Path(temporary)

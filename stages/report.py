@@ -4,18 +4,18 @@ import json
 from pathlib import PurePath
 
 from nightschool.config.general import ModelSettings
-from nightschool.manifest import replace_text, write_manifest, write_record
-from nightschool.releases.card import card
-from nightschool.report.evidence import Evidence
-from nightschool.report.groups import groupings
-from nightschool.report.page import render
-from nightschool.report.plots import write_plots
-from nightschool.report.verdict import headline
-from nightschool.workspace import Workspace
+from nightschool.core.records import replace_text, write_manifest, write_record
+from nightschool.core.workspace import Workspace
+from nightschool.evaluation.report.breakdowns import groupings
+from nightschool.evaluation.report.model_card import card
+from nightschool.evaluation.report.page import render
+from nightschool.evaluation.report.plots import write_plots
+from nightschool.evaluation.report.results import RunResults
+from nightschool.evaluation.report.verdict import headline
 
 
 def run(workspace: Workspace, model: ModelSettings) -> None:
-    evidence = Evidence.gather(workspace, model.name)
+    evidence = RunResults.gather(workspace, model.name)
     groups = groupings(evidence)
     last = list(evidence.metrics["models"])[-1]
     title = f"{PurePath(model.name).name}, after {last}"

@@ -1,24 +1,25 @@
 """Reinforce the rollouts that the grader accepts."""
 
-from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.general import PromptSettings
 from nightschool.config.rl import RlSettings
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.console import say
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import problem_row, read_problems
-from nightschool.engines.choice import choose_engine
-from nightschool.manifest import write_manifest
+from nightschool.engines.local import choose_engine
 from nightschool.models.checkpoint import pass_on, stage_checkpoint
 from nightschool.models.device import choose_device
-from nightschool.models.folder import load_model, save_model, stored_dtype
-from nightschool.progress import say
-from nightschool.rl.added_rewards import check_unedited
-from nightschool.rl.health import write_health
-from nightschool.rl.pool import read_pool
-from nightschool.rl.reinforce import Reinforced, reinforce
-from nightschool.tools.chat import load_chat
-from nightschool.training.checkpoints import checkpoints_for
-from nightschool.training.launch import on_ranks
-from nightschool.training.ranks import leads
-from nightschool.training.rollouts import choose_rollout_engine
-from nightschool.workspace import Workspace
+from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.rollouts.tools.chat_template import load_chat
+from nightschool.training.distributed.launch import on_ranks
+from nightschool.training.distributed.ranks import is_main_process
+from nightschool.training.rl.custom_rewards import check_unedited
+from nightschool.training.rl.engine import choose_rollout_engine
+from nightschool.training.rl.metrics import write_health
+from nightschool.training.rl.problems import read_rl_problems
+from nightschool.training.rl.train import RlResult, train_rl
+from nightschool.training.trainer.checkpoints import checkpoints_for
 
 
 def run(
@@ -29,20 +30,20 @@ def run(
     runtime: RuntimeSettings,
 ) -> None:
     check_unedited(workspace, filter(None, (each.function for each in rl.rewards.values())))
-    pool, dev = read_pool(workspace, rl), read_problems(workspace.split("dev"))
+    pool, dev = read_rl_problems(workspace, rl), read_problems(workspace.split("dev"))
     start = stage_checkpoint(workspace, "prefer")
     chat = load_chat(workspace.root, start, prompt)
     rows = [problem_row(problem) for problem in (*pool.problems, *dev)]
     inputs = start.content, rows, pool.measured, pool.traces
     checkpoints = checkpoints_for(workspace, "rl", runtime, inputs)
 
-    def learn() -> tuple[Reinforced, str, str]:
+    def learn() -> tuple[RlResult, str, str]:
         engine = choose_rollout_engine(runtime)
         if engine != choose_engine(runtime):
             say("vLLM takes new weights only on a GPU, so the embedded engine draws the rollouts.")
         model = load_model(start)
-        result = reinforce(model, chat, pool, rl, runtime, seed, checkpoints, dev)
-        if result.kept_step and leads():
+        result = train_rl(model, chat, pool, rl, runtime, seed, checkpoints, dev)
+        if result.kept_step and is_main_process():
             save_model(model, chat, workspace.model("rl"), stored_dtype(start))
         return result, engine, choose_device(runtime).type
 

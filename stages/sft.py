@@ -1,20 +1,21 @@
 """The cold start: fine-tune the base model on the chains of thought."""
 
-from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.training import SftSettings
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
-from nightschool.manifest import write_manifest
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.device import choose_device
-from nightschool.models.folder import load_model, save_model, stored_dtype
-from nightschool.tools.chat import load_chat
-from nightschool.training.checkpoints import checkpoints_for
-from nightschool.training.examples import fitting_examples
-from nightschool.training.launch import on_ranks
-from nightschool.training.loop import History
-from nightschool.training.ranks import leads
-from nightschool.training.supervised import fine_tune
-from nightschool.workspace import Workspace
+from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.rollouts.tools.chat_template import load_chat
+from nightschool.training.distributed.launch import on_ranks
+from nightschool.training.distributed.ranks import is_main_process
+from nightschool.training.sft import fine_tune
+from nightschool.training.trainer.checkpoints import checkpoints_for
+from nightschool.training.trainer.examples import fitting_examples
+from nightschool.training.trainer.loop import History
 
 
 def run(
@@ -33,7 +34,7 @@ def run(
     def learn() -> tuple[History, str]:
         model = load_model(base)
         history = fine_tune(model, chat, examples, sft, runtime, seed, checkpoints=checkpoints)
-        if leads():
+        if is_main_process():
             save_model(model, chat, workspace.model("sft"), stored_dtype(base))
         return history, choose_device(runtime).type
 

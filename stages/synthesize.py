@@ -8,22 +8,23 @@ import pyarrow.parquet as pq
 
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.expectations import Expectations
-from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import Example, SynthesizeSettings
-from nightschool.data.expectations import validate
-from nightschool.data.problem import Problem
-from nightschool.data.routes import ROUTES, routed_problems
+from nightschool.core.console import say
+from nightschool.core.errors import InputError
+from nightschool.core.records import write_manifest
+from nightschool.core.workspace import Workspace
+from nightschool.data.difficulty import ROUTES, routed_problems
 from nightschool.data.tables import TRACES
-from nightschool.data.traces import shortest, teacher_trace, worked_solutions
-from nightschool.errors import InputError
-from nightschool.manifest import write_manifest
+from nightschool.data.validation.validate import validate
 from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
-from nightschool.progress import say
-from nightschool.tools.toolbox import Toolbox
-from nightschool.workspace import Workspace
+from nightschool.rollouts.rejection_sampling import shortest, teacher_trace, worked_solutions
+from nightschool.rollouts.tools.toolbox import Toolbox
+from nightschool.types.problem import Problem
 
 if TYPE_CHECKING:
-    from nightschool.solver import BaseSolver
+    from nightschool.rollouts.policy import BasePolicy
 
 
 def run(
@@ -43,7 +44,7 @@ def run(
     sampled_with: dict[str, str] = {}
     faults = Counter(samples_refused=0, grader_failures=0)
 
-    def ask(teacher: "BaseSolver[Any]", asked: list[Problem], shots: list[Example]) -> None:
+    def ask(teacher: "BasePolicy[Any]", asked: list[Problem], shots: list[Example]) -> None:
         budgets = [
             synthesize.hard_samples if routes[problem] == "hard" else synthesize.samples
             for problem in asked
@@ -114,14 +115,14 @@ def _teacher(
     teacher: str | ServedModel | None,
     prompt: PromptSettings,
     runtime: RuntimeSettings,
-) -> "BaseSolver[Any]":
+) -> "BasePolicy[Any]":
     # Imported late: with worked solutions for every problem, the stage never needs torch.
-    from nightschool.engines.endpoint_solver import EndpointSolver
-    from nightschool.solver import Solver
+    from nightschool.rollouts.policy import Policy
+    from nightschool.rollouts.served import ServedPolicy
 
     if isinstance(teacher, ServedModel):
-        return EndpointSolver(workspace, teacher, prompt, runtime.endpoint)
+        return ServedPolicy(workspace, teacher, prompt, runtime.endpoint)
     checkpoint = (
         named_checkpoint(workspace, teacher) if teacher else stage_checkpoint(workspace, "base")
     )
-    return Solver(workspace, checkpoint, prompt, runtime)
+    return Policy(workspace, checkpoint, prompt, runtime)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from nightschool.host import share_cores
-from nightschool.telemetry import disable_telemetry
+from nightschool.core.host import share_cores
+from nightschool.core.telemetry import disable_telemetry
 
 disable_telemetry()
 share_cores()
@@ -77,15 +77,15 @@ def tiny_teacher(smoke):
 
 @pytest.fixture(scope="session")
 def chat(tiny):
-    from nightschool.chat_format import ChatFormat
+    from nightschool.models.chat_template import ChatFormat
 
     return ChatFormat.load(tiny, system="")
 
 
 @pytest.fixture(scope="session")
 def sandbox():
-    from nightschool.errors import InputError
-    from nightschool.grading.sandbox import require_sandbox
+    from nightschool.core.errors import InputError
+    from nightschool.grading.sandbox.run import require_sandbox
 
     try:
         require_sandbox()

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nightschool.errors import InputError
-from nightschool.progress import console, printable
-from nightschool.workspace import MODELS, Workspace
+from nightschool.core.console import console, printable
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import MODELS, Workspace
 
 from ..terminal import stdout_to_stderr
 
@@ -40,11 +40,11 @@ def ask(
 
     console.print(f"Asking the {model} model.", style="dim")
     with stdout_to_stderr():
-        from nightschool.engines.engine import Sampling
-        from nightschool.solver import Solver
+        from nightschool.rollouts.policy import Policy
+        from nightschool.types.sampling import Sampling
 
         _silence_libraries()
-        solver = Solver(workspace, checkpoint, settings.prompt, settings.runtime)
+        solver = Policy(workspace, checkpoint, settings.prompt, settings.runtime)
         sampling = Sampling(settings.evaluate.max_tokens, temperature=0.0)
         ((_, sample),) = solver.responses.generate([solver.request(question, ())], sampling)
     print(printable(sample.text))

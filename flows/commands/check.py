@@ -8,16 +8,16 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
+from nightschool.config.base import is_plugin
 from nightschool.config.data import DataSettings, Source
 from nightschool.config.graders import CHOICES
-from nightschool.config.plugins import is_plugin
 from nightschool.config.settings import read_settings
-from nightschool.data.problem import Problem
-from nightschool.errors import InputError
-from nightschool.plugins import load_plugin
-from nightschool.progress import console
-from nightschool.sources.catalogue import as_configured, catalogue
-from nightschool.workspace import Workspace
+from nightschool.core.console import console
+from nightschool.core.errors import InputError
+from nightschool.core.plugins import load_plugin
+from nightschool.core.workspace import Workspace
+from nightschool.data.sources.catalogue import as_configured, catalogue
+from nightschool.types.problem import Problem
 
 Option = str | None
 
@@ -57,8 +57,8 @@ def check(
 ) -> None:
     """Read a file as ingest would, and print each problem as a line of JSON."""
     # Imported here, so that the other commands do not wait for Arrow.
-    from nightschool.sources.ledger import Ledger
-    from nightschool.sources.reading import Kept
+    from nightschool.data.ingest.read import Kept
+    from nightschool.data.ingest.summary import Ledger
 
     columns = _given(question=question, answer=answer, solution=solution, choices=choices or None)
     options = _given(

@@ -7,10 +7,10 @@ from rich.table import Table
 from rich.text import Text
 from typer import Exit
 
-from nightschool.errors import NightschoolError
-from nightschool.host import total_memory
-from nightschool.progress import printable
-from nightschool.workspace import STAGES, Workspace
+from nightschool.core.console import printable
+from nightschool.core.errors import NightschoolError
+from nightschool.core.host import total_memory
+from nightschool.core.workspace import STAGES, Workspace
 
 from ..terminal import results
 
@@ -24,7 +24,7 @@ def doctor() -> None:
     """Check this machine, and what the settings name, against the recipe."""
     from nightschool.config.settings import read_settings
 
-    from ..machine import DoubtError
+    from ..checks.machine import DoubtError
 
     workspace = Workspace.find()
     table, failed = Table.grid(padding=(0, 2)), False
@@ -44,14 +44,15 @@ def doctor() -> None:
 def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[], str | None]]:
     """A check gives None if the recipe has no use for what it checks."""
     from nightschool.pins.pins import current_pins
-    from nightschool.releases.registry import Registry
-    from nightschool.releases.store import open_store
+    from nightschool.release.registry.registry import Registry, open_store
 
-    from .. import cluster, dvc_graph, machine, pipeline, preflight, services
+    from ..checks import cluster, machine, models, services
+    from ..dvc import repo
+    from ..prefect import flow
 
     def inputs() -> str:
         current_pins(workspace, settings)
-        preflight.check_models(workspace, settings)
+        models.check_models(workspace, settings)
         return "Every source and model was found."
 
     def memory() -> str | None:
@@ -66,8 +67,8 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
         width = compute_dtype(device).itemsize
         return machine.check_memory(workspace, settings, total, bytes_per_weight=width)
 
-    dvc_graph.prepare(workspace)
-    pipeline.configure(workspace)
+    repo.prepare(workspace)
+    flow.configure(workspace)
     store = settings.release.store
     return {
         "inputs": inputs,

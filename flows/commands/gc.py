@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
-from nightschool.report.figures import size
-from nightschool.workspace import Workspace
+from nightschool.core.workspace import Workspace
+from nightschool.evaluation.report.figures import size
 
 
 def gc(
@@ -13,10 +13,9 @@ def gc(
 ) -> None:
     """Free disk. The champion, the last releases and the current run stay."""
     from nightschool.config.settings import read_settings
-    from nightschool.releases.registry import Registry
-    from nightschool.releases.store import open_store
+    from nightschool.release.registry.registry import Registry, open_store
 
-    from ..dvc_graph import prepare
+    from ..dvc.repo import prepare
     from ..garbage import find_garbage
     from ..lock import exclusive
 

@@ -12,14 +12,13 @@ import typer
 from nightschool.config.graders import CHOICES
 from nightschool.config.judge import Judging
 from nightschool.config.settings import read_section
-from nightschool.errors import InputError
-from nightschool.grading.database import read_schema
-from nightschool.grading.graders import grade_all
-from nightschool.grading.kinds import find_grader
-from nightschool.grading.responses import read_responses
-from nightschool.grading.sandbox import require_sandbox
-from nightschool.grading.surroundings import here
-from nightschool.progress import console
+from nightschool.core.console import console
+from nightschool.core.errors import InputError
+from nightschool.data.ingest.responses import read_responses
+from nightschool.grading.context import here
+from nightschool.grading.registry import find_grader, grade_all
+from nightschool.grading.sandbox.run import require_sandbox
+from nightschool.grading.sql.database import read_schema
 
 
 def grade(

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nightschool.errors import InputError
+from nightschool.core.console import console
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
 from nightschool.examples import large_numbers, shop
 from nightschool.examples.word_problems import LONG_RL_FILES, write_word_problems
-from nightschool.progress import console
-from nightschool.workspace import Workspace
 
-from ..template import template_folder
+from ..dvc.template import template_folder
 
 
 def init(
@@ -21,7 +21,7 @@ def init(
     ] = "quickstart",
 ) -> None:
     """Make a workspace."""
-    from ..dvc_graph import prepare
+    from ..dvc.repo import prepare
 
     template = template_folder()
     recipes = {"quickstart": template / "params.yaml"}

@@ -8,11 +8,11 @@ from typing import Annotated
 
 from typer import Option
 
-from nightschool.errors import InputError
-from nightschool.progress import printable
-from nightschool.workspace import Workspace
+from nightschool.core.console import printable
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
 
-from ..pipeline import configure, connect
+from ..prefect.flow import configure, connect
 from ..terminal import stdout_to_stderr
 
 
@@ -49,7 +49,7 @@ def _schedule(workspace: Workspace, pool: str | None) -> None:
 
     from .. import webhook
     from ..lock import holding
-    from ..prefect_server import own_server
+    from ..prefect.server import own_server
 
     settings = read_settings(workspace.params).nightly
     webhook.address()
@@ -62,7 +62,7 @@ def _schedule(workspace: Workspace, pool: str | None) -> None:
         connect(workspace)
 
         from ..night import scheduled_night
-        from ..schedule import deploy_nights, serve_nights
+        from ..prefect.schedule import deploy_nights, serve_nights
 
         if pool:
             deploy_nights(scheduled_night, workspace, settings, pool)

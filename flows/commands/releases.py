@@ -8,15 +8,15 @@ from rich import box
 from rich.table import Table
 from typer import Argument, Option
 
-from nightschool.errors import InputError
-from nightschool.progress import printable
-from nightschool.report import figures
-from nightschool.workspace import Workspace
+from nightschool.core.console import printable
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
+from nightschool.evaluation.report import figures
 
 from ..terminal import results
 
 if TYPE_CHECKING:
-    from nightschool.releases.registry import Registry
+    from nightschool.release.registry.registry import Registry
 
 StoreOption = Annotated[
     str | None, Option(metavar="ADDRESS", help="A folder or s3://…, in place of release.store.")
@@ -93,8 +93,7 @@ def pull(
 
 def _registry(store: str | None) -> "Registry":
     from nightschool.config.settings import read_section
-    from nightschool.releases.registry import Registry
-    from nightschool.releases.store import open_store
+    from nightschool.release.registry.registry import Registry, open_store
 
     if store:
         return Registry(open_store(store, Path.cwd()))

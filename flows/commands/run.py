@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from nightschool.errors import InputError, NightschoolError
-from nightschool.progress import console
-from nightschool.workspace import STAGES, Workspace
+from nightschool.core.console import console
+from nightschool.core.errors import InputError, NightschoolError
+from nightschool.core.workspace import STAGES, Workspace
 
-from ..stage_names import named_stages
-from ..terminal import print_scores, stdout_to_stderr
+from ..terminal import named_stages, print_scores, stdout_to_stderr
 
 if TYPE_CHECKING:
-    from ..steps import Run
+    from ..run import Run
 
 
 def run(
@@ -48,7 +47,7 @@ def _run(
 ) -> "Run":
     from nightschool.config.settings import read_settings
 
-    from ..steps import Run
+    from ..run import Run
 
     run = Run(workspace, read_settings(workspace.params))
     targets = named_stages(targets, run.graph)

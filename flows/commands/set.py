@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from nightschool.workspace import Workspace
+from nightschool.core.workspace import Workspace
 
 
 def set_values(
@@ -14,7 +14,7 @@ def set_values(
 ) -> None:
     """Check new settings, then write them to params.yaml."""
     from nightschool.config.editing import edited
-    from nightschool.manifest import replace_text
+    from nightschool.core.records import replace_text
 
     params = Workspace.find().params
     replace_text(params.resolve(), edited(params, assignments))

@@ -8,13 +8,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from nightschool.errors import InputError
-from nightschool.manifest import read_manifest
-from nightschool.progress import printable
-from nightschool.workspace import MODELS, STAGES, Workspace
+from nightschool.core.console import printable
+from nightschool.core.errors import InputError
+from nightschool.core.records import read_manifest
+from nightschool.core.workspace import MODELS, STAGES, Workspace
 
-from ..stage_names import named_stages
-from ..terminal import print_scores, results
+from ..terminal import named_stages, print_scores, results
 
 _PROBLEM = ("question", "answer", "solution", "source")
 _TABLES: dict[str, dict[str, tuple[str, ...]]] = {

@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 from typer import Option
 
-from nightschool.errors import BusyError
-from nightschool.progress import printable
-from nightschool.workspace import Workspace
+from nightschool.core.console import printable
+from nightschool.core.errors import BusyError
+from nightschool.core.workspace import Workspace
 
 from ..terminal import results
 
@@ -22,10 +22,10 @@ def status(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = Fals
     from nightschool.config.settings import read_settings
     from nightschool.pins.pins import current_pins, write_pins
 
-    from ..dvc_graph import prepare
-    from ..forecast import forecast
+    from ..dvc.plan import plan_stages
+    from ..dvc.reasons import state, why
+    from ..dvc.repo import prepare
     from ..lock import if_idle
-    from ..reasons import state, why
 
     workspace = Workspace.find()
     settings = read_settings(workspace.params)
@@ -37,7 +37,7 @@ def status(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = Fals
 
     stages = [
         {"name": name, "state": state(each, settings), "why": why(each, workspace, pins)}
-        for name, each in forecast(workspace, pins).items()
+        for name, each in plan_stages(workspace, pins).items()
         if name != "pin"
     ]
     for stage in stages:

@@ -1,1 +1,1 @@
-"""Running on the machines of a Ray cluster. Ray is not imported without one."""
+"""Joining a Ray cluster, and deciding which of its nodes does what."""

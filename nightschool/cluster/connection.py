@@ -14,9 +14,9 @@ from contextlib import nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from nightschool.config.general import RuntimeSettings
-from nightschool.errors import InputError, NightschoolError, UnreachableError
-from nightschool.telemetry import disable_telemetry
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.errors import InputError, NightschoolError, UnreachableError
+from nightschool.core.telemetry import disable_telemetry
 
 LOCAL = "local"
 

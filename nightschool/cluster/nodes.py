@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from nightschool.cluster.connection import check_head, connect
 from nightschool.cluster.versions import Versions, check_versions, installed
-from nightschool.config.general import RuntimeSettings
-from nightschool.engines.hardware import processor
-from nightschool.errors import InputError, NightschoolError, UnreachableError
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.errors import InputError, NightschoolError, UnreachableError
+from nightschool.core.host import processor
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from importlib import metadata
 from pathlib import Path
 
 import nightschool
-from nightschool.errors import InputError
-from nightschool.hashing import digest
+from nightschool.core.errors import InputError
+from nightschool.core.hashing import digest
 
 Versions = dict[str, str]
 """By the name of each thing that is installed."""

@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
+from nightschool.config.base import Switchable
 from nightschool.config.general import ModelName
 from nightschool.config.sampling import Share
-from nightschool.config.section import Switchable
 from nightschool.config.training import Supervised
 
 EARLIER = ("base", "sft", "prefer")

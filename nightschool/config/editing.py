@@ -10,7 +10,7 @@ from ruamel.yaml.error import YAMLError
 
 from nightschool.config.settings import parse_whole
 from nightschool.config.yaml import read_yaml, yaml_codec
-from nightschool.errors import InputError
+from nightschool.core.errors import InputError
 
 _TEXT_KEYS = ("prompt.system",)
 """Prose, in which a colon or a `#` is not YAML."""

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from nightschool.config.section import Section
+from nightschool.config.base import Section
 
 _RESERVED = ("model", "messages", "n", "stream", "max_tokens", "max_completion_tokens")
 

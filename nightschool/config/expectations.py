@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import Field, JsonValue, ValidationError, field_validator
 
-from nightschool.config.section import Section
+from nightschool.config.base import Section
 from nightschool.config.yaml import read_yaml
-from nightschool.errors import InputError
+from nightschool.core.errors import InputError
 
 FILE = "expectations.yaml"
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from nightschool.config.plugins import is_plugin
-from nightschool.config.section import Section
+from nightschool.config.base import Section, is_plugin
 
 BUILT_IN = ("math", "choice", "exact", "code", "sql", "judge")
 CHOICES = f"one of: {', '.join(BUILT_IN)}, or a function of yours, as in plugins/mine.py:grade"

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import PositiveInt, StringConstraints, TypeAdapter, field_validator, model_validator
 
+from nightschool.config.base import Section
 from nightschool.config.endpoint import EndpointSettings, ServedModel
 from nightschool.config.general import ModelName
-from nightschool.config.section import Section
-from nightschool.errors import InputError
+from nightschool.core.errors import InputError
 
 Criterion = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 

@@ -14,8 +14,8 @@ from pydantic import (
     field_validator,
 )
 
+from nightschool.config.base import Section
 from nightschool.config.sampling import Share
-from nightschool.config.section import Section
 
 
 class GateSettings(Section):

@@ -12,10 +12,9 @@ from pydantic import (
     model_validator,
 )
 
+from nightschool.config.base import PluginName, Section
 from nightschool.config.general import ModelName, Route
-from nightschool.config.plugins import PluginName
 from nightschool.config.sampling import Share
-from nightschool.config.section import Section
 from nightschool.config.training import Training
 
 Group = Annotated[int, Field(ge=2)]

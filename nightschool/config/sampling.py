@@ -1,4 +1,4 @@
-"""The stages that sample a model without training it."""
+"""The stages that sample a model without training it: difficulty, synthesize and evaluate."""
 
 from typing import Annotated, Literal, Self
 
@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
+from nightschool.config.base import Section, Switchable
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.general import Lora, ModelName, Route
-from nightschool.config.section import Section, Switchable
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -77,3 +77,18 @@ class SynthesizeSettings(Decoding, Switchable):
         if self.self_training and self.teacher:
             raise ValueError("in self_training the policy teaches itself. Set teacher to null")
         return self
+
+
+class ScalingSettings(Section):
+    """Spending more tokens on each problem. Off unless `samples` or `rounds` is above 1."""
+
+    samples: PositiveInt = 1
+    temperature: PositiveFloat = 0.7
+    rounds: PositiveInt = 1
+    problems: PositiveInt | None = None
+
+
+class EvaluateSettings(Decoding):
+    temperature: NonNegativeFloat = 0.0
+    speed_trials: NonNegativeInt = 3
+    scaling: ScalingSettings = ScalingSettings()

@@ -9,18 +9,17 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from nightschool.config.base import Section
 from nightschool.config.compression import DistillSettings, MergeSettings, QuantizeSettings
-from nightschool.config.curate import CurateSettings
-from nightschool.config.data import DataSettings
-from nightschool.config.evaluation import EvaluateSettings
-from nightschool.config.general import ModelSettings, PromptSettings, RuntimeSettings, Seed
+from nightschool.config.data import CurateSettings, DataSettings
+from nightschool.config.general import ModelSettings, PromptSettings, Seed
 from nightschool.config.nightly import NightlySettings, ReleaseSettings
 from nightschool.config.rl import RlSettings
-from nightschool.config.sampling import DifficultySettings, SynthesizeSettings
-from nightschool.config.section import Section
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.sampling import DifficultySettings, EvaluateSettings, SynthesizeSettings
 from nightschool.config.training import PreferSettings, SftSettings
 from nightschool.config.yaml import read_yaml
-from nightschool.errors import InputError
+from nightschool.core.errors import InputError
 
 
 class Settings(Section):

@@ -4,9 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from nightschool.config.base import PluginName, Section
 from nightschool.config.graders import Sandbox
-from nightschool.config.plugins import PluginName
-from nightschool.config.section import Section
 
 
 class Search(Section):

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
+from nightschool.config.base import Switchable
 from nightschool.config.data import Source, Text
 from nightschool.config.general import Lora, Route
 from nightschool.config.sampling import Decoding
-from nightschool.config.section import Switchable
 
 
 class Training(Switchable):

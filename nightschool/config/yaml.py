@@ -6,7 +6,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from nightschool.errors import InputError
+from nightschool.core.errors import InputError
 
 
 def read_yaml(path: Path, *, keep_comments: bool = False) -> Any:

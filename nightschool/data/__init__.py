@@ -1,1 +1,1 @@
-"""Problems: reading, curating and checking them."""
+"""From the user's files to the tables of problems that the stages read."""

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightschool.data.problem import Problem
+from nightschool.types.problem import Problem
 
 PROBLEMS = pa.schema(
     [

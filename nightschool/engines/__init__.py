@@ -1,1 +1,1 @@
-"""Samplers behind one interface."""
+"""The inference engines, which turn prompts into samples. `factory` chooses among them."""

@@ -10,11 +10,11 @@ from functools import cache
 from pathlib import Path
 from typing import Generic
 
-from nightschool.engines.engine import AnyRequest, EngineFor, Sample, Sampling
-from nightschool.errors import InputError
-from nightschool.hashing import digest
-from nightschool.manifest import read_record, write_record
-from nightschool.progress import say, tally
+from nightschool.core.console import say, tally
+from nightschool.core.errors import InputError
+from nightschool.core.hashing import digest
+from nightschool.core.records import read_record, write_record
+from nightschool.types.sampling import AnyRequest, EngineFor, Sample, Sampling
 
 
 def cache_name(content: str, *form: object) -> str:

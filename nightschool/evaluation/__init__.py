@@ -1,1 +1,1 @@
-"""Examining a model, and the figures that come of it."""
+"""Scoring a model on held-out problems."""

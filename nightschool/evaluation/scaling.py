@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from nightschool.config.evaluation import EvaluateSettings
-from nightschool.data.problem import Problem
-from nightschool.evaluation.answers import as_answer, examine
+from nightschool.config.sampling import EvaluateSettings
+from nightschool.core.hashing import unit_interval
+from nightschool.core.stats import mean_interval, pass_at_k
+from nightschool.evaluation.evaluate import as_answer, examine
 from nightschool.evaluation.scores import Answer, rounded
-from nightschool.evaluation.voting import ballots, majority_at_k
-from nightschool.hashing import unit_interval
-from nightschool.solver import Solver, graded
-from nightschool.stats import mean_interval, pass_at_k
+from nightschool.grading.voting import ballots, majority_at_k
+from nightschool.rollouts.policy import Policy, graded
+from nightschool.types.problem import Problem
 
 AGAIN = "{question}\n\nYour previous answer was: {answer}\nSolve the problem again."
 
@@ -20,7 +20,7 @@ Curve = dict[str, dict[str, Any]]
 
 
 def scaling_curves(
-    solver: Solver, problems: Sequence[Problem], settings: EvaluateSettings, seed: int
+    solver: Policy, problems: Sequence[Problem], settings: EvaluateSettings, seed: int
 ) -> dict[str, Any]:
     """Empty when the settings ask for nothing."""
     by_hash = sorted(problems, key=lambda problem: unit_interval("scaling", problem.id))
@@ -34,7 +34,7 @@ def scaling_curves(
 
 
 def _sampled_curves(
-    solver: Solver, problems: Sequence[Problem], settings: EvaluateSettings, seed: int
+    solver: Policy, problems: Sequence[Problem], settings: EvaluateSettings, seed: int
 ) -> dict[str, Curve]:
     n = settings.scaling.samples
     decoding = settings.model_copy(update={"temperature": settings.scaling.temperature})
@@ -57,7 +57,7 @@ def _sampled_curves(
 
 
 def _rounds_curve(
-    solver: Solver, problems: Sequence[Problem], settings: EvaluateSettings, seed: int
+    solver: Policy, problems: Sequence[Problem], settings: EvaluateSettings, seed: int
 ) -> Curve:
     answers = examine(solver, problems, "test", settings, seed)
     curve, spent = {}, 0.0

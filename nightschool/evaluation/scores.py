@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from nightschool.stats import wilson_interval
+from nightschool.core.stats import wilson_interval
 
 Answer = Mapping[str, Any]
 """A row of `tables.ANSWERS`."""

@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from nightschool.config.evaluation import EvaluateSettings
-from nightschool.engines.engine import Engine, Request, Sampling
-from nightschool.engines.hardware import hardware, processor
+from nightschool.config.sampling import EvaluateSettings
+from nightschool.core.host import hardware, processor
 from nightschool.evaluation.scores import Answer
-from nightschool.solver import BaseSolver
+from nightschool.rollouts.policy import BasePolicy
+from nightschool.types.sampling import Engine, Request, Sampling
 
 MOST_TOKENS = 64
 
 
 def speed(
-    solver: BaseSolver[Request], answers: Sequence[Answer], settings: EvaluateSettings, seed: int
+    solver: BasePolicy[Request], answers: Sequence[Answer], settings: EvaluateSettings, seed: int
 ) -> dict[str, Any] | None:
     """Measured once for each model, engine and machine, so that a rerun writes the same bytes."""
     if not settings.speed_trials:

@@ -4,8 +4,8 @@ import json
 from itertools import product
 from pathlib import Path
 
-from nightschool.data.problem import Problem
-from nightschool.hashing import unit_interval
+from nightschool.core.hashing import unit_interval
+from nightschool.types.problem import Problem
 
 
 def digit_sum(a: int, b: int, c: int) -> Problem:

@@ -10,10 +10,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from torch.nn.functional import cross_entropy
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from nightschool.chat_format import ChatFormat
 from nightschool.examples.sums import digit_sums
-from nightschool.models.folder import save_model
-from nightschool.training.examples import NO_LOSS, encode
+from nightschool.models.chat_template import ChatFormat
+from nightschool.models.io import save_model
+from nightschool.training.trainer.examples import NO_LOSS, encode
 
 SKILL = {"base": 0.12, "teacher": 0.7}
 """Each is saved when its chance of writing a whole solution reaches this, which takes a different

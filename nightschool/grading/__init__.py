@@ -1,1 +1,1 @@
-"""Deciding whether a response answers a problem."""
+"""Deciding whether a response is right. Each grader has a file or a folder of its name."""

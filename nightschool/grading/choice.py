@@ -3,10 +3,10 @@
 import re
 from string import ascii_uppercase
 
-from nightschool.data.problem import Problem
-from nightschool.grading.boxed import BoxedGrader
 from nightschool.grading.exact import canonical_text
-from nightschool.grading.prose import sentences, stated_answers
+from nightschool.grading.extract.boxed_grader import BoxedGrader
+from nightschool.grading.extract.prose import sentences, stated_answers
+from nightschool.types.problem import Problem
 
 Options = dict[str, str]
 """Each option's canonical text by its letter. Empty when the problem does not list them."""

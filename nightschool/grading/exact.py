@@ -2,10 +2,10 @@
 
 import re
 
-from nightschool.data.problem import Problem, normalise
-from nightschool.grading.boxed import BoxedGrader
-from nightschool.grading.notation import plain, unwrap
-from nightschool.grading.prose import last_number, numbers_in, stated_answers
+from nightschool.grading.extract.boxed_grader import BoxedGrader
+from nightschool.grading.extract.latex import plain, unwrap
+from nightschool.grading.extract.prose import last_number, numbers_in, stated_answers
+from nightschool.types.problem import Problem, normalise
 
 _ESCAPE = re.compile(r"\\([ %$&#_{}])")
 _QUOTED = re.compile(r"\"(.+)\"|'(.+)'|“(.+)”")

@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from statistics import fmean
 
-from nightschool.chat import split_reasoning
 from nightschool.config.judge import Judging
-from nightschool.data.problem import Problem, normalise
-from nightschool.engines.engine import Sample
-from nightschool.grading.verdict import Verdict
+from nightschool.types.problem import Problem, normalise
+from nightschool.types.reasoning import split_reasoning
+from nightschool.types.sampling import Sample
+from nightschool.types.verdict import Verdict
 
-UNHEARD = "the judge has not been asked"
+PENDING = "the judge has not been asked"
 
-HEARING = "nightschool.grading.hearing"
+HEARING = "nightschool.rollouts.judge"
 """The module that asks. Imported by name, so that only a run with a judge loads or pins it."""
 
 _FRAME = """\
@@ -51,13 +51,13 @@ class JudgeGrader:
     parallel = False
 
     def __call__(self, problem: Problem, response: str, *, lenient: bool = False) -> Verdict:
-        """Settles what needs no model. The rest is UNHEARD, and is put to the judge in a batch."""
+        """Settles what needs no model. The rest is PENDING, and is put to the judge in a batch."""
         reasoning, reply = split_reasoning(response)
         if not (answer := reply.strip()):
             return Verdict(0.0, None, "nothing follows the reasoning" if reasoning else "no answer")
         if judging(problem).against == "reference" and answer.split() == problem.answer.split():
             return Verdict(1.0, answer, "matches the reference")
-        return Verdict(0.0, answer, UNHEARD, failed=True)
+        return Verdict(0.0, answer, PENDING, failed=True)
 
     def reference_fault(self, problem: Problem) -> str | None:
         return None

@@ -1,1 +1,1 @@
-"""Model folders, and the operations that make one model from another."""
+"""Finding, loading and saving models, and turning conversations into their tokens."""

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nightschool.errors import InputError
-from nightschool.file_hashes import FileHashes
-from nightschool.hashing import digest
-from nightschool.manifest import read_record, record_text, replace_text
+from nightschool.core.errors import InputError
+from nightschool.core.hashing import FileHashes, digest
+from nightschool.core.records import read_record, record_text, replace_text
+from nightschool.core.workspace import Workspace
 from nightschool.models import hub
-from nightschool.workspace import Workspace
 
 REFERENCE = "reference.json"
 _PARTS = {".bin", ".jinja", ".json", ".model", ".safetensors", ".txt"}

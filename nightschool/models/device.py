@@ -2,8 +2,8 @@
 
 import torch
 
-from nightschool.config.general import RuntimeSettings
-from nightschool.errors import InputError
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.errors import InputError
 
 
 def choose_device(runtime: RuntimeSettings) -> torch.device:

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from nightschool.errors import InputError, NightschoolError, UnreachableError
-from nightschool.manifest import read_record, write_record
+from nightschool.core.errors import InputError, NightschoolError, UnreachableError
+from nightschool.core.records import read_record, write_record
 
 TIMEOUT_SECONDS = 20
 

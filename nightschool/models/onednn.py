@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nightschool.host import available_memory, keep_freed_memory
+from nightschool.core.host import available_memory, keep_freed_memory
 
 FEWEST_WEIGHTS = 2**16
 """For a smaller layer, the call costs more than it saves."""

@@ -2,7 +2,7 @@
 
 import json
 
-from nightschool.errors import InputError
+from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
 
 

@@ -7,10 +7,10 @@ from functools import cache
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-from nightschool.hashing import digest
+from nightschool.core.hashing import digest
+from nightschool.core.plugins import PACKAGE, syntax
 
-PACKAGE = "nightschool"
-UNPINNED = ("nightschool.config", "nightschool.host", "nightschool.progress")
+UNPINNED = ("nightschool.config", "nightschool.core.host", "nightschool.core.console")
 """Settings are pinned by their values. The machine and what is printed shape no result."""
 
 _RESOURCES = {".css", ".html", ".j2", ".jinja", ".js"}
@@ -68,22 +68,6 @@ def read(name: str) -> Module | None:
         imports=frozenset(_imports(nodes, name.rpartition(".")[0])),
         parameters=tuple(argument.arg for run in runs for argument in run.args.args),
     )
-
-
-def syntax(node: object) -> object:
-    """A tree without docstrings, or the empty fields that differ between versions of Python."""
-    if isinstance(node, ast.Constant):
-        return ascii(node.value)
-    if isinstance(node, ast.AST):
-        fields = {name: syntax(value) for name, value in ast.iter_fields(node)}
-        return [type(node).__name__, {name: value for name, value in fields.items() if value}]
-    if isinstance(node, list):
-        return [syntax(item) for item in node if not _is_docstring(item)]
-    return node
-
-
-def _is_docstring(node: object) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def _imports(nodes: list[ast.AST], package: str) -> Iterator[str]:

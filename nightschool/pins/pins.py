@@ -10,16 +10,15 @@ from nightschool.config.endpoint import ServedModel
 from nightschool.config.expectations import Expectations, read_expectations
 from nightschool.config.judge import require_url
 from nightschool.config.settings import Settings
-from nightschool.file_hashes import FileHashes
+from nightschool.core.hashing import FileHashes
+from nightschool.core.plugins import plugin_digest
+from nightschool.core.records import record_text, replace_text
+from nightschool.core.workspace import MODELS, STAGES, Workspace
 from nightschool.grading.judge import HEARING
-from nightschool.manifest import record_text, replace_text
 from nightschool.models import hub
 from nightschool.models.checkpoint import REFERENCE, named_checkpoint, reference_text
 from nightschool.pins import code, libraries
-from nightschool.plugins import plugin_digest
-from nightschool.sources.fingerprint import fingerprint
-from nightschool.tools.pinned import tool_inputs
-from nightschool.workspace import MODELS, STAGES, Workspace
+from nightschool.pins.inputs import fingerprint, tool_inputs
 
 _SUITES = {"curate": "problems", "difficulty": "difficulty", "synthesize": "traces"}
 
@@ -95,7 +94,7 @@ def _pin(
     if stage == "evaluate@quantize" and settings.quantize.gguf and shutil.which("llama-server"):
         inputs["llama-server"] = "on the PATH"
     reachable = code.reachable_code(name)
-    if settings.data.judges() and "nightschool.grading.graders" in reachable.modules:
+    if settings.data.judges() and "nightschool.grading.registry" in reachable.modules:
         reachable = code.reachable_code(name, HEARING)
     return {
         "enabled": True,

@@ -5,17 +5,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import SelfTraining
 from nightschool.config.training import SftSettings
-from nightschool.grading.graders import dismiss_judges
+from nightschool.core.workspace import Workspace
+from nightschool.grading.registry import dismiss_judges
 from nightschool.models.checkpoint import folder_checkpoint, stage_checkpoint
-from nightschool.models.folder import load_model, save_model, stored_dtype
-from nightschool.solver import Solver
-from nightschool.tools.chat import load_chat
-from nightschool.training.examples import fitting_examples
-from nightschool.training.supervised import fine_tune
-from nightschool.workspace import Workspace
+from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.rollouts.policy import Policy
+from nightschool.rollouts.tools.chat_template import load_chat
+from nightschool.training.sft import fine_tune
+from nightschool.training.trainer.examples import fitting_examples
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def self_taught(
     prompt: PromptSettings,
     seed: int,
     runtime: RuntimeSettings,
-) -> Iterator[Solver]:
+) -> Iterator[Policy]:
     """The base model, fine-tuned on `responses` by question.
 
     As in ReST-EM, each round starts from the base model again, so that rounds do not overfit.
@@ -42,4 +43,4 @@ def self_taught(
     with TemporaryDirectory(dir=workspace.scratch()) as scratch:
         save_model(model, chat, Path(scratch), stored_dtype(base))
         del model
-        yield Solver(workspace, folder_checkpoint(workspace, Path(scratch)), prompt, runtime)
+        yield Policy(workspace, folder_checkpoint(workspace, Path(scratch)), prompt, runtime)

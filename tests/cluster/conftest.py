@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from nightschool.config.general import RuntimeSettings
-from nightschool.engines.engine import Request, Sampling
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.types.sampling import Request, Sampling
 
 # Ray reads these once. With a token given, it writes none into the user's home.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_TOKEN=secrets.token_hex(16))
@@ -74,7 +74,7 @@ def asked(chat):
 @pytest.fixture(scope="session")
 def alone(tiny, chat):
     """The engine of a single process."""
-    from nightschool.engines.choice import start_engine
+    from nightschool.engines.factory import start_engine
 
     return start_engine(tiny, chat, RuntimeSettings(engine="torch"))
 

@@ -8,15 +8,15 @@ import psutil
 import pytest
 
 from nightschool.cluster.connection import check_address, connect
-from nightschool.config.general import RuntimeSettings
-from nightschool.errors import InputError, UnreachableError
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.errors import InputError, UnreachableError
 from nightschool.flows.guardian import end, is_alive
 
 OPENING = """
 import sys
 from nightschool.cluster.connection import connect
-from nightschool.config.general import RuntimeSettings
-from nightschool.errors import NightschoolError
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.errors import NightschoolError
 """
 
 
@@ -58,7 +58,7 @@ def test_an_address_without_ray_names_the_extra(monkeypatch):
 
 
 def test_the_modules_that_one_machine_uses_do_not_import_ray():
-    imports = "import nightschool.flows.cluster, nightschool.flows.machine\n"
+    imports = "import nightschool.flows.checks.cluster, nightschool.flows.checks.machine\n"
     with python(f"{imports}print('ray' in sys.modules)") as process:
         assert process.stdout.read() == "False\n"
 

@@ -3,10 +3,10 @@ import socket
 import pytest
 
 from nightschool.config.settings import read_settings
-from nightschool.errors import InputError, UnreachableError
-from nightschool.flows.cluster import check_cluster
-from nightschool.flows.machine import quick_checks
-from nightschool.workspace import Workspace
+from nightschool.core.errors import InputError, UnreachableError
+from nightschool.core.workspace import Workspace
+from nightschool.flows.checks.cluster import check_cluster
+from nightschool.flows.checks.machine import quick_checks
 
 pytestmark = pytest.mark.xdist_group("cluster-doctor")
 

@@ -11,10 +11,10 @@ import psutil
 import pytest
 import ray
 
-from nightschool.engines.choice import start_engine
-from nightschool.engines.engine import Sampling
-from nightschool.errors import InputError, NightschoolError, PassingError, UnreachableError
+from nightschool.core.errors import InputError, NightschoolError, TransientError, UnreachableError
+from nightschool.engines.factory import start_engine
 from nightschool.flows.guardian import is_alive
+from nightschool.types.sampling import Sampling
 
 pytestmark = pytest.mark.xdist_group("cluster-faults")
 
@@ -23,7 +23,7 @@ HOT = Sampling(24, 1.5)
 
 @pytest.fixture(autouse=True)
 def one_sample_at_a_time(monkeypatch):
-    monkeypatch.setattr("nightschool.cluster.worker.GATHERING_SECONDS", 0)
+    monkeypatch.setattr("nightschool.engines.ray.pool.GATHERING_SECONDS", 0)
 
 
 @pytest.mark.slow
@@ -35,7 +35,7 @@ def test_a_full_cluster_is_an_error_until_the_pool_that_fills_it_is_dropped(
         return pool
 
     holder = placed(start_engine(tiny, chat, on_cluster()))
-    with pytest.raises(PassingError, match=r"no room.*runtime\.cluster\.timeout"):
+    with pytest.raises(TransientError, match=r"no room.*runtime\.cluster\.timeout"):
         next(start_engine(tiny, chat, on_cluster(timeout=1)).generate(asked, HOT))
     del holder
     placed(start_engine(tiny, chat, on_cluster()))
@@ -120,11 +120,11 @@ def test_a_head_that_is_lost_while_sampling_ends_the_process_with_an_error(
         runtime = {"ray_address": cluster.address, "cluster": {"timeout": 15}}
         script = f"""
 import os, sys
-from nightschool.chat_format import ChatFormat
-from nightschool.config.general import RuntimeSettings
-from nightschool.engines.choice import start_engine
-from nightschool.engines.engine import Request, Sampling
-from nightschool.errors import UnreachableError
+from nightschool.models.chat_template import ChatFormat
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.engines.factory import start_engine
+from nightschool.types.sampling import Request, Sampling
+from nightschool.core.errors import UnreachableError
 from nightschool.models.checkpoint import Checkpoint
 
 def sample():

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nightschool.engines.choice import start_engine
-from nightschool.engines.engine import Sampling
-from nightschool.grading.placement import beside_the_policy
+from nightschool.engines.factory import start_engine
+from nightschool.rollouts.judge import beside_the_policy
+from nightschool.types.sampling import Sampling
 
 pytestmark = [pytest.mark.acceptance, pytest.mark.xdist_group("cluster")]
 

@@ -1,10 +1,10 @@
 import pytest
 
-from nightschool.cluster.layout import lay_out
 from nightschool.cluster.nodes import Node
+from nightschool.cluster.placement import lay_out
 from nightschool.cluster.versions import CODE, check_versions, installed
-from nightschool.config.general import RuntimeSettings
-from nightschool.errors import InputError
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.errors import InputError
 
 
 def node(cores, gpus=0, vllm=False, name="H100"):

@@ -7,12 +7,11 @@ from collections import Counter
 import pytest
 import ray
 
-from nightschool.cluster.pool import REFILLS, batches
-from nightschool.cluster.worker import Worker
 from nightschool.engines.cache import CachedEngine
-from nightschool.engines.choice import sampled_with, start_engine
-from nightschool.engines.engine import Request, Sampling
+from nightschool.engines.factory import sampled_with, start_engine
+from nightschool.engines.ray.pool import REFILLS, Worker, batches
 from nightschool.evaluation.speed import tokens_per_second
+from nightschool.types.sampling import Request, Sampling
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -63,7 +62,7 @@ def test_two_nodes_give_the_samples_of_one_process(sampling, pool, alone, asked,
 def test_a_call_that_is_abandoned_has_no_say_in_the_small_ones_after_it(
     pool, alone, asked, monkeypatch
 ):
-    monkeypatch.setattr("nightschool.cluster.worker.GATHERING_SECONDS", 0)
+    monkeypatch.setattr("nightschool.engines.ray.pool.GATHERING_SECONDS", 0)
     abandoned = pool.generate(asked, Sampling(24, 1.0))
     next(abandoned)
     assert list(pool.generate([], HOT)) == []
@@ -80,7 +79,7 @@ def test_speed_is_that_of_one_worker_and_names_its_machine(pool, asked, sent, on
 def test_killing_a_worker_loses_and_repeats_nothing(
     pool, alone, asked, sent, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("nightschool.cluster.worker.GATHERING_SECONDS", 0)
+    monkeypatch.setattr("nightschool.engines.ray.pool.GATHERING_SECONDS", 0)
     own_id = lambda _: os.getpid()  # noqa: E731 (Ray sends a lambda by value)
     ids = {worker: ray.get(worker.actor.__ray_call__.remote(own_id)) for worker in pool.workers}
     samples = CachedEngine(tmp_path, "model", lambda: pool).generate(asked, HOT)

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from nightschool.cluster.sharing import KEPT_ON_A_NODE, share, share_model
-from nightschool.config.general import RuntimeSettings
-from nightschool.errors import InputError
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.errors import InputError
+from nightschool.engines.ray.model_transfer import KEPT_ON_A_NODE, share, share_model
 from nightschool.models.checkpoint import Checkpoint
 
 

@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
+from nightschool.core.records import read_manifest
+from nightschool.core.workspace import MODELS
 from nightschool.data.tables import read_rows
-from nightschool.manifest import read_manifest
-from nightschool.workspace import MODELS
 
 EVALUATIONS = [f"evaluate@{model}" for model in MODELS if model != "prefer"]
 

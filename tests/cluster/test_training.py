@@ -8,20 +8,19 @@ import psutil
 import pytest
 import torch
 
-from nightschool.config.general import RuntimeSettings
-from nightschool.config.parallel import ParallelSettings
+from nightschool.config.runtime import ParallelSettings, RuntimeSettings
 from nightschool.config.training import SftSettings
-from nightschool.errors import InputError, PassingError
+from nightschool.core.console import say
+from nightschool.core.errors import InputError, TransientError
+from nightschool.core.workspace import Workspace
 from nightschool.examples.sums import digit_sums
 from nightschool.flows.guardian import is_alive
-from nightschool.models.folder import load_model
-from nightschool.progress import say
-from nightschool.training.checkpoints import Checkpoints
-from nightschool.training.examples import encode
-from nightschool.training.launch import on_ranks
-from nightschool.training.ranks import rank, shared_out, wait_for_all
-from nightschool.training.supervised import fine_tune
-from nightschool.workspace import Workspace
+from nightschool.models.io import load_model
+from nightschool.training.distributed.launch import on_ranks
+from nightschool.training.distributed.ranks import barrier, map_over_ranks, rank
+from nightschool.training.sft import fine_tune
+from nightschool.training.trainer.checkpoints import Checkpoints
+from nightschool.training.trainer.examples import encode
 
 pytestmark = [pytest.mark.acceptance, pytest.mark.xdist_group("cluster-training")]
 
@@ -59,7 +58,7 @@ def test_sft_on_two_nodes_gives_the_weights_of_one_process(two, workspace, tiny,
         import ray
 
         say("Starting.")
-        nodes = shared_out(lambda _: [ray.get_runtime_context().get_node_id()], [])
+        nodes = map_over_ranks(lambda _: [ray.get_runtime_context().get_node_id()], [])
         return nodes, *sft(runtime, Checkpoints(workspace.root / "saved", seconds=0))
 
     runtime = two()
@@ -74,17 +73,17 @@ def test_sft_on_two_nodes_gives_the_weights_of_one_process(two, workspace, tiny,
 
 @pytest.mark.parametrize(
     ("fault", "kind", "message"),
-    [("error", InputError, r"^Only the second"), ("kill", PassingError, "Run again to resume")],
+    [("error", InputError, r"^Only the second"), ("kill", TransientError, "Run again to resume")],
 )
 def test_a_fault_in_one_rank_is_reported_and_ends_the_other(fault, kind, message, two, workspace):
     def work():
         (workspace.root / f"{os.getpid()}.pid").touch()
-        wait_for_all()
+        barrier()
         if rank() == 1 and fault == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         if rank() == 1:
             raise InputError("Only the second rank minds.")
-        wait_for_all()
+        barrier()
 
     with pytest.raises(kind, match=message):
         on_ranks(work, workspace, two())
@@ -115,7 +114,7 @@ def test_a_cluster_that_stays_busy_is_not_waited_for(two, workspace):
     held = ray.util.placement_group([{"CPU": 1}])
     held.wait(60)
     try:
-        with pytest.raises(PassingError, match="no room for 2 training processes within 10 s"):
+        with pytest.raises(TransientError, match="no room for 2 training processes within 10 s"):
             on_ranks(rank, workspace, two(timeout=10.0))
     finally:
         ray.util.remove_placement_group(held)

@@ -1,7 +1,7 @@
 import pytest
 
 from nightschool.config.settings import parse_whole
-from nightschool.errors import InputError
+from nightschool.core.errors import InputError
 
 UNLABELLED = {"data": {"sources": ["a.csv", {"path": "b.csv", "unlabelled": True}]}}
 

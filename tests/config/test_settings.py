@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from nightschool.config.editing import edited
 from nightschool.config.settings import Settings, read_settings
-from nightschool.errors import InputError
+from nightschool.core.errors import InputError
 
 ROOT = Path(__file__).parents[2]
 

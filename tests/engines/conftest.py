@@ -64,7 +64,7 @@ class Exchange(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("nightschool.engines.endpoint_limits.FIRST_PAUSE_SECONDS", 0.002)
+    monkeypatch.setattr("nightschool.engines.openai.limits.FIRST_PAUSE_SECONDS", 0.002)
     with ScriptedServer() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -119,8 +119,8 @@ def write_gguf(checkpoint, path):
     """The tiny Llama in llama.cpp's format, since conda-forge's package has no converter."""
     import gguf
 
-    from nightschool.chat_format import ChatFormat
-    from nightschool.models.folder import load_model
+    from nightschool.models.chat_template import ChatFormat
+    from nightschool.models.io import load_model
 
     model, tokenizer = load_model(checkpoint), ChatFormat.load(checkpoint, "").tokenizer
     config = model.config

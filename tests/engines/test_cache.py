@@ -11,18 +11,19 @@ from itertools import islice
 import pytest
 
 from nightschool.config.endpoint import EndpointSettings, ServedModel
-from nightschool.config.general import PromptSettings, RuntimeSettings
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import Decoding
+from nightschool.core.console import tally
+from nightschool.core.workspace import Workspace
 from nightschool.engines.cache import CachedEngine
-from nightschool.engines.embedded import EmbeddedEngine
-from nightschool.engines.endpoint import EndpointEngine
-from nightschool.engines.engine import ChatRequest, Request, Sampling
+from nightschool.engines.openai.engine import EndpointEngine
+from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sum
 from nightschool.models.checkpoint import stage_checkpoint
-from nightschool.models.folder import load_model
-from nightschool.progress import tally
-from nightschool.solver import Solver
-from nightschool.workspace import Workspace
+from nightschool.models.io import load_model
+from nightschool.rollouts.policy import Policy
+from nightschool.types.sampling import ChatRequest, Request, Sampling
 
 SAMPLING = Sampling(24, 1.0)
 
@@ -32,7 +33,7 @@ def draw(tmp_path, tiny, chat):
     """Sample through a new engine. Gives the samples, and how many of them are new."""
 
     def draw(count, sampling=SAMPLING, model="a", stop_after=None):
-        engine = CachedEngine(tmp_path, model, lambda: EmbeddedEngine(load_model(tiny), chat, 4))
+        engine = CachedEngine(tmp_path, model, lambda: TorchEngine(load_model(tiny), chat, 4))
         requests = [Request(chat.prompt("1 + 2 + 3"), index) for index in range(count)]
         before = tally["generated"]
         samples = dict(islice(engine.generate(requests, sampling), stop_after))
@@ -138,7 +139,7 @@ def attempt(tmp_path, tiny, tiny_teacher):
     def attempt(stage, problem, **grading):
         checkpoint, before = stage_checkpoint(workspace, stage), tally["generated"]
         runtime = RuntimeSettings(engine="torch")
-        solver = Solver(workspace, checkpoint, PromptSettings(system=""), runtime)
+        solver = Policy(workspace, checkpoint, PromptSettings(system=""), runtime)
         (attempts,) = solver.attempt([problem], Decoding(max_tokens=24), 0, samples=4, **grading)
         return attempts, tally["generated"] - before
 

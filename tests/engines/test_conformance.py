@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from nightschool.config.endpoint import ServedModel
-from nightschool.config.general import RuntimeSettings
-from nightschool.engines.choice import start_engine
-from nightschool.engines.endpoint import EndpointEngine
-from nightschool.engines.engine import ChatRequest, Request, Sampling
-from nightschool.models.folder import load_model
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.engines.factory import start_engine
+from nightschool.engines.openai.engine import EndpointEngine
+from nightschool.models.io import load_model
+from nightschool.types.sampling import ChatRequest, Request, Sampling
 
 QUESTIONS = ["1 + 2 + 3", "9 + 9 + 9", "4 + 0 + 7", "5 + 8 + 2"]
 GREEDY = Sampling(24, 0.0)

@@ -3,8 +3,8 @@
 import pytest
 
 from nightschool.engines.cache import CachedEngine, cache_name, files_of_other_models
-from nightschool.engines.engine import Request, Sample, Sampling
 from nightschool.evaluation import speed
+from nightschool.types.sampling import Request, Sample, Sampling
 
 
 class Clockwork:

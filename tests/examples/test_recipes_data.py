@@ -3,13 +3,13 @@
 import pytest
 
 from nightschool.config.editing import edited
-from nightschool.config.general import RuntimeSettings
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems, read_rows
 from nightschool.examples import large_numbers, shop
 from nightschool.flows.commands.init import init
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
-from nightschool.workspace import Workspace
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nightschool.workspace import MODELS, STAGES
+from nightschool.core.workspace import MODELS, STAGES
 
 ENABLED = [model for model in MODELS if model != "prefer"]
 EVALUATIONS = [f"evaluate@{model}" for model in MODELS]
@@ -64,15 +64,15 @@ def test_a_setting_reruns_what_follows_it_and_going_back_reruns_nothing(finished
 @pytest.mark.slow
 def test_editing_a_module_reruns_the_stages_that_import_it(finished):
     package = finished.own_copy_of_nightschool()
-    edit(package / "models/quantization.py", "(128, 64, 32, 16)", "(64, 32, 16)")
+    edit(package / "compression/quantize.py", "(128, 64, 32, 16)", "(64, 32, 16)")
     status = finished.status()
-    assert status["stale"] == {"quantize": "models/quantization.py changed"}
+    assert status["stale"] == {"quantize": "compression/quantize.py changed"}
     assert list(status["waiting"]) == AFTER_QUANTIZE
     assert finished.run()["ran"] == ["quantize", *AFTER_QUANTIZE]
 
-    edit(package / "report/report.html", "Nightschool report", "Report")
+    edit(package / "evaluation/report/report.html", "Nightschool report", "Report")
     assert list(finished.status()["stale"]) == ["report"]
-    edit(package / "training/loop.py", "loss|grad_norm", "grad_norm|loss")
+    edit(package / "training/trainer/loop.py", "loss|grad_norm", "grad_norm|loss")
     assert list(finished.status()["stale"]) == ["synthesize", "sft", "rl", "distill", "report"]
 
 
@@ -82,7 +82,7 @@ def test_what_shapes_no_result_reruns_nothing(finished):
     finished.append("params.yaml", "# A comment.\n")
     edit(package / "stages/sft.py", '"""The cold start', '# A comment.\n"""The first stage')
     edit(package / "config/rl.py", "steps: PositiveInt = 100", "steps: PositiveInt = 7")
-    edit(package / "progress.py", "SECONDS_BETWEEN_LINES = 30", "SECONDS_BETWEEN_LINES = 7")
+    edit(package / "core/console.py", "SECONDS_BETWEEN_LINES = 30", "SECONDS_BETWEEN_LINES = 7")
     assert finished.status() == {}
     assert finished.run() == NOTHING
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from nightschool.flows.migration import FORMAT
-from nightschool.workspace import STAGES
+from nightschool.core.workspace import STAGES
+from nightschool.flows.dvc.migration import FORMAT
 
 OWN_STAGES = """
   count:

@@ -10,8 +10,8 @@ import time
 
 import pytest
 
+from nightschool.core.workspace import MODELS, Workspace
 from nightschool.models.checkpoint import stage_checkpoint
-from nightschool.workspace import MODELS, Workspace
 
 # Each moment is a file that appears, and up to so many seconds after. Where a stage is named, it is
 # first forgotten: its rerun must then give the same bytes, or all that follows it runs again.

@@ -6,12 +6,12 @@ import socket
 
 import pytest
 
-from nightschool.config.general import RuntimeSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import read_settings
-from nightschool.flows.machine import DoubtError, check_memory
-from nightschool.models.folder import load_model
-from nightschool.models.footprint import footprint, parameter_count
-from nightschool.workspace import Workspace
+from nightschool.core.workspace import Workspace
+from nightschool.flows.checks.footprint import footprint, parameter_count
+from nightschool.flows.checks.machine import DoubtError, check_memory
+from nightschool.models.io import load_model
 
 
 @pytest.mark.xdist_group("finished")

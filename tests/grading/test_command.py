@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from nightschool.errors import InputError
-from nightschool.grading.responses import read_responses
+from nightschool.core.errors import InputError
+from nightschool.data.ingest.responses import read_responses
 
 GOOD = '{"answer": "5", "response": "\\\\boxed{5}"}'
 

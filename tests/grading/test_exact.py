@@ -1,7 +1,7 @@
 import pytest
 
-from nightschool.data.problem import Problem
-from nightschool.grading.graders import grade, same_answer
+from nightschool.grading.registry import grade, same_answer
+from nightschool.types.problem import Problem
 
 
 @pytest.mark.parametrize(

@@ -11,20 +11,19 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from nightschool.config.curate import CurateSettings
-from nightschool.config.data import DataSettings, Source
+from nightschool.config.data import CurateSettings, DataSettings, Source
 from nightschool.config.expectations import Expectations
 from nightschool.config.graders import Sandbox
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
+from nightschool.data.formats import reasons
+from nightschool.data.ingest.summary import Ledger
+from nightschool.data.sources.catalogue import catalogue
 from nightschool.data.tables import read_problems, read_rows
-from nightschool.data.traces import worked_solutions
-from nightschool.errors import InputError
-from nightschool.grading.database import content_hash
-from nightschool.sources import reasons
-from nightschool.sources.catalogue import catalogue
-from nightschool.sources.fingerprint import fingerprint
-from nightschool.sources.ledger import Ledger
+from nightschool.grading.sql.database import content_hash
+from nightschool.pins.inputs import fingerprint
+from nightschool.rollouts.rejection_sampling import worked_solutions
 from nightschool.stages import curate, ingest
-from nightschool.workspace import Workspace
 
 NAMES = "SELECT name FROM customers"
 SHOP = {"grader": "sql", "sql": {"database": "db/shop.sqlite"}}

@@ -7,10 +7,10 @@ import pytest
 from huggingface_hub import constants
 
 from nightschool.config.settings import parse_settings
-from nightschool.errors import InputError, UnreachableError
+from nightschool.core.errors import InputError, UnreachableError
+from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint, pass_on, stage_checkpoint
 from nightschool.pins.pins import update_revisions
-from nightschool.workspace import Workspace
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from nightschool.errors import InputError, NightschoolError
+from nightschool.core.errors import InputError, NightschoolError
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.folder import load_model, round_without_bias, save_model, stored_dtype
+from nightschool.models.io import load_model, round_without_bias, save_model, stored_dtype
 
 
 def test_a_saved_model_answers_through_transformers_alone(tiny_teacher, chat, tmp_path):

@@ -5,12 +5,13 @@ import shutil
 
 import pytest
 
-from nightschool import file_hashes
 from nightschool.config.settings import parse_settings
 from nightschool.config.yaml import read_yaml
-from nightschool.pins.code import reachable_code, syntax
+from nightschool.core import hashing
+from nightschool.core.plugins import syntax
+from nightschool.core.workspace import MODELS, STAGES, Workspace
+from nightschool.pins.code import reachable_code
 from nightschool.pins.pins import current_pins
-from nightschool.workspace import MODELS, STAGES, Workspace
 
 EVALUATIONS = {f"evaluate@{model}" for model in MODELS if model != "prefer"}
 TRAINING = {"synthesize", "sft", "rl", "distill"}
@@ -109,16 +110,16 @@ def test_only_what_runs_is_hashed(other, same):
 
 
 def test_a_remembered_hash_is_dropped_when_the_file_is_rewritten(tmp_path, monkeypatch):
-    monkeypatch.setattr(file_hashes, "SETTLE_SECONDS", -1)
+    monkeypatch.setattr(hashing, "SETTLE_SECONDS", -1)
     file = tmp_path / "weights"
     file.write_bytes(b"a" * 2**21)
-    first, times = file_hashes.FileHashes(tmp_path)(file), file.stat()
+    first, times = hashing.FileHashes(tmp_path)(file), file.stat()
     assert first in (tmp_path / "file_hashes.json").read_text()
 
     while file.stat().st_ctime_ns == times.st_ctime_ns:
         file.write_bytes(b"b" * 2**21)
     os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert file_hashes.FileHashes(tmp_path)(file) != first
+    assert hashing.FileHashes(tmp_path)(file) != first
 
 
 def test_the_users_pairs_are_pinned(workspace):

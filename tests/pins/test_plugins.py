@@ -6,9 +6,9 @@ import pytest
 
 from nightschool.config.editing import edited
 from nightschool.config.settings import read_settings
-from nightschool.errors import InputError
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
 from nightschool.pins.pins import current_pins
-from nightschool.workspace import Workspace
 
 SETTINGS = [
     "data.sources=[{path: data/raw, grader: 'grader.py:f'},"

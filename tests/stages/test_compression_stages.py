@@ -7,19 +7,19 @@ import pytest
 from transformers import AutoTokenizer
 
 from nightschool.config.editing import edited
-from nightschool.config.general import RuntimeSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import read_settings
+from nightschool.core.console import tally
+from nightschool.core.errors import InputError
+from nightschool.core.records import read_manifest
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import PROBLEMS, TRACES, problem_row, write_rows
-from nightschool.errors import InputError
 from nightschool.examples.sums import digit_sum
-from nightschool.flows.preflight import check_models
-from nightschool.manifest import read_manifest
+from nightschool.flows.checks.models import check_models
 from nightschool.models.checkpoint import named_checkpoint, pass_on, stage_checkpoint
 from nightschool.pins.pins import current_pins
-from nightschool.progress import tally
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
-from nightschool.workspace import Workspace
 
 SUMS = [digit_sum(a, b, 3) for a in range(5) for b in range(6)]
 ONE_MERGE = ("merge.method=linear", "merge.partner=sft", "merge.weights=[0.5]")

@@ -10,11 +10,12 @@ import pytest
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from nightschool.chat_format import ChatFormat
 from nightschool.config.editing import edited
-from nightschool.config.general import RuntimeSettings
-from nightschool.config.parallel import ParallelSettings
+from nightschool.config.runtime import ParallelSettings, RuntimeSettings
 from nightschool.config.settings import read_settings
+from nightschool.core.console import tally
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import (
     DIFFICULTY,
     PROBLEMS,
@@ -23,22 +24,20 @@ from nightschool.data.tables import (
     read_rows,
     write_rows,
 )
-from nightschool.errors import InputError
 from nightschool.examples.sums import digit_sum, digit_sums
 from nightschool.examples.tiny_model import byte_tokenizer
 from nightschool.flows.commands.grade import grade as grade_command
 from nightschool.flows.garbage import find_garbage
-from nightschool.gate.examination import Examination
-from nightschool.grading.graders import grade
+from nightschool.grading.registry import grade
+from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import stage_checkpoint
-from nightschool.models.folder import save_model
-from nightschool.progress import tally
-from nightschool.releases.folder_store import FolderStore
-from nightschool.releases.registry import Registry
+from nightschool.models.io import save_model
+from nightschool.release.gate.evaluate import GateEvaluation
+from nightschool.release.registry.folder_store import FolderStore
+from nightschool.release.registry.registry import Registry
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
-from nightschool.training.examples import encode
-from nightschool.workspace import Workspace
+from nightschool.training.trainer.examples import encode
 
 JUDGE = {
     "model": "models/judge",
@@ -135,7 +134,7 @@ def test_the_gate_goes_by_the_judge_from_any_folder(workspace, tmp_path, monkeyp
 
     monkeypatch.chdir(tmp_path)
     settings, base = read_settings(workspace.params), stage_checkpoint(workspace, "base")
-    showing = Examination(workspace, settings).sit("base", base, settings.prompt)
+    showing = GateEvaluation(workspace, settings).sit("base", base, settings.prompt)
     assert list(showing.correct) == [row["correct"] for row in answers]
 
 

@@ -6,20 +6,20 @@ import shutil
 import pytest
 
 from nightschool.config.editing import edited
-from nightschool.config.general import RuntimeSettings
-from nightschool.data.problem import Problem
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.console import tally
+from nightschool.core.errors import InputError
+from nightschool.core.records import read_manifest
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import DIFFICULTY, PROBLEMS, problem_row, read_rows, write_rows
-from nightschool.data.traces import Trace, shortest, teacher_trace, worked_solutions
-from nightschool.engines.engine import Sample
-from nightschool.errors import InputError
 from nightschool.examples.sums import digit_sum, digit_sums
-from nightschool.grading.verdict import Verdict
-from nightschool.manifest import read_manifest
 from nightschool.models.checkpoint import stage_checkpoint
-from nightschool.progress import tally
+from nightschool.rollouts.rejection_sampling import Trace, shortest, teacher_trace, worked_solutions
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
-from nightschool.workspace import Workspace
+from nightschool.types.problem import Problem
+from nightschool.types.sampling import Sample
+from nightschool.types.verdict import Verdict
 
 SUMS = [digit_sum(a, b, 3) for a in range(5) for b in range(6)]
 

@@ -2,12 +2,12 @@ from statistics import fmean
 
 import pytest
 
-from nightschool.config.general import RuntimeSettings
-from nightschool.engines.embedded import EmbeddedEngine
-from nightschool.engines.engine import Request, Sampling
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sums
-from nightschool.grading.graders import grade
-from nightschool.training.examples import encode
+from nightschool.grading.registry import grade
+from nightschool.training.trainer.examples import encode
+from nightschool.types.sampling import Request, Sampling
 
 SUMS = sorted(digit_sums(pretraining=False), key=lambda problem: problem.id)
 TRAIN, HELD_OUT = SUMS[:400], SUMS[400:]
@@ -39,7 +39,7 @@ def accuracy(chat):
 
     def accuracy(model):
         requests = {Request(chat.prompt(problem.question)): problem for problem in HELD_OUT}
-        samples = EmbeddedEngine(model, chat, 256).generate(list(requests), Sampling(24, 0.0))
+        samples = TorchEngine(model, chat, 256).generate(list(requests), Sampling(24, 0.0))
         return fmean(grade(requests[request], sample.text).correct for request, sample in samples)
 
     return accuracy

@@ -1,0 +1,1 @@
+"""The checks that `doctor` makes, and that `run` makes before its stages."""

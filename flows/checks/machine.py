@@ -1,0 +1,108 @@
+"""Checks of this machine against the recipe. `run` makes them first, and `doctor` too."""
+
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
+
+from nightschool.cluster.connection import check_address, on_other_machines
+from nightschool.config.graders import Sandbox
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.settings import Settings
+from nightschool.core.console import console
+from nightschool.core.disk import FULL_BYTES
+from nightschool.core.errors import NightschoolError
+from nightschool.core.host import total_memory
+from nightschool.core.workspace import MODELS, Workspace
+from nightschool.evaluation.report.figures import size
+from nightschool.grading.sandbox.run import require_sandbox
+
+from .footprint import footprint
+
+
+class DoubtError(NightschoolError):
+    """An estimate says that the run may fail. That is reason to warn, and not to stop."""
+
+
+def quick_checks(workspace: Workspace, settings: Settings, stages: Collection[str]) -> None:
+    """`stages` may have to run. Nothing here imports torch unless a device or ranks are named."""
+    runtime = settings.runtime
+    with suppress(DoubtError):
+        check_sandbox(settings)
+    if not set(stages) & {"difficulty", "synthesize", *MODELS}:
+        return
+    if runtime.ray_address:
+        check_address(runtime)
+    elif runtime.device not in ("auto", "cpu") or runtime.engine == "vllm":
+        check_device(settings)
+    if not on_other_machines(runtime):  # A cluster is joined only by `doctor` and the stages.
+        check_training(workspace, settings)
+    on_cpu = runtime.device == "cpu" or not shutil.which("nvidia-smi")
+    try:
+        check_disk(workspace, settings, stages)
+        if on_cpu and trains_here(runtime):
+            check_memory(workspace, settings, total_memory(), bytes_per_weight=4)
+    except DoubtError as doubt:
+        console.print(f"warning: {doubt}")
+
+
+def check_sandbox(settings: Settings) -> str | None:
+    sources = [source for source in settings.data.sources if source.grader == "code"]
+    sandboxes: dict[str, Sandbox] = {source.path: source.code for source in sources}
+    if settings.prompt.tools and settings.prompt.tools.python:
+        sandboxes["prompt.tools.python"] = settings.prompt.tools.python
+    unsafe = [user for user, sandbox in sandboxes.items() if sandbox.unsafe_no_sandbox]
+    if len(unsafe) < len(sandboxes):
+        require_sandbox()
+    if unsafe:
+        raise DoubtError(
+            f"Programs for {', '.join(unsafe)} can read, change and send whatever you can. "
+            "Remove unsafe_no_sandbox unless this machine is disposable."
+        )
+    return "A program ran under bubblewrap." if sandboxes else None
+
+
+def trains_here(runtime: RuntimeSettings) -> bool:
+    return runtime.training.processes == 1 or not on_other_machines(runtime)
+
+
+def check_training(workspace: Workspace, settings: Settings) -> str | None:
+    ranks = settings.runtime.training
+    if ranks.processes == 1:
+        return None
+    from nightschool.training.distributed.launch import check_ranks
+
+    check_ranks(workspace, settings.runtime)
+    return f"There is room for {ranks.processes} processes, with {ranks.sharding}."
+
+
+def check_disk(workspace: Workspace, settings: Settings, stages: Collection[str]) -> str:
+    needs = footprint(workspace, settings, bytes_per_weight=4)
+    outputs = FULL_BYTES + sum(need for stage, need in needs.disk.items() if stage in stages)
+    free = shutil.disk_usage(workspace.root).free
+    found = (
+        f"{size(free)} free, for about {size(outputs)} of outputs and "
+        f"{size(needs.checkpoints)} of checkpoints."
+    )
+    if free < outputs + needs.checkpoints:
+        kind = NightschoolError if free < outputs else DoubtError
+        raise kind(f"The disk has {found} Free some of it, as `nightschool gc` does.")
+    return found
+
+
+def check_memory(
+    workspace: Workspace, settings: Settings, memory: int, *, bytes_per_weight: int
+) -> str:
+    needs = footprint(workspace, settings, bytes_per_weight=bytes_per_weight).memory
+    stage = max(needs, key=needs.__getitem__)
+    found = f"{size(memory)}, and {stage} needs about {size(needs[stage])} before activations."
+    if needs[stage] > memory:
+        trains = stage in ("sft", "prefer", "rl", "distill") and not getattr(settings, stage).lora
+        cure = f"Set {stage}.lora, shard it (docs/scaling.md), or use" if trains else "Use"
+        raise DoubtError(f"The device has {found} {cure} a smaller model.")
+    return found
+
+
+def check_device(settings: Settings) -> str:
+    from nightschool.engines.factory import sampled_with
+
+    return "{device}, sampling with {engine}.".format(**sampled_with(settings.runtime))

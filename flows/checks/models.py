@@ -1,0 +1,82 @@
+"""Faults of later stages that can be found before hours go into the earlier ones."""
+
+from nightschool.compression.gguf.support import check_exportable, check_programs
+from nightschool.compression.merge_partners import check_partner
+from nightschool.compression.schemes import check_widths, configured_widths
+from nightschool.config.compression import DistillSettings, listed
+from nightschool.config.rl import AddedReward
+from nightschool.config.settings import Settings
+from nightschool.core.errors import InputError
+from nightschool.core.plugins import load_plugin
+from nightschool.core.workspace import Workspace
+from nightschool.models.checkpoint import Checkpoint, named_checkpoint
+from nightschool.models.vocabulary import check_student
+
+
+def check_before(stage: str, workspace: Workspace, settings: Settings) -> None:
+    if stage in ("difficulty", "synthesize", "sft", "prefer", "rl"):
+        check_models(workspace, settings)
+    if stage == "sft" and settings.rl.enabled:
+        from nightschool.training.rl.problems import read_rl_problems
+
+        read_rl_problems(workspace, settings.rl)
+    if stage in ("sft", "prefer"):
+        check_pairs(workspace, settings)
+
+
+def check_pairs(workspace: Workspace, settings: Settings) -> None:
+    """Also due after any run: a new gate problem makes no stage that uses the pairs stale."""
+    if settings.prefer.enabled and settings.prefer.pairs:
+        from nightschool.data.curation.preferences import check_not_held_out
+
+        check_not_held_out(workspace, settings.prefer.pairs)
+
+
+def check_models(workspace: Workspace, settings: Settings) -> None:
+    model = named_checkpoint(workspace, settings.model.name)
+    if settings.rl.enabled:
+        for reward in settings.rl.rewards.values():
+            _check_reward(workspace, reward)
+    if settings.merge.enabled:
+        for name in settings.merge.outsiders():
+            partner = named_checkpoint(workspace, name)
+            check_partner(partner, model)
+            partner.weights()
+    if settings.distill.enabled:
+        model = _student(workspace, settings.distill, model)
+    if settings.quantize.enabled:
+        for scheme in listed(settings.quantize.scheme):
+            check_widths(scheme, configured_widths(model.config()))
+        if settings.quantize.gguf:
+            check_exportable(model)
+            check_programs(listed(settings.quantize.gguf))
+
+
+def _check_reward(workspace: Workspace, reward: AddedReward) -> None:
+    if reward.function:
+        load_plugin(workspace.root, reward.function)
+        return
+    model = named_checkpoint(workspace, reward.model or "")
+    kinds = model.config().get("architectures") or []
+    if kinds and not any(kind.endswith("ForSequenceClassification") for kind in kinds):
+        raise InputError(
+            f"{model.location} is a {kinds[0]}, and no reward model. In rl.rewards, name a "
+            "sequence classifier with one output, as TRL's RewardTrainer saves."
+        )
+    model.weights()
+
+
+def _student(workspace: Workspace, distill: DistillSettings, base: Checkpoint) -> Checkpoint:
+    """The model whose shape and tokenizer the student will have."""
+    if not distill.student:
+        if base.config().keys() & {"text_config", "per_layer_config"}:
+            raise InputError(
+                f"{base.location} is multimodal, or has layers of several shapes, and cannot be "
+                "pruned. Name a distill.student, or set distill.enabled=false."
+            )
+        return base
+    student = named_checkpoint(workspace, distill.student)
+    if distill.method != "text":
+        check_student(student, base)
+    student.weights()
+    return student

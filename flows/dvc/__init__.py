@@ -1,0 +1,1 @@
+"""Driving DVC, which decides what is stale and stores the outputs."""

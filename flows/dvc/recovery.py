@@ -1,0 +1,107 @@
+"""What DVC leaves behind when it is killed, or its disk fills: stale locks and half a dvc.lock."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from nightschool.config.yaml import read_yaml
+from nightschool.core.errors import BusyError, InputError
+from nightschool.core.records import replace_text
+from nightschool.core.workspace import Workspace
+
+from ..guardian import is_alive
+
+CLOCK_SLACK_SECONDS = 2
+
+
+def recover(workspace: Workspace) -> None:
+    """Call with the workspace's lock held."""
+    written, read = _live_locks(workspace)
+    if written:
+        raise BusyError(
+            f"`dvc repro` is running in this workspace, as process {min(written.values())}. "
+            "Wait for it to end."
+        )
+    if not read:
+        _rwlock(workspace).unlink(missing_ok=True)
+    _put_back_lock_file(workspace)
+
+
+def paths_being_written(workspace: Workspace) -> set[str]:
+    """The outputs of the stages that any live DVC process is running."""
+    return set(_live_locks(workspace)[0])
+
+
+@contextmanager
+def sparing_lock_file(workspace: Workspace) -> Iterator[None]:
+    """DVC rewrites dvc.lock in place, so a copy is kept while it may be doing so."""
+    lock_file = workspace.root / "dvc.lock"
+    replace_text(_spare(workspace), lock_file.read_text() if lock_file.exists() else "")
+    try:
+        yield
+    except BaseException:
+        _put_back_lock_file(workspace)
+        raise
+    _spare(workspace).unlink()
+
+
+def mend_run_cache(repo: Any) -> None:
+    """DVC makes an entry's folder before the entry, and fails on a folder that is empty."""
+    for folder in Path(repo.stage_cache.cache_dir).glob("*/*"):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _put_back_lock_file(workspace: Workspace) -> None:
+    lock_file, spare = workspace.root / "dvc.lock", _spare(workspace)
+    if not spare.exists():
+        return
+    now, before = _stages(lock_file), _stages(spare)
+    if now is not None and now >= (before or set()):
+        spare.unlink()
+    elif before:
+        spare.replace(lock_file)
+    else:
+        lock_file.unlink(missing_ok=True)
+        spare.unlink()
+
+
+def _stages(lock_file: Path) -> set[str] | None:
+    """None if DVC could not read it."""
+    from dvc.schema import COMPILED_LOCKFILE_SCHEMA
+    from voluptuous import Invalid
+
+    with suppress(InputError, Invalid, KeyError, OSError):
+        return set(COMPILED_LOCKFILE_SCHEMA(read_yaml(lock_file))["stages"])
+    return None
+
+
+def _live_locks(workspace: Workspace) -> tuple[dict[str, int], bool]:
+    """DVC asks only whether a pid exists, which holds of a zombie, and after a restart."""
+    with suppress(AttributeError, KeyError, OSError, TypeError, ValueError):
+        locks = json.loads(_rwlock(workspace).read_bytes())
+        written = _rwlock(workspace).stat().st_mtime + CLOCK_SLACK_SECONDS
+
+        def live(holder: dict[str, Any]) -> bool:
+            with suppress(psutil.Error):
+                process = psutil.Process(holder["pid"])
+                return is_alive(process) and process.create_time() <= written
+            return False
+
+        writers = {path: by["pid"] for path, by in locks.get("write", {}).items() if live(by)}
+        return writers, any(
+            live(by) for readers in locks.get("read", {}).values() for by in readers
+        )
+    return {}, False
+
+
+def _rwlock(workspace: Workspace) -> Path:
+    return workspace.root / ".dvc" / "tmp" / "rwlock"
+
+
+def _spare(workspace: Workspace) -> Path:
+    return workspace.state / "dvc.lock"

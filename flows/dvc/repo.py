@@ -1,0 +1,127 @@
+"""The DVC driver: the graph of dvc.yaml, and the calls that act on one of its stages."""
+
+import logging
+import os
+import sysconfig
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from dvc.config import Config
+from dvc.exceptions import DvcException
+from dvc.lock import LockError
+from dvc.repo import Repo
+from dvc.scm import SCM, SCMError
+from dvc.stage.exceptions import StageCmdFailedError
+
+from nightschool.core.disk import full_disk
+from nightschool.core.errors import BusyError, InputError, NightschoolError
+from nightschool.core.workspace import IN_A_RUN, STAGES, Workspace
+
+from ..guardian import ending_new_children
+from .migration import migrate
+from .recovery import mend_run_cache, sparing_lock_file
+
+
+class StageFailedError(NightschoolError):
+    """A stage's command ended badly, and has said why."""
+
+
+@contextmanager
+def repository(workspace: Workspace) -> Iterator[Any]:
+    """DVC's view of the workspace as it is now, with DVC's errors turned into ours."""
+    for name in ("dvc", "dvc_data", "dvc_objects"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        with chdir(workspace.root), Repo(str(workspace.root)) as repo:
+            yield repo
+    except DvcException as error:
+        causes = list(_causes(error))
+        if any(isinstance(cause, LockError) for cause in causes):
+            raise BusyError("A dvc command is using this workspace. Wait for it to end.") from None
+        if isinstance(causes[-1], StageCmdFailedError):
+            raise StageFailedError(str(causes[-1])) from None
+        unknown = InputError(f"DVC cannot go on: {': '.join(map(str, causes))}")
+        raise full_disk(workspace.root, unknown) or unknown from None
+
+
+def prepare(workspace: Workspace) -> None:
+    """Bring dvc.yaml to the present format, and tell DVC whether git is there for it."""
+    migrate(workspace)
+    (workspace.root / ".dvc").mkdir(exist_ok=True)
+    config = Config(str(workspace.root / ".dvc"))
+    without_git = not _tracked_by_git(workspace)
+    if config["core"].get("no_scm", False) != without_git:
+        with config.edit("local") as local:
+            local["core"]["no_scm"] = without_git
+
+
+def stage_graph(workspace: Workspace) -> dict[str, list[str]]:
+    with repository(workspace) as repo:
+        return {stage.addressing: upstream for stage, upstream in ordered_stages(repo).items()}
+
+
+def ordered_stages(repo: Any) -> dict[Any, list[str]]:
+    """Each stage with the names of those it depends on, and after them."""
+    from networkx import lexicographical_topological_sort
+
+    graph = repo.index.graph
+    rank = {name: number for number, name in enumerate(("pin", *STAGES))}
+    order = lexicographical_topological_sort(
+        graph.reverse(), key=lambda stage: (rank.get(stage.addressing, len(rank)), stage.addressing)
+    )
+    return {stage: [earlier.addressing for earlier in graph[stage]] for stage in order}
+
+
+def reproduce(workspace: Workspace, stage: str, *, force: bool = False) -> None:
+    """Bring one stage up to date. If that fails, its earlier outputs are put back."""
+    # The stages must run in this environment, whether or not it has been activated.
+    scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
+    if not path.startswith(scripts + os.pathsep):
+        os.environ["PATH"] = scripts + os.pathsep + path
+    os.environ[IN_A_RUN] = "1"
+    uncached = {}
+    try:
+        with sparing_lock_file(workspace), ending_new_children(), repository(workspace) as repo:
+            mend_run_cache(repo)
+            uncached = _uncached_metrics(repo, stage)
+            repo.reproduce(stage, single_item=True, force=force)
+    except BusyError:
+        raise
+    except BaseException:  # Ctrl-C and a night's time limit too.
+        with suppress(NightschoolError, OSError), repository(workspace) as repo:
+            repo.checkout([stage], force=True)
+        for file, content in uncached.items():
+            file.write_bytes(content)
+        raise
+
+
+def commit(workspace: Workspace, stage: str) -> None:
+    """Record the stage's outputs, as they are, as the result of its present inputs."""
+    with sparing_lock_file(workspace), repository(workspace) as repo:
+        repo.commit(stage, force=True)
+
+
+def _uncached_metrics(repo: Any, stage: str) -> dict[Path, bytes]:
+    """DVC deletes these before it runs the stage, and a checkout does not bring them back."""
+    outs = [out for each in repo.stage.collect(stage) for out in each.outs]
+    files = [Path(o.fs_path) for o in outs if (o.is_metric or o.is_plot) and not o.use_cache]
+    return {file: file.read_bytes() for file in files if file.is_file()}
+
+
+def _tracked_by_git(workspace: Workspace) -> bool:
+    """DVC refuses a dvc.yaml that git ignores, as it does in a scratch folder of a repository."""
+    try:
+        with SCM(str(workspace.root)) as git:
+            return not any(
+                git.is_ignored(str(workspace.root / f)) for f in ("dvc.yaml", "dvc.lock")
+            )
+    except SCMError:
+        return False
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__

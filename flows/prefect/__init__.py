@@ -1,0 +1,1 @@
+"""Driving Prefect, which runs the graph, keeps its history and schedules it."""

@@ -1,0 +1,87 @@
+"""The Prefect flow: one task for each stage of dvc.yaml."""
+
+import os
+import re
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from nightschool.core.errors import UnreachableError
+from nightschool.core.workspace import Workspace
+
+
+def run_flow(
+    workspace: Workspace, graph: Mapping[str, list[str]], step: Callable[[str], None]
+) -> None:
+    """Call `step` on each stage in turn. `graph` gives each stage's upstream stages, in order."""
+    configure(workspace)
+    from prefect import flow, task
+    from prefect.cache_policies import NO_CACHE
+    from prefect.context import FlowRunContext
+
+    def pipeline() -> None:
+        states: dict[str, Any] = {}
+        for stage, upstream in graph.items():
+            # DVC is the cache. Prefect keeps the history.
+            turn = task(name=stage, task_run_name=stage, cache_policy=NO_CACHE)(step)
+            states[stage] = turn(stage, wait_for=[states[s] for s in upstream], return_state=True)
+            states[stage].result()
+
+    if FlowRunContext.get():  # The stages are tasks of a night.
+        pipeline()
+    else:
+        connect(workspace)
+        flow(name="nightschool")(pipeline)()
+
+
+def configure(workspace: Workspace) -> None:
+    """Call before Prefect is imported. The history is the workspace's unless the user says not."""
+    if not os.environ.get("PREFECT_API_URL"):
+        os.environ.pop("PREFECT_API_URL", None)
+    defaults = {
+        "PREFECT_HOME": str(workspace.state / "prefect"),
+        "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
+        "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
+        "PREFECT_LOGGING_LEVEL": "CRITICAL",
+        "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
+    }
+    for name, value in defaults.items():
+        os.environ.setdefault(name, value)
+
+
+@contextmanager
+def making_database(workspace: Workspace) -> Iterator[None]:
+    """Around a server's start. One killed while it made its tables would never start on them."""
+    home = workspace.state / "prefect"
+    unfinished = home / "unfinished"
+    if unfinished.exists() or not (home / "prefect.db").exists():
+        home.mkdir(parents=True, exist_ok=True)
+        unfinished.touch()
+        for part in home.glob("prefect.db*"):
+            part.unlink()
+    yield
+    unfinished.unlink(missing_ok=True)
+
+
+def connect(workspace: Workspace) -> None:
+    """Reach the server that the environment names, or else start a temporary one."""
+    from prefect.client.orchestration import get_client
+
+    # Ctrl-C goes to every child. The server inherits this mask, and lives to record the run's end.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        with making_database(workspace):
+            client = get_client(sync_client=True)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    with client:
+        if error := client.api_healthcheck():
+            raise UnreachableError(
+                f"The Prefect server at {without_password(client.api_url)} does not answer "
+                f"({type(error).__name__}). Start it, or unset PREFECT_API_URL to run without one."
+            )
+
+
+def without_password(url: object) -> str:
+    return re.sub("//[^/]*@", "//", str(url))

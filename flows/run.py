@@ -1,0 +1,155 @@
+"""A run, one stage at a time."""
+
+import shutil
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from nightschool.config.settings import Settings
+from nightschool.core.console import console, duration
+from nightschool.core.disk import full_disk
+from nightschool.core.errors import InputError, NightschoolError, TransientError
+from nightschool.core.records import amend_manifest, read_record
+from nightschool.core.workspace import STAGES, Workspace
+from nightschool.pins.pins import current_pins, update_revisions, write_pins
+
+from .checks.machine import quick_checks
+from .checks.models import check_before, check_pairs
+from .dvc import remote, repo
+from .dvc.plan import plan_stages
+from .dvc.reasons import why
+from .prefect.flow import run_flow
+from .terminal import INTACT
+
+
+@dataclass
+class Run:
+    workspace: Workspace
+    settings: Settings
+    forced: Collection[str] = ()
+    kept: Collection[str] = ()
+
+    pins: Mapping[Path, str] = field(default_factory=dict)
+    ran: list[str] = field(default_factory=list)
+    cached: list[str] = field(default_factory=list)
+    samples: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    @cached_property
+    def graph(self) -> dict[str, list[str]]:
+        repo.prepare(self.workspace)
+        return repo.stage_graph(self.workspace)
+
+    @cached_property
+    def _has_remote(self) -> bool:
+        return remote.default_remote(self.workspace) is not None
+
+    def pin(self, *, update: bool = False) -> None:
+        shutil.rmtree(self.workspace.scratch())
+        # A stage of the user's that makes a source must have run before that source is pinned.
+        if makers := self.graph.get("pin"):
+            self.up_to(makers)
+        if update:
+            update_revisions(self.workspace, self.settings)
+        self.pins = current_pins(self.workspace, self.settings)
+        write_pins(self.pins)
+
+    def up_to(self, targets: Collection[str]) -> None:
+        """With no targets, the whole graph."""
+        needed = set(targets or self.graph)
+        for stage in reversed(self.graph):
+            if stage in needed:
+                needed.update(self.graph[stage])
+        self._advance({stage: before for stage, before in self.graph.items() if stage in needed})
+        if "prefer" in needed:
+            check_pairs(self.workspace, self.settings)
+
+    def _advance(self, graph: Mapping[str, list[str]]) -> None:
+        """Give the stages of `graph` their turns. Prefect is started only if one has to run."""
+        waiting = [stage for stage in graph if stage not in self.ran + self.cached]
+        if not waiting:
+            return
+        outlook = plan_stages(self.workspace)
+        settled = ("nothing", "restore")
+        if due := [s for s in waiting if s in self.forced or outlook[s].action not in settled]:
+            quick_checks(self.workspace, self.settings, due)
+            rest = {stage: [s for s in graph[stage] if s in waiting] for stage in waiting}
+            try:
+                run_flow(self.workspace, rest, self.step)
+            except KeyboardInterrupt:
+                console.print(f"Stopped. {INTACT}")
+                raise
+            return
+        for stage in waiting:
+            if outlook[stage].action == "restore":
+                self.step(stage)
+            elif stage != "pin":
+                self.cached.append(stage)
+
+    def step(self, stage: str) -> None:
+        """Give a stage its turn, judged afresh: what ran before it may have changed nothing."""
+        if stage == "pin":
+            self._reproduce(stage)
+            write_pins(self.pins)  # It read params.yaml again, which may have been edited since.
+            return
+        outlook = plan_stages(self.workspace, only=stage)[stage]
+        if outlook.action == "run" and stage not in self.forced and self._has_remote:
+            self._has_remote = remote.fetch(self.workspace, stage)
+            outlook = plan_stages(self.workspace, only=stage)[stage]
+        if stage in self.forced:
+            self._execute(stage, "forced")
+        elif outlook.action == "run" and stage not in self.kept:
+            self._execute(stage, why(outlook, self.workspace, self.pins))
+        else:
+            if outlook.action == "restore":
+                repo.reproduce(self.workspace, stage)
+                console.print(f"{stage}: restored from the cache")
+            elif outlook.action == "run":
+                self._keep(stage)
+            self.cached.append(stage)
+
+    def _execute(self, stage: str, reason: str) -> None:
+        enabled = self.settings.enabled(stage)
+        console.print(f"{stage}: {reason if enabled else 'disabled'}", style="bold")
+        check_before(stage, self.workspace, self.settings)
+        outcome, started = self.workspace.outcome(stage), time.monotonic()
+        self._reproduce(stage)
+        self.ran.append(stage)
+        if stage in STAGES:  # Only now, when DVC has stored the outputs.
+            shutil.rmtree(self.workspace.checkpoints(stage), ignore_errors=True)
+
+        summary = f"  done in {duration(time.monotonic() - started)}"
+        samples = read_record(outcome)["samples"] if outcome.exists() else {}
+        if any(samples.values()):
+            self.samples[stage] = samples
+            summary += f", {samples['generated']:,} samples drawn and {samples['reused']:,} reused"
+        if enabled:
+            console.print(summary)
+
+    def _reproduce(self, stage: str) -> None:
+        self.workspace.outcome(stage).unlink(missing_ok=True)
+        try:
+            repo.reproduce(self.workspace, stage, force=stage in self.forced)
+        except repo.StageFailedError as error:
+            raise _failure(self.workspace, stage, error) from None
+
+    def _keep(self, stage: str) -> None:
+        if stage in STAGES:
+            amend_manifest(self.workspace.artifacts(stage), kept=True)
+        repo.commit(self.workspace, stage)
+        console.print(f"{stage}: kept although stale")
+
+
+def _failure(workspace: Workspace, stage: str, error: Exception) -> BaseException:
+    if not workspace.outcome(stage).exists():
+        killed = " If the system killed it, lower the batch sizes under `runtime`."
+        cause = full_disk(workspace.root) or f"{stage} {error}.{killed if stage in STAGES else ''}"
+        return NightschoolError(f"{cause} {INTACT}")
+    outcome = read_record(workspace.outcome(stage))
+    if outcome["status"] == 130:
+        return KeyboardInterrupt()
+    kind = InputError if outcome["status"] == 2 else NightschoolError
+    return (TransientError if outcome["passing"] else kind)(
+        f"{stage} failed. {outcome['error']}\n{INTACT}"
+    )

@@ -1,0 +1,1 @@
+"""Merging, pruning and quantizing models."""

@@ -1,0 +1,1 @@
+"""Exporting a model as a GGUF file, for llama.cpp."""

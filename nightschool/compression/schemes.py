@@ -1,0 +1,37 @@
+"""Which quantization schemes a model's shape allows. Nothing here imports torch."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from nightschool.core.errors import InputError
+
+GROUPED = ("W8A16", "W4A16", "W4A16_ASYM")
+"""These have a scale for each group of weights, and the others one for each row."""
+
+SMALLEST_GROUP = 16
+
+
+def check_widths(scheme: str, widths: Collection[int]) -> None:
+    uneven = [width for width in widths if width % SMALLEST_GROUP]
+    if uneven and scheme in GROUPED:
+        raise InputError(
+            f"The model has layers of width {min(uneven)}, and {scheme} needs groups of "
+            f"{SMALLEST_GROUP}. Set quantize.scheme=W8A8, which has none, or "
+            "quantize.enabled=false."
+        )
+
+
+def configured_widths(config: Mapping[str, Any]) -> set[int]:
+    """The widths of the inputs to the linear layers, as far as a config.json tells them."""
+    if config.get("model_type") == "gpt2":
+        raise no_linear_layers("gpt2")
+    widths = [config.get("hidden_size"), config.get("intermediate_size")]
+    if config.get("head_dim") and config.get("num_attention_heads"):
+        widths.append(config["head_dim"] * config["num_attention_heads"])
+    return {width for width in widths if isinstance(width, int)}
+
+
+def no_linear_layers(model_type: str) -> InputError:
+    return InputError(
+        f"A {model_type} model has no linear layers to quantize. Set quantize.enabled=false."
+    )

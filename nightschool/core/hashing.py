@@ -1,0 +1,46 @@
+"""Hashes of content. Splits, subsamples and seeds come from these, never from row order."""
+
+import hashlib
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from nightschool.core.records import replace_text
+
+
+def digest(*parts: object) -> str:
+    """The SHA-256, in hex, of values that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def unit_interval(*parts: object) -> float:
+    """A number in [0, 1) that depends on `parts` alone, and is uniform over them."""
+    return int(digest(*parts)[:13], 16) / 16**13
+
+
+# A file written twice within one tick of its clock keeps its times, and some clocks tick slowly.
+SETTLE_SECONDS = 2
+
+
+class FileHashes:
+    def __init__(self, state: Path) -> None:
+        self._memo = state / "file_hashes.json"
+        self._known: dict[str, list[str]] = {}
+        with suppress(OSError, ValueError, TypeError):
+            self._known = dict(json.loads(self._memo.read_bytes()))
+
+    def __call__(self, path: Path) -> str:
+        status = path.stat()
+        stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        match self._known.get(str(path)):
+            case [known_stamp, str(content)] if known_stamp == stamp:
+                return content
+        with path.open("rb") as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()
+        # Small files are quicker to hash again than to remember.
+        if status.st_size > 2**20 and time.time() - status.st_ctime > SETTLE_SECONDS:
+            self._known[str(path)] = [stamp, content]
+            with suppress(OSError):  # `gc` hashes models, and must work on a full disk.
+                replace_text(self._memo, json.dumps(self._known))
+        return content

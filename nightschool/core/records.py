@@ -1,0 +1,65 @@
+"""Small JSON files that say which version of their format they are in."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nightschool.core.errors import InputError
+
+FORMAT = 1
+
+
+def write_manifest(folder: Path, counts: Mapping[str, int], **details: object) -> None:
+    """Describe a stage's outputs. A manifest holds no time and no absolute path."""
+    write_record(folder / "manifest.json", {"counts": dict(counts), **details})
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return read_record(folder / "manifest.json")
+
+
+def amend_manifest(folder: Path, **details: object) -> None:
+    write_record(folder / "manifest.json", read_manifest(folder) | details)
+
+
+def record_text(fields: Mapping[str, object]) -> str:
+    return json.dumps({"format": FORMAT, **fields}, indent=2, allow_nan=False) + "\n"
+
+
+def write_record(path: Path, fields: Mapping[str, object]) -> None:
+    replace_text(path, record_text(fields))
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    return parse_record(path.read_bytes(), str(path), "Delete it, and run again.")
+
+
+def parse_record(text: bytes, origin: str, cure: str = "Put back a copy of it.") -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(text)
+        version = record["format"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise InputError(f"{origin} is damaged. {cure}") from None
+    check_format(origin, version)
+    return record
+
+
+def check_format(path: Path | str, version: object, newest: int = FORMAT) -> None:
+    if not isinstance(version, int) or version > newest:
+        raise InputError(
+            f"{path} is in format {version}, and this version of Nightschool reads formats up to "
+            f"{newest}. Upgrade Nightschool."
+        )
+
+
+def replace_text(path: Path, text: str) -> None:
+    """Write whole or not at all, and never in place: an output may be linked to DVC's cache."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(text.encode())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,142 @@
+"""Where things are in a workspace."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from nightschool.core.errors import InputError
+from nightschool.core.hashing import digest
+
+MODELS = ("base", "sft", "prefer", "rl", "merge", "distill", "quantize")
+"""Every model of a run. Each is made from the one before it."""
+
+STAGES = (
+    "ingest",
+    "curate",
+    "difficulty",
+    "synthesize",
+    *MODELS[1:],
+    *(f"evaluate@{model}" for model in MODELS),
+    "report",
+)
+"""Our own stages that have a pin, in the order in which they run."""
+
+IN_A_RUN = "NIGHTSCHOOL_IN_A_RUN"
+"""Set for a stage that `run` starts. The run then prints its error and deletes its checkpoints."""
+
+COMPLETE = "complete"
+"""The file that marks a checkpoint as wholly written."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    origin: Path | None = None
+    """The workspace of which this is a passing copy, made by `dvc exp run --temp` or `--queue`."""
+
+    @classmethod
+    def find(cls) -> Self:
+        """The workspace that holds the current folder."""
+        here = Path.cwd()
+        for folder in (here, *here.parents):
+            if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
+                return cls(folder, _origin_of(folder))
+        raise InputError(
+            f"{here} is not in a workspace: it has no params.yaml and dvc.yaml. "
+            "Change to one, or make one with `nightschool init`."
+        )
+
+    @property
+    def params(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def models_lock(self) -> Path:
+        return self.root / "models.lock"
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
+    @property
+    def state(self) -> Path:
+        """Caches and locks, which are no stage's output."""
+        return self.root / ".nightschool"
+
+    @property
+    def _lasting_state(self) -> Path:
+        """For what must outlive an experiment's copy."""
+        return Workspace(self.origin or self.root).state
+
+    def artifacts(self, stage: str) -> Path:
+        """A stage's outputs. Those of `evaluate@sft` are in artifacts/evaluate/sft."""
+        return self.root / "artifacts" / stage.replace("@", "/")
+
+    def output(self, stage: str) -> Path:
+        """The stage's folder of outputs, made if need be."""
+        folder = self.artifacts(stage)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def split(self, name: str) -> Path:
+        return self.artifacts("curate") / f"{name}.parquet"
+
+    @property
+    def traces(self) -> Path:
+        return self.artifacts("synthesize") / "traces.parquet"
+
+    @property
+    def samples(self) -> Path:
+        return self._lasting_state / "samples"
+
+    def checkpoints(self, stage: str) -> Path:
+        """A stage deletes those of other settings, so an experiment keeps its own apart."""
+        params = self.params.read_text() if self.origin else None
+        if self.origin and params != Workspace(self.origin).params.read_text():
+            return self.experiments / digest(params)[:16] / stage
+        return self._lasting_state / "checkpoints" / stage
+
+    @property
+    def experiments(self) -> Path:
+        """The checkpoints of experiments that did not finish."""
+        return self._lasting_state / "experiments"
+
+    def timings(self, stage: str) -> Path:
+        return self._lasting_state / "timings" / f"{stage}.json"
+
+    def scratch(self) -> Path:
+        """For temporary files, on the same disk as the outputs."""
+        folder = self.state / "scratch"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def model(self, stage: str) -> Path:
+        """A model folder, or a folder with a reference to one."""
+        return self.artifacts(stage) / "model"
+
+    def pin(self, stage: str) -> Path:
+        return self.artifacts("pin") / f"{stage}.json"
+
+    def log(self, stage: str) -> Path:
+        return self.root / "logs" / f"{stage}.log"
+
+    def outcome(self, stage: str) -> Path:
+        """How the stage's last process ended, and how many samples it drew."""
+        return self.state / "outcomes" / f"{stage}.json"
+
+    def evidence(self, stage: str) -> Path:
+        """Where a failing stage leaves what explains it, since its outputs are rolled back."""
+        folder = self.root / "logs" / stage
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+def _origin_of(folder: Path) -> Path | None:
+    """DVC sets DVC_ROOT for every stage, and makes an experiment's copy within that folder."""
+    root = os.environ.get("DVC_ROOT")
+    return Path(root) if root and folder.is_relative_to(Path(root, ".dvc/tmp").resolve()) else None
+
+
+GGUF = "model.gguf"
+MODELFILE = "Modelfile"

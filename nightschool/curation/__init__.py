@@ -1,1 +1,0 @@
-"""From ingested rows to clean splits: what is dropped, why, and where the rest goes."""

@@ -1,0 +1,1 @@
+"""Deduplicating, decontaminating and splitting the problems."""

@@ -1,0 +1,92 @@
+"""Dropping problems that have a bad reference or exceed a cap, and reporting what was dropped."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from nightschool.config.data import Splits
+from nightschool.core.console import progress, say
+from nightschool.core.errors import InputError
+from nightschool.core.hashing import unit_interval
+from nightschool.data.curation.splits import quotas
+from nightschool.data.curation.table import BATCH, CurationTable, Reason
+from nightschool.data.tables import PROBLEMS, row_problem
+from nightschool.grading.registry import reference_faults
+
+
+def drop_over_caps(pool: CurationTable, shares: Splits) -> None:
+    """Keep the rows with the lowest hashes, so that a larger cap keeps what a smaller one did."""
+    rows = pool.remaining()
+    capped: dict[tuple[str, str, int, str], list[tuple[float, int]]] = defaultdict(list)
+    columns = ("id", "source", "role", "cap", "split")
+    for row, fields in zip(rows, pool.read(rows, columns), strict=True):
+        problem_id, source, role, cap, split = fields.values()
+        if cap is not None:
+            capped[source, role, cap, split].append((unit_interval("cap", problem_id), row))
+
+    for (_, role, cap, split), members in capped.items():
+        quota = quotas(cap, role, shares)[split]
+        detail = f"the source's cap of {cap} allows {quota} in {split}"
+        for _, row in sorted(members)[quota:]:
+            pool.drop(row, Reason.CAP, detail)
+
+
+def drop_bad_references(pool: CurationTable) -> None:
+    """Drop each labelled problem whose own grader finds fault with its reference answer."""
+    remaining = pool.remaining()
+    labels = zip(remaining, pool.read(remaining, ["labelled"]), strict=True)
+    rows = [row for row, fields in labels if fields["labelled"]]
+    with progress("Checking reference answers", len(rows)) as advance:
+        for start in range(0, len(rows), BATCH):
+            batch = rows[start : start + BATCH]
+            problems = [row_problem(fields) for fields in pool.read(batch, PROBLEMS.names)]
+            for row, fault in zip(batch, reference_faults(problems), strict=True):
+                if fault:
+                    pool.drop(row, Reason.BAD_REFERENCE, fault)
+                advance(1)
+
+
+REQUIRED = ("test", "dev", "train")
+EXAMPLES = 3
+
+
+def announce_drops(pool: CurationTable) -> None:
+    """Count the drops, and quote the first of those that point to a mistake in the data."""
+    for reason, count in pool.reasons().items():
+        say(f"Dropped {count}: {reason}")
+        if reason not in (Reason.BAD_REFERENCE, Reason.CONFLICT):
+            continue
+        for row in next(pool.dropped(Reason(reason)))[:EXAMPLES].to_pylist():
+            fault = row["detail"]
+            if row["matched_id"]:
+                place = f"{row['matched_file']}, line {row['matched_line']}"
+                fault = f"{place} answers {row['matched_answer'][:60]!r}"
+            say(f"  {row['file']}, line {row['line']}, {row['answer'][:60]!r}: {fault}")
+
+
+def require_splits(pool: CurationTable, sizes: Mapping[str, int], shares: Splits) -> None:
+    """Refuse an empty train, dev or test split, with the cause of each."""
+    if empty := [split for split in REQUIRED if not sizes[split]]:
+        raise InputError(
+            "\n".join(f"The {s} split is empty: {_why_empty(pool, s, shares)}" for s in empty)
+        )
+
+
+def _why_empty(pool: CurationTable, split: str, shares: Splits) -> str:
+    lost = Counter(
+        row["reason"]
+        for batch in pool.dropped()
+        for row in batch.select(["split", "reason"]).to_pylist()
+        if row["split"] == split
+    )
+    add = f"add a source with `role: {split}` to data.sources"
+    if lost:
+        tally = ", ".join(f"{reason}: {count}" for reason, count in lost.items())
+        cure = "Raise the source's cap" if Reason.CAP in lost else "Correct those problems"
+        return f"all its problems were dropped ({tally}). {cure}, or {add}."
+    if all(row["role"] != "split" for row in pool.read(range(len(pool)), ["role"])):
+        return f"no source feeds it. Give a source `role: split`, or {add}."
+    if split == "train":
+        cure = "lower the shares in curate.splits"
+    else:
+        cure = f"raise curate.splits.{split} from {getattr(shares, split):g}"
+    return f"none of the {len(pool)} problems fell into it. Add more problems, {cure}, or {add}."

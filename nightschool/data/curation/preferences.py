@@ -1,0 +1,29 @@
+"""Keeping held-out questions out of the user's preference pairs.
+
+The prefer stage cannot do it, since it would then depend on the gate and test splits.
+"""
+
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
+from nightschool.data.formats.rows import excerpt
+from nightschool.data.ingest.preferences import read_preferences
+from nightschool.data.tables import read_problems
+from nightschool.types.problem import OWN_WORDS, Problem, normalise
+
+
+def check_not_held_out(workspace: Workspace, pairs: str) -> None:
+    asked = {normalise(pair.question) for pair in read_preferences(workspace.root, pairs)}
+    for split in ("test", "benchmark", "gate", "dev"):
+        problems = read_problems(workspace.split(split))
+        if leaked := [each.question for each in problems if asked & _wordings(each)]:
+            raise InputError(
+                f"{pairs} has pairs for {len(leaked)} of the {split} problems, such as "
+                f"`{excerpt(leaked[0])}`. Training on them would inflate the scores. Remove those "
+                f"pairs: {workspace.split(split).relative_to(workspace.root)} lists the problems."
+            )
+
+
+def _wordings(problem: Problem) -> set[str]:
+    """As it is posed, and without what its source added, such as a database's schema."""
+    start, end = problem.extra.get(OWN_WORDS) or (0, None)
+    return {normalise(problem.question), normalise(problem.question[start:end])}

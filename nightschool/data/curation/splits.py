@@ -1,0 +1,36 @@
+"""Which split a problem belongs to, and how much of a capped source each split may hold."""
+
+import math
+
+from nightschool.config.data import Splits
+from nightschool.core.hashing import unit_interval
+
+PRECEDENCE = ("benchmark", "test", "gate", "dev", "train")
+"""When two splits hold the same problem, the earlier one keeps it."""
+
+
+def split_of(problem_id: str, role: str, shares: Splits) -> str:
+    if role != "split":
+        return role
+    position = unit_interval("split", problem_id)
+    return next(split for split, end in _ends(shares) if position < end)
+
+
+def quotas(cap: int, role: str, shares: Splits) -> dict[str, int]:
+    """A source's cap, divided as the source is, so that a row evicts only from its own split."""
+    if role != "split":
+        return {role: cap}
+    limits: dict[str, int] = {}
+    for split, end in _ends(shares):
+        limits[split] = math.ceil(round(cap * end, 6)) - sum(limits.values())
+    return limits
+
+
+def _ends(shares: Splits) -> list[tuple[str, float]]:
+    """Where each split ends in [0, 1]. Test is first, so that no other share can move it."""
+    return [
+        ("test", shares.test),
+        ("dev", shares.test + shares.dev),
+        ("gate", shares.test + shares.dev + shares.gate),
+        ("train", 1.0),
+    ]

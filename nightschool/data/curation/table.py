@@ -1,0 +1,166 @@
+"""The ingested rows, and the account of those that were dropped."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from nightschool.config.data import UNLABELLED, Splits
+from nightschool.data.curation.splits import PRECEDENCE, split_of
+from nightschool.data.tables import INGESTED, PROBLEMS
+
+BATCH = 8192
+"""How many rows become Python objects at a time. The rest stay in Arrow's compact form."""
+
+DROPPED = pa.schema(
+    [
+        *(INGESTED.field(name) for name in ("id", "question", "answer", "source", "file", "line")),
+        ("split", pa.string()),
+        ("reason", pa.string()),
+        ("detail", pa.string()),
+        ("matched_id", pa.string()),
+        ("matched_question", pa.string()),
+        ("matched_answer", pa.string()),
+        ("matched_split", pa.string()),
+        ("matched_file", pa.string()),
+        ("matched_line", pa.int64()),
+    ]
+)
+"""`split` is where the row would have gone. The `matched_` columns are null without a match."""
+
+
+class Reason(StrEnum):
+    BAD_REFERENCE = "bad reference"
+    CONFLICT = "conflicting answers"
+    DUPLICATE = "duplicate"
+    NEAR_DUPLICATE = "near duplicate"
+    CONTAMINATION = "contamination"
+    CAP = "over the cap"
+
+
+class Drop(NamedTuple):
+    reason: Reason
+    detail: str
+    match: int | None
+
+
+class CurationTable:
+    """Rows are numbered by their claim to stay: of two copies, the lower number has the better.
+
+    The numbering depends on content alone, so nothing built on it depends on the input's order.
+    """
+
+    def __init__(self, ingested: Path, shares: Splits) -> None:
+        table = _with_labelled(_read_whole(ingested))
+        placed = zip(table["id"].to_pylist(), table["role"].to_pylist(), strict=True)
+        splits = [split_of(problem_id, role, shares) for problem_id, role in placed]
+        self._table = table.append_column("split", pa.array(splits, pa.string()))
+        self._positions = _by_claim(self._table)
+        self._drops: dict[int, Drop] = {}
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def remaining(self) -> list[int]:
+        return [row for row in range(len(self)) if row not in self._drops]
+
+    def read(self, rows: Sequence[int], columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+        for start in range(0, len(rows), BATCH):
+            yield from self._take(rows[start : start + BATCH], columns).to_pylist()
+
+    def drop(self, row: int, reason: Reason, detail: str, match: int | None = None) -> None:
+        """Drop a row. One that is dropped twice keeps its first reason."""
+        self._drops.setdefault(row, Drop(reason, detail, match))
+
+    def reasons(self) -> dict[str, int]:
+        """How many rows were dropped for each reason that occurred."""
+        tally = Counter(drop.reason for drop in self._drops.values())
+        return {reason.value: tally[reason] for reason in Reason if tally[reason]}
+
+    def kept(self) -> pa.Table:
+        """The remaining problems by id, each with its split, its kind of source and its place."""
+        rows = np.array(self.remaining(), dtype=np.int64)
+        by_id = pc.sort_indices(self._take(rows, ["id"])["id"]).to_numpy()
+        return self._take(rows[by_id], [*PROBLEMS.names, "labelled", "split", "file", "line"])
+
+    def dropped(self, only: Reason | None = None) -> Iterator[pa.Table]:
+        """The dropped rows in batches, with the schema `DROPPED`."""
+        own = [name for name in DROPPED.names if name in self._table.column_names]
+        matched = [name.removeprefix("matched_") for name in DROPPED.names if "matched_" in name]
+        chosen = sorted(row for row, drop in self._drops.items() if only in (None, drop.reason))
+        for start in range(0, len(chosen), BATCH):
+            rows = chosen[start : start + BATCH]
+            reasons, details, matches = zip(*(self._drops[row] for row in rows), strict=True)
+            positions = pa.array(self._positions).take(pa.array(matches, pa.int64()))
+            columns = [
+                *self._take(rows, own).columns,
+                pa.array([reason.value for reason in reasons]),
+                pa.array(details),
+                *self._table.select(matched).take(positions).columns,
+            ]
+            yield pa.table(columns, names=DROPPED.names).cast(DROPPED)
+
+    def _take(self, rows: Sequence[int] | np.ndarray, columns: Sequence[str]) -> pa.Table:
+        return self._table.select(columns).take(self._positions[rows])
+
+
+def _read_whole(path: Path) -> pa.Table:
+    """One array per column, since Arrow joins a column's chunks anew for every `take`."""
+    columns = {}
+    with pq.ParquetFile(path) as file:
+        for field in INGESTED:
+            # Plain strings end at 2 GB to the array.
+            kind = pa.large_string() if field.type == pa.string() else field.type
+            columns[field.name] = file.read([field.name])[0].cast(kind).combine_chunks()
+    return pa.table(columns)
+
+
+def _with_labelled(table: pa.Table) -> pa.Table:
+    """`labelled` is what the source declares, so that a blank answer cannot pass for no answer."""
+    labelled = pc.not_equal(table["role"], UNLABELLED)
+    roles = pc.if_else(labelled, table["role"], "train")
+    table = table.set_column(INGESTED.get_field_index("role"), "role", roles)
+    return table.append_column("labelled", labelled)
+
+
+def _by_claim(table: pa.Table) -> np.ndarray:
+    """Positions in the table: by split, then the labelled, those with a solution, the uncapped."""
+    ties = ("id", "source", "question", "answer", "solution", "grader", "extra", "role", "cap")
+    keys = {
+        "split": pc.index_in(table["split"], pa.array(PRECEDENCE)),
+        "unlabelled": pc.invert(table["labelled"]),
+        "unsolved": pc.is_null(table["solution"]),
+        "capped": pc.is_valid(table["cap"]),
+        **{name: table[name] for name in ties},
+        "tags": pc.binary_join(table["tags"], "\0"),
+        "file": table["file"],
+        "line": table["line"],
+    }
+    order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys])
+    return np.asarray(order, dtype=np.int64)
+
+
+def write_split(path: Path, kept: pa.Table, split: str) -> None:
+    """The file's bytes depend on the split's own rows, and on nothing else in `kept`."""
+    problems = kept.select(PROBLEMS.names)
+    rows = pc.indices_nonzero(pc.equal(kept["split"].combine_chunks(), split))
+    batches = (problems.take(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH))
+    _write(path, batches, PROBLEMS)
+
+
+def write_dropped(folder: Path, pool: CurationTable) -> None:
+    _write(folder / "dropped.parquet", pool.dropped(), DROPPED)
+
+
+def _write(path: Path, batches: Iterable[pa.Table], schema: pa.Schema) -> None:
+    # Never in place: an earlier output may be linked to DVC's cache.
+    path.unlink(missing_ok=True)
+    with pq.ParquetWriter(path, schema) as writer:
+        for batch in batches:
+            writer.write_table(batch.cast(schema))

@@ -1,0 +1,1 @@
+"""Reading the rows of CSV, JSON, Excel and Parquet files."""

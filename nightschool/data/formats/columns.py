@@ -1,0 +1,230 @@
+"""Which of a row's columns hold the question, the answer and the rest."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import takewhile
+from string import ascii_lowercase
+from typing import Self
+
+from nightschool.config.data import Source
+from nightschool.data.formats import reasons
+from nightschool.data.formats.cells import cell_text
+from nightschool.data.formats.rows import BadRow
+
+# The first name that a row has wins.
+QUESTION = ("question", "problem", "prompt", "query", "instruction", "input", "questions")
+CHAT = ("messages", "conversations", "conversation")
+ANSWER = (
+    *("final_answer", "answer", "expected_answer", "correct_answer", "ground_truth", "target"),
+    *("reward_model.ground_truth", "answers"),
+)
+# Without options beside them, these are more likely to hold a verdict than an answer.
+RIGHT_CHOICE = ("answer_key", "correct", "label")
+SOLUTION = ("solution", "rationale", "reasoning", "explanation", "response", "completion", "output")
+CHOICES = ("choices", "options")
+TAGS = ("tags",)
+# These come before the usual names, under the grader that they belong to.
+OWN_ANSWER = {
+    "code": ("tests", "test", "test_list", "test_code", "unit_tests", "test_cases", "input_output"),
+    "sql": ("sql_query", "gold_sql", "query", "sql"),
+    "judge": ("reference", "reference_answer"),
+}
+RUBRIC = ("rubric", "criteria")
+OWN_SOLUTION = {"code": ("canonical_solution", "solution", "code")}
+ENTRY_POINT = ("entry_point",)
+DATABASE = ("db_id", "database", "db")
+
+# A question that leaves these behind cannot be answered, and nothing later would notice.
+_HALVES = (
+    ("body", " ", "question"),
+    ("context", "\n\n", "question"),
+    ("passage", "\n\n", "question"),
+    ("instruction", "\n\n", "input"),
+)
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+_NOT_IN_KEY = re.compile(r"[\s_\-\ufeff\u200b]+")
+
+
+def key(name: str) -> str:
+    """The same for `Ground Truth `, `groundTruth` and `ground_truth`."""
+    return _NOT_IN_KEY.sub("", name).rstrip(":*").casefold()
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    inside: tuple[str, ...] = ()
+    """The way down to a nested value: keys of objects, and positions in lists."""
+
+    def of(self, cells: Mapping[str, object]) -> object:
+        value = cells[self.name]
+        for step in self.inside:
+            if isinstance(value, dict):
+                value = value.get(step)
+            elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+                value = value[int(step)]
+            else:
+                return None
+        return value
+
+    def __str__(self) -> str:
+        return ".".join((self.name.strip(), *self.inside))
+
+
+@dataclass(frozen=True)
+class Template:
+    parts: tuple[str | Column, ...]
+
+    def of(self, cells: Mapping[str, object]) -> str:
+        """Empty when every column is, since the template's own words are no question."""
+        texts = {part: cell_text(part.of(cells)) for part in self.parts if isinstance(part, Column)}
+        if not any(texts.values()):
+            return ""
+        return "".join(part if isinstance(part, str) else texts[part] for part in self.parts)
+
+    def __str__(self) -> str:
+        return repr("".join(p if isinstance(p, str) else f"{{{p}}}" for p in self.parts))
+
+
+Getter = Column | Template
+
+
+@dataclass(frozen=True)
+class Layout:
+    question: Getter | None
+    answer: Getter | None
+    solution: Getter | None
+    tags: Getter | None
+    choices: tuple[Getter, ...]
+    """One getter of a list, or one for each option."""
+    entry_point: Getter | None
+    database: Getter | None
+    missing: tuple[str, ...]
+    """Columns that the settings name and the row lacks."""
+    needs_answer: bool
+
+    @classmethod
+    def of(cls, names: Collection[str], source: Source) -> Self:
+        """Raises BadRow where a column that is needed has a twin."""
+        header, given, grader = _Header(names), source.columns, source.grader
+        if given.choices:
+            listed = [given.choices] if isinstance(given.choices, str) else given.choices
+            choices = tuple(filter(None, map(header.given, listed)))
+        else:
+            choices = header.choices()
+        question = header.given(given.question) if given.question else header.question()
+        answer = solution = None
+        if not source.unlabelled:
+            # `query` may be the question, or the answer.
+            own = tuple(n for n in OWN_ANSWER.get(grader, ()) if key(n) != key(str(question)))
+            usual = own + ANSWER + (RIGHT_CHOICE if choices else ())
+            answer = header.find(
+                given.answer, RUBRIC if source.judge.against == "rubric" else usual
+            )
+            solution = header.find(given.solution, OWN_SOLUTION.get(grader, ()) + SOLUTION)
+        tags = header.find(given.tags, TAGS)
+        # A query or prose can be taught as it stands, where a bare number would teach guessing.
+        repeats_answer = solution == answer and not (grader in ("sql", "judge") and given.solution)
+        if repeats_answer or (solution == question and not given.solution):
+            solution = None
+        entry_point = header.find(given.entry_point, ENTRY_POINT) if grader == "code" else None
+        database = header.find(given.database, DATABASE) if grader == "sql" else None
+        return cls(
+            question=question,
+            answer=answer,
+            solution=solution,
+            tags=tags,
+            choices=choices,
+            entry_point=entry_point,
+            database=database,
+            missing=tuple(header.missing),
+            needs_answer=not (source.unlabelled or source.judge.criteria),
+        )
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether rows with these columns can give problems."""
+        is_chat = isinstance(self.question, Column) and key(self.question.name) in CHAT
+        has_answer = self.answer or self.solution or is_chat
+        return bool(self.question and (has_answer or not self.needs_answer))
+
+    @property
+    def names(self) -> set[str]:
+        """The columns that are read."""
+        for_grader = (*self.choices, self.entry_point, self.database)
+        getters = (self.question, self.answer, self.solution, self.tags, *for_grader)
+        parts = (p for g in getters for p in (g.parts if isinstance(g, Template) else (g,)))
+        return {part.name for part in parts if isinstance(part, Column)}
+
+
+def could_hold_problems(names: Collection[str], source: Source) -> bool:
+    try:
+        return Layout.of(names, source).is_complete
+    except BadRow:
+        return True
+
+
+class _Header:
+    def __init__(self, names: Collection[str]) -> None:
+        self.missing: list[str] = []
+        self._names: dict[str, list[str]] = {}
+        for name in names:
+            self._names.setdefault(key(name), []).append(name)
+
+    def find(self, spec: str | None, usual: Collection[str]) -> Getter | None:
+        if spec is None:
+            return self.first(usual)
+        return self.given(spec) if spec else None
+
+    def first(self, usual: Collection[str]) -> Column | None:
+        return next(filter(None, map(self._column, usual)), None)
+
+    def question(self) -> Getter | None:
+        question = self.first(QUESTION + CHAT)
+        for start, joint, end in _HALVES:
+            head, tail = self._column(start), self._column(end)
+            if head and tail and question in (head, tail):
+                return Template((head, joint, tail))
+        return question
+
+    def choices(self) -> tuple[Column, ...]:
+        if listed := self.first(CHOICES):
+            return (listed,)
+        for prefix in ("", "option", "choice"):
+            lettered = (self._column(prefix + letter) for letter in ascii_lowercase)
+            if len(columns := tuple(filter(None, takewhile(bool, lettered)))) > 1:
+                return columns
+        return ()
+
+    def given(self, spec: str) -> Getter | None:
+        """What a setting names: a column, or a template over columns."""
+        if key(spec) in self._names or not _PLACEHOLDER.search(spec):
+            return self._required(spec)
+        parts: list[str | Column | None] = []
+        end = 0
+        for match in _PLACEHOLDER.finditer(spec):
+            parts += [
+                spec[end : match.start()],
+                self._required(match[1]) if match[1] else match[0][0],
+            ]
+            end = match.end()
+        return None if None in parts else Template(tuple(filter(None, (*parts, spec[end:]))))
+
+    def _required(self, name: str) -> Column | None:
+        if self._names.get(key(name), []).count(name) == 1:
+            return Column(name)
+        column = self._column(name)
+        if column is None:
+            self.missing.append(name)
+        return column
+
+    def _column(self, name: str) -> Column | None:
+        outer, *inside = [name] if key(name) in self._names else name.split(".")
+        match self._names.get(key(outer), []):
+            case []:
+                return None
+            case [only]:
+                return Column(only, tuple(inside))
+            case twins:
+                raise BadRow(reasons.TWIN_COLUMNS, " and ".join(map(repr, twins)))

@@ -1,0 +1,140 @@
+"""CSV and TSV."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import Self
+
+from nightschool.config.data import Source
+from nightschool.data.formats import reasons
+from nightschool.data.formats.header import MOST_TITLE_ROWS, Line, is_header, named_rows
+from nightschool.data.formats.rows import Reading, Row, Unreadable
+from nightschool.data.formats.text import Text
+
+_DELIMITERS = ",;\t|"
+_ONE_COLUMN = "\x1f"
+"""A delimiter that no text holds, so that a list of questions keeps its commas."""
+_EXCEL_HINT = re.compile(r'"?sep=([^"\n ])"?\n', re.IGNORECASE)
+_EXCEL_TEXT = re.compile(r'="([^"]*)"')
+_MOST_REREADS = 20
+
+
+def read(text: Text, reading: Reading) -> Iterator[Row | Unreadable]:
+    csv.field_size_limit(2**31 - 1)  # This one is global, so `_Lines` keeps the real limit.
+    delimiter = reading.settings.delimiter
+    if delimiter is None:
+        delimiter = _delimiter(text.head, reading.settings)
+        if delimiter not in {",", "\t", _ONE_COLUMN}:
+            reading.note(f"cells are separated by {delimiter}")
+    reading.comma_may_be_decimal = delimiter == ";"
+    return named_rows(_split(_Lines(text, reading), delimiter), reading)
+
+
+def _delimiter(head: str, source: Source) -> str:
+    """The one that makes a header of an early line. Counting would be misled by the prose."""
+    if hint := _EXCEL_HINT.match(head):
+        return hint[1]
+    lines = [line for line in head.split("\n") if line.strip()][: MOST_TITLE_ROWS + 1]
+    for line in lines:
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            if len(cells) > 1 and is_header(cells, source):
+                return delimiter
+    if any(is_header([line.strip().strip('"')], source) for line in lines):
+        return _ONE_COLUMN
+    return max(_DELIMITERS, key="".join(lines[:1]).count)
+
+
+def _split(lines: "_Lines", delimiter: str) -> Iterator[Line | Unreadable]:
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    quote_is_open = False
+    while True:
+        try:
+            cells = next(rows)
+        except StopIteration:
+            return
+        except csv.Error:
+            yield (salvaged := _salvaged(lines, delimiter))
+            quote_is_open |= isinstance(salvaged, Unreadable)
+            continue
+        if quote_is_open and (row := lines.row).count('"') % 2:
+            # This is the tail of a row that was set aside, and would pass for a short question.
+            quote_is_open = False
+            yield Unreadable(lines.accept(), reasons.BAD_QUOTES, row)
+        else:
+            yield lines.accept(), [_unguarded(cell) for cell in cells]
+
+
+def _salvaged(lines: "_Lines", delimiter: str) -> Line | Unreadable:
+    """Make what can be made of a row that breaks the rules, and lose none of those after it."""
+    if lines.overflowed:
+        number, line = lines.accept_first()
+        return Unreadable(number, reasons.TOO_LONG, line)
+    unpadded = re.sub(rf'" +(?={re.escape(delimiter)}|\n?\Z)', '"', lines.row)
+    try:
+        [cells] = csv.reader([unpadded], delimiter=delimiter, skipinitialspace=True, strict=True)
+    except csv.Error:
+        number, line = lines.accept_first()
+        cells = line.split(delimiter)
+        # As in `"Ten" she said`: typed by hand, with quotes that belong to the text.
+        if any(cell.count('"') % 2 for cell in cells):
+            return Unreadable(number, reasons.BAD_QUOTES, line)
+        return number, cells
+    return lines.accept(), cells
+
+
+def _unguarded(cell: str) -> str:
+    """`="007"` is how programs keep Excel from retyping a cell."""
+    guarded = cell.startswith("=") and _EXCEL_TEXT.fullmatch(cell)
+    return guarded[1] if guarded else cell
+
+
+class _Lines:
+    """Feeds the csv module, and can go back: an unclosed quote takes in the rows that follow."""
+
+    def __init__(self, text: Text, reading: Reading) -> None:
+        self._reading = reading
+        self._unread = text.lines()
+        self._returned: deque[tuple[int, str]] = deque()
+        self._row: list[tuple[int, str]] = []
+        self._characters = 0
+        self._rereads = 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        number, line = self._returned.popleft() if self._returned else next(self._unread)
+        self._row.append((number, line))
+        self._characters += len(line)
+        if self.overflowed:
+            raise csv.Error
+        return line
+
+    @property
+    def overflowed(self) -> bool:
+        return self._characters > self._reading.limits.row_characters
+
+    @property
+    def row(self) -> str:
+        return "".join(line for _, line in self._row)
+
+    def accept(self) -> int:
+        """End the row after the lines that were taken, and give the number of the first."""
+        number = self._row[0][0]
+        self._row, self._characters = [], 0
+        return number
+
+    def accept_first(self) -> tuple[int, str]:
+        """End the row after its first line. The others will be read again."""
+        (number, line), *others = self._row
+        self._returned.extendleft(reversed(others))
+        self._rereads += len(others)
+        # Going back from every line would take quadratic time.
+        if others and self._rereads > _MOST_REREADS * others[-1][0]:
+            raise self._reading.refusal(
+                "has an unclosed quote, as do many lines before it. Export the file again.", number
+            )
+        self.accept()
+        return number, line

@@ -1,0 +1,1 @@
+"""Turning rows into problems, and setting aside the rows that cannot be used."""

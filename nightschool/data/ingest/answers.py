@@ -1,0 +1,115 @@
+"""Undoing what spreadsheets and exports do to an answer, or saying that it cannot be undone."""
+
+import re
+from decimal import Decimal
+from typing import NamedTuple
+
+from nightschool.data.formats import reasons
+from nightschool.data.formats.rows import BadRow
+from nightschool.grading.extract.boxes import last_boxed
+
+_MOST_WORDS = 12
+_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0")
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+_CONTINENTAL = re.compile(
+    r"(?P<before>[-+\u2212]?[$€£]? ?)"
+    r"(?P<whole>[1-9][0-9]{0,2}(?:[. \u00a0\u202f][0-9]{3})+|[0-9]+)(?:,(?P<fraction>[0-9]+))?"
+    r"(?P<after>[eE][-+]?[0-9]+|\s?[%€$£]|\s[^\W\d]+)?"
+)
+_ACCOUNTANTS_MINUS = re.compile(r"\([0-9]+(?:\.[0-9]+)?\)|[0-9][0-9,.]*-")
+_EITHER_WAY = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_SHORTENED = re.compile(r"-?[0-9]\.[0-9]+E\+[0-9]{2}")
+_MONTH = (
+    "(?:jan|feb|mar|mär|mrz|apr|may|mai|jun|jul|aug|sep|sept|oct|okt|nov|dec|dez|janv|févr|mars"
+    "|avr|juin|juil|août|déc|ene|abr|ago|dic)"
+)
+_DATE = re.compile(
+    rf"""(?: \d\d? (?:-|/|\.\ ?) {_MONTH} \.? (?:[-/ ]\d{{2,4}})?
+           | {_MONTH} [-/] \d\d?
+           | (?:19|20)\d\d (?P<a>[-/]) \d\d (?P=a) \d\d
+           | \d\d? (?P<b>[/.-]) \d\d? (?P=b) (?:19|20)\d\d
+         ) (?:[ T] \d\d?:\d\d [\d:.]* (?:Z|\ [AP]M)?)?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_CELL_ERROR = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!|#{2,})")
+
+
+def refuse_cell_error(text: str) -> None:
+    if text.startswith("#") and _CELL_ERROR.fullmatch(text):
+        raise BadRow(reasons.CELL_ERROR, text)
+
+
+def math_answer(text: str, decimal: str | None) -> str:
+    """The answer with `.0` dropped and a declared decimal comma made a point. All else stays."""
+    if text.isdecimal():
+        return text
+    if sum(word.isalpha() for word in text.split()) > _MOST_WORDS:
+        raise BadRow(reasons.PROSE, text)
+    if _DATE.fullmatch(text):
+        raise BadRow(reasons.DATE, text)
+    if _ACCOUNTANTS_MINUS.fullmatch(text):
+        raise BadRow(reasons.SIGN, text)
+    if number := _CONTINENTAL.fullmatch(text):
+        if decimal == "comma":
+            whole = re.sub(r"\D", "", number["whole"])
+            fraction = f".{number['fraction']}" if number["fraction"] else ""
+            text = f"{number['before']}{whole}{fraction}{number['after'] or ''}"
+        elif decimal is None and _is_only_continental(number):
+            raise BadRow(reasons.DECIMAL_COMMA, text)
+    whole_float = _WHOLE_FLOAT.fullmatch(text)
+    return whole_float[1] if whole_float else text
+
+
+def reads_two_ways(text: str) -> bool:
+    """Whether it is like 1,234 or 1.234: a thousand in one country and one in the next."""
+    return bool(_EITHER_WAY.fullmatch(text))
+
+
+def looks_shortened(text: str) -> bool:
+    """Whether it is like 1.23457E+11, which is how Excel saves a long number in a CSV file."""
+    return bool(_SHORTENED.fullmatch(text))
+
+
+def are_different_numbers(one: str, other: str) -> bool:
+    """False unless both are plain numbers: comparing anything else is a grader's work."""
+    texts = (one, other)
+    if one == other or not all(_PLAIN.fullmatch(t) or _GROUPED.fullmatch(t) for t in texts):
+        return False
+    return Decimal(one.replace(",", "")) != Decimal(other.replace(",", ""))
+
+
+def _is_only_continental(number: re.Match[str]) -> bool:
+    """Whether it is no number in English spelling, like 3,5 or 1.234.567."""
+    whole, fraction = number["whole"], number["fraction"]
+    return not _GROUPED.fullmatch(f"{whole},{fraction}") if fraction else whole.count(".") > 1
+
+
+# No space may follow <<, which keeps the shifts in `a << 2 == b >> 1`.
+_CALCULATION = re.compile(r"<<[^<>=\s][^<>=\n]{0,200}=[^<>\n]{0,100}>>")
+_NUMBER = re.compile(r"-?[0-9][0-9,]*(?:[./][0-9]+)?\s*")
+_WRAPPING = re.compile(r"\$|\\[()\[\]]|\\boxed|\\fbox|[\s.{}]")
+
+
+class Worked(NamedTuple):
+    solution: str
+    """Empty where the text was only an answer."""
+    answer: str
+    """Empty where the text marks none."""
+    is_boxed: bool = False
+
+
+def split_solution(text: str) -> Worked:
+    """Take out GSM8K's `<<2+1=3>>` notes and its line `#### 3`, or else find a box."""
+    if "<<" in text:
+        text = _CALCULATION.sub("", text)
+    steps, marker, ending = text.rpartition("####")
+    answer, _, afterword = ending.strip().partition("\n")
+    is_heading = "\\boxed" in ending or (afterword and not _NUMBER.fullmatch(answer))
+    if marker and answer and not is_heading:
+        solution = f"{steps.rstrip('#').rstrip()}\n{afterword}"
+        return Worked(solution.strip(), answer.strip())
+    boxed = (last_boxed(text) or "").strip()
+    if boxed and _WRAPPING.sub("", text) == _WRAPPING.sub("", boxed):
+        return Worked("", boxed, is_boxed=True)
+    return Worked(text, boxed, is_boxed=True)

@@ -1,0 +1,75 @@
+"""The two tables of the ingest stage, written a batch at a time so that memory stays flat."""
+
+import csv
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nightschool.config.data import UNLABELLED
+from nightschool.data.ingest.read import Kept, SetAside
+from nightschool.data.sources.origin import Origin
+from nightschool.data.tables import INGESTED, problem_row
+
+SET_ASIDE = pa.schema(
+    [("file", pa.string()), ("line", pa.int64()), ("reason", pa.string()), ("excerpt", pa.string())]
+)
+ROWS_PER_BATCH = 10_000
+CHARACTERS_PER_BATCH = 32_000_000
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Callable[[Origin, Kept | SetAside], None]]:
+    """Yield a function that puts an outcome in problems.parquet or in set_aside.parquet."""
+    with (
+        _table(folder / "problems.parquet", INGESTED) as keep,
+        _table(folder / "set_aside.parquet", SET_ASIDE) as set_aside,
+    ):
+
+        def write(origin: Origin, outcome: Kept | SetAside) -> None:
+            if isinstance(outcome, SetAside):
+                set_aside(outcome._asdict(), len(outcome.excerpt))
+                return
+            file, line, problem = outcome
+            row = problem_row(problem)
+            role = UNLABELLED if origin.settings.unlabelled else origin.settings.role
+            row.update(role=role, cap=origin.settings.cap, file=file, line=line)
+            keep(row, len(problem.question) + len(problem.answer) + len(problem.solution or ""))
+
+        yield write
+
+
+def export_set_aside(folder: Path, target: Path) -> None:
+    """Copy the rows that were set aside to a file that opens in an editor or a spreadsheet."""
+    with (
+        pq.ParquetFile(folder / "set_aside.parquet") as table,
+        target.open("w", encoding="utf-8", newline="") as file,
+    ):
+        writer = csv.DictWriter(file, SET_ASIDE.names)
+        writer.writeheader()
+        for batch in table.iter_batches():
+            writer.writerows(batch.to_pylist())
+
+
+@contextmanager
+def _table(path: Path, schema: pa.Schema) -> Iterator[Callable[[dict[str, Any], int], None]]:
+    rows: list[dict[str, Any]] = []
+    characters = 0
+
+    def add(row: dict[str, Any], size: int) -> None:
+        nonlocal characters
+        rows.append(row)
+        characters += size
+        if len(rows) >= ROWS_PER_BATCH or characters >= CHARACTERS_PER_BATCH:
+            writer.write_table(pa.Table.from_pylist(rows, schema))
+            rows.clear()
+            characters = 0
+
+    path.unlink(missing_ok=True)  # An earlier output may be a link into DVC's cache.
+    with pq.ParquetWriter(path, schema) as writer:
+        yield add
+        if rows:
+            writer.write_table(pa.Table.from_pylist(rows, schema))

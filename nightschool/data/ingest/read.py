@@ -1,0 +1,95 @@
+"""Reading an origin to its end: each row becomes a problem, or is set aside."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, NamedTuple
+
+from nightschool.config.data import HUB
+from nightschool.data.formats import detect, parquet
+from nightschool.data.formats.compressed import gunzip, is_gzipped
+from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable, excerpt
+from nightschool.data.ingest.convert import Converter
+from nightschool.data.sources import hub, local, s3
+from nightschool.data.sources.origin import KINDS_READ, Origin, unzipped
+from nightschool.types.problem import Problem
+
+
+class Kept(NamedTuple):
+    file: str
+    line: int
+    problem: Problem
+
+
+class SetAside(NamedTuple):
+    file: str
+    line: int
+    reason: str
+    excerpt: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.reason}: {self.excerpt}".removesuffix(": ")
+
+
+def read(origin: Origin, reading: Reading) -> Iterator[Kept | SetAside]:
+    """One outcome for each row, in order. Guesses and warnings gather in `reading.notes`."""
+    if not origin.readable:
+        reading.note(f"skipped, since it is not named as {KINDS_READ}")
+        return
+    if not origin.named and _is_named_like_a_test_set(origin):
+        reading.note("this will be trained on. To hold it out, list it with role: test")
+    converter = Converter(reading, origin.source, origin.root)
+    for row in read_rows(origin, reading):
+        file = f"{origin.address}[{row.sheet}]" if row.sheet else origin.address
+        if isinstance(row, Unreadable):
+            yield SetAside(file, row.line, row.reason, excerpt(row.text))
+            continue
+        try:
+            yield Kept(file, row.line, converter.problem(row))
+        except BadRow as bad:
+            yield SetAside(file, row.line, bad.reason, excerpt(bad.shown or _shown(row)))
+    converter.finish()
+
+
+def read_rows(origin: Origin, reading: Reading) -> Iterator[Row | Unreadable]:
+    if origin.address.startswith(HUB):
+        yield from parquet.read_dataset(hub.load(origin.settings), reading)
+        return
+    try:
+        with _opened(origin, reading) as stream:
+            yield from detect.read(stream, origin.format, reading)
+    except OSError as error:
+        raise local.unreadable(origin.address, error) from None
+
+
+@contextmanager
+def _opened(origin: Origin, reading: Reading) -> Iterator[IO[bytes]]:
+    """The unpacked bytes, on disk: Parquet and xlsx are read from the end."""
+    with ExitStack() as files:
+        stream: IO[bytes]
+        if origin.path:
+            stream = files.enter_context(origin.path.open("rb"))
+        else:
+            stream = files.enter_context(tempfile.TemporaryFile())
+            s3.download(origin, stream)
+            stream.seek(0)
+        if is_gzipped(stream):
+            packed, stream = stream, files.enter_context(tempfile.TemporaryFile())
+            gunzip(packed, stream, reading)
+            stream.seek(0)
+        yield stream
+
+
+def _is_named_like_a_test_set(origin: Origin) -> bool:
+    stem = unzipped(origin.address).stem.lower()
+    return stem in {"test", "eval"} and origin.settings.role in {"split", "train"}
+
+
+def _shown(row: Row) -> str:
+    """Each cell is cut short, so that a long question does not hide the others."""
+    texts = (
+        (name, cell if isinstance(cell, str) else json.dumps(cell, default=str).strip('"'))
+        for name, cell in row.cells.items()
+    )
+    return " | ".join(f"{name}: {text[:40]}" for name, text in texts)

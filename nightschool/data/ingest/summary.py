@@ -1,0 +1,126 @@
+"""The account of a run of reading: rows read = kept + set aside, by source and by reason."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from nightschool.config.data import DataSettings
+from nightschool.data.formats.reasons import CURES
+from nightschool.data.formats.rows import Note, Reading
+from nightschool.data.ingest.read import Kept, SetAside, read
+from nightschool.data.sources.origin import Origin
+
+EXAMPLES_PER_REASON = 3
+
+
+class Account:
+    """What became of some rows."""
+
+    def __init__(self) -> None:
+        self.kept = 0
+        self.reasons: Counter[str] = Counter()
+        self._examples: defaultdict[str, list[SetAside]] = defaultdict(list)
+
+    def enter(self, outcome: Kept | SetAside) -> None:
+        if isinstance(outcome, Kept):
+            self.kept += 1
+            return
+        self.reasons[outcome.reason] += 1
+        if self.reasons[outcome.reason] <= EXAMPLES_PER_REASON:
+            self._examples[outcome.reason].append(outcome)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        set_aside = self.reasons.total()
+        return {"read": self.kept + set_aside, "kept": self.kept, "set_aside": set_aside}
+
+    def explanation(self, *, with_rows: bool = True) -> Iterator[str]:
+        """Each reason with its cure, and some of its rows."""
+        for reason, rows in self.reasons.most_common():
+            yield f"{reason} ({rows:,}). {CURES[reason]}"
+            if with_rows:
+                yield from (f"  {example}" for example in self._examples[reason])
+
+    def __str__(self) -> str:
+        return "{read:,} read, {kept:,} kept, {set_aside:,} set aside".format(**self.counts)
+
+
+class Ledger:
+    def __init__(self, data: DataSettings) -> None:
+        self.total = Account()
+        self._data = data
+        self._places: defaultdict[str, list[str]] = defaultdict(list)
+        self._accounts: defaultdict[str, Account] = defaultdict(Account)
+        self._origins: defaultdict[str, list[Origin]] = defaultdict(list)
+
+    def read(self, origin: Origin) -> Iterator[Kept | SetAside]:
+        """Read an origin, entering each of its rows."""
+        reading = Reading(origin.address, origin.settings, self._data.limits)
+        before = self.total.counts["read"]
+        for outcome in read(origin, reading):
+            self.total.enter(outcome)
+            self._accounts[origin.source].enter(outcome)
+            yield outcome
+        if origin.readable:
+            self._origins[origin.source].append(origin)
+            if self.total.counts["read"] == before:
+                reading.note("there are no rows")
+        for message, note in reading.notes.items():
+            self._places[message].append(_place(origin, note))
+
+    def notes(self, most_files: int | None = None) -> list[str]:
+        """Guesses and warnings by file. A folder of shards may repeat one many times."""
+        notes = []
+        for message, places in self._places.items():
+            shown = places[:most_files]
+            notes += [f"{place}: {message}" for place in shown]
+            if len(shown) < len(places):
+                notes.append(f"the same holds for {len(places) - len(shown):,} more of the files")
+        return notes
+
+    def details(self) -> dict[str, object]:
+        """For the manifest."""
+        return {
+            "reasons": dict(sorted(self.total.reasons.items())),
+            "sources": {name: self._source_details(name) for name in sorted(self._origins)},
+            "notes": self.notes(),
+        }
+
+    def objection(self) -> str | None:
+        """Why a run must not go on with these rows, if there is a reason."""
+        for name, (origin, *others) in self._origins.items():
+            account = self._accounts[name]
+            where = f"The source {name}" if others else origin.address
+            if account.reasons and not account.kept:
+                return _explained(f"{where} has no usable row: {account}.", account)
+            # One empty file in a folder is no disaster, but an empty held-out set would be.
+            is_spare = not origin.named and origin.settings.role in {"split", "train"}
+            if not account.kept and not (is_spare and self.total.kept):
+                return f"{where} has no rows. Put problems in it, or name another source."
+        counts, most = self.total.counts, self._data.max_set_aside
+        if counts["read"] and (share := counts["set_aside"] / counts["read"]) > most:
+            return _explained(
+                f"{counts['set_aside']:,} of {counts['read']:,} rows ({share:.1%}) were set aside, "
+                f"and data.max_set_aside allows {most:.1%}. Mend them, or raise it.",
+                self.total,
+            )
+        return None
+
+    def _source_details(self, name: str) -> dict[str, object]:
+        account, origins = self._accounts[name], self._origins[name]
+        return {
+            **account.counts,
+            "reasons": dict(sorted(account.reasons.items())),
+            **origins[0].settings.model_dump(include={"role", "unlabelled", "cap", "grader"}),
+            "files": [origin.address for origin in origins],
+        }
+
+
+def _explained(cause: str, account: Account) -> str:
+    return "\n  ".join((cause, *account.explanation()))
+
+
+def _place(origin: Origin, note: Note) -> str:
+    if not note.rows:
+        return origin.address
+    more = f" and {note.rows - len(note.lines):,} more" if note.rows > len(note.lines) else ""
+    return f"{origin.address}, line{'s' * (note.rows > 1)} {', '.join(map(str, note.lines))}{more}"

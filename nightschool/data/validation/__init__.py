@@ -1,0 +1,1 @@
+"""Checking tables with Great Expectations."""

@@ -1,0 +1,1 @@
+"""The engine that spreads requests over the workers of a Ray cluster."""

@@ -1,0 +1,53 @@
+"""What runs in a sampling worker's process."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.host import share_cores
+from nightschool.core.telemetry import disable_telemetry
+from nightschool.engines.ray.model_transfer import SharedModel
+from nightschool.types.sampling import Request, Sample, Sampling
+
+Samples = list[tuple[Request, Sample]]
+
+
+class Sampler:
+    def placed(self) -> None:
+        """Answering at all shows that Ray has found room for the worker."""
+
+    def load(
+        self,
+        model: SharedModel,
+        stop_tokens: tuple[int, ...],
+        runtime: RuntimeSettings,
+        threads: int,
+    ) -> None:
+        disable_telemetry()
+        share_cores()
+        os.environ.setdefault("TQDM_DISABLE", "1")
+        import torch
+
+        from nightschool.engines.local import start_local_engine
+        from nightschool.models.chat_template import ChatFormat
+
+        torch.set_num_threads(threads)
+        checkpoint = model.fetch()
+        chat = ChatFormat.load(checkpoint, "")
+        chat.stop_tokens = stop_tokens
+        self._engine = start_local_engine(checkpoint, chat, runtime)
+
+    def begin(self, requests: Sequence[Request], sampling: Sampling, seconds: float) -> Samples:
+        """Drop what is left of the last batch, and give the first samples of this one."""
+        self._batch: Iterator[tuple[Request, Sample]] = self._engine.generate(requests, sampling)
+        return self.resume(seconds)
+
+    def resume(self, seconds: float) -> Samples:
+        """Up to the first sample that finishes after `seconds`."""
+        finished, deadline = [], time.monotonic() + seconds
+        for pair in self._batch:
+            finished.append(pair)
+            if time.monotonic() >= deadline:
+                break
+        return finished

@@ -1,0 +1,195 @@
+"""The engine that shares its requests among Ray actors, each with an engine of its own."""
+
+import gc
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil
+from typing import Any
+
+import ray
+
+from nightschool.cluster.connection import check_head
+from nightschool.cluster.nodes import cause_of
+from nightschool.cluster.placement import Layout
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.console import say
+from nightschool.core.errors import NightschoolError, TransientError
+from nightschool.engines.ray.actor import Sampler, Samples
+from nightschool.engines.ray.model_transfer import share_model
+from nightschool.models.chat_template import ChatFormat
+from nightschool.models.checkpoint import Checkpoint
+from nightschool.types.sampling import Request, Sample, Sampling
+
+GATHERING_SECONDS = 0.25
+"""Samples that finish within this time travel together, since the engine waits while they do."""
+
+
+@dataclass
+class Batch:
+    owed: set[Request]
+    losses: int = 0
+
+
+class Worker:
+    def __init__(self, layout: Layout, load: tuple[Any, ...], false_starts: int = 0) -> None:
+        """`load` holds the arguments of `Sampler.load`."""
+        self.actor = ray.remote(num_cpus=layout.threads, num_gpus=layout.gpus)(Sampler).remote()
+        self.false_starts = false_starts
+        """How many before it, in its place, were lost before they had loaded the model."""
+        self.placed = self.loaded = False
+        self.batch: Batch | None = None
+        self._await(self.actor.placed.remote())
+        self._loading = self.actor.load.remote(*load)
+
+    @property
+    def idle(self) -> bool:
+        return self.call is None
+
+    def begin(self, batch: Batch, sampling: Sampling) -> None:
+        self.batch = batch
+        self._await(self.actor.begin.remote(list(batch.owed), sampling, GATHERING_SECONDS))
+
+    def check(self) -> None:
+        """It takes no batch until it has shown that it is alive."""
+        self._await(self.actor.placed.remote())
+
+    def receive(self) -> Samples:
+        """Take the answer to its call, and make the next."""
+        call = self.call
+        self._await(None)
+        answer = ray.get(call)
+        if not self.placed:
+            self.placed = True
+            self._await(self._loading)
+            return []
+        self.loaded = True
+        if not self.batch:
+            return []
+        samples: Samples = answer
+        for request, _ in samples:
+            self.batch.owed.remove(request)
+        if self.batch.owed:
+            self._await(self.actor.resume.remote(GATHERING_SECONDS))
+        else:
+            self.batch = None
+        return samples
+
+    def end(self) -> None:
+        # Without a connection the actor is gone already, and `kill` would start a new Ray.
+        if ray.is_initialized():
+            with suppress(ray.exceptions.RayError):
+                ray.kill(self.actor)
+
+    def _await(self, call: Any) -> None:
+        self.call, self.since = call, time.monotonic()
+
+
+REFILLS = 4
+"""A worker takes this many times `batch_size` at most, to fill the slots of finished samples."""
+
+SECONDS_BETWEEN_CHECKS = 2
+
+
+class RayEngine:
+    """Sampling begins with the first worker that is ready, and the others join as they come."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings, layout: Layout
+    ) -> None:
+        self._chat, self._runtime = chat, runtime
+        theirs = {"ray_address": None, "engine": layout.engine, "device": layout.device}
+        model = share_model(checkpoint, runtime)
+        load = model, chat.stop_tokens, runtime.model_copy(update=theirs), layout.threads
+        self._new_worker = partial(Worker, layout, load)
+        gc.collect()  # An earlier pool that only a cycle still refers to would hold the devices.
+        self.workers = [self._new_worker() for _ in range(layout.workers)]
+        self.close = weakref.finalize(self, _end, self.workers)
+        """Gives the devices back. It also runs when the last reference to the pool goes."""
+        self.close.atexit = False  # Ray ends a process's actors with it.
+        self._checked = time.monotonic()
+
+    def generate(
+        self, requests: Sequence[Request], sampling: Sampling
+    ) -> Iterator[tuple[Request, Sample]]:
+        assert self.close.alive
+        for worker in self.workers:
+            worker.batch = None  # Of a call that was abandoned.
+        most = REFILLS * self._runtime.batch_size
+        waiting = deque(Batch(set(each)) for each in batches(requests, len(self.workers), most))
+        while waiting or any(worker.batch for worker in self.workers):
+            for worker in self.workers:
+                if waiting and worker.idle:
+                    worker.begin(waiting.popleft(), sampling)
+            for request, sample in self._collect(waiting):
+                yield request, replace(sample, text=self._chat.response(sample.tokens))
+            self._check_cluster()
+
+    def _collect(self, waiting: deque[Batch]) -> Iterator[tuple[Request, Sample]]:
+        busy = [worker for worker in self.workers if not worker.idle]
+        calls = [worker.call for worker in busy]
+        ray.wait(calls, timeout=SECONDS_BETWEEN_CHECKS)
+        answered, _ = ray.wait(calls, num_returns=len(calls), timeout=0)
+        overdue = time.monotonic() - self._runtime.cluster.worker_timeout
+        for worker in busy:
+            if worker.call in answered:
+                try:
+                    yield from worker.receive()
+                except ray.exceptions.RayError as error:
+                    if isinstance(cause := getattr(error, "cause", None), NightschoolError):
+                        self.close()
+                        raise cause from None
+                    self._replace(worker, cause_of(error), waiting)
+            elif worker.placed and worker.since < overdue:
+                self._replace(worker, "silent for runtime.cluster.worker_timeout", waiting)
+
+    def _replace(self, lost: Worker, cause: str, waiting: deque[Batch]) -> None:
+        """Only the samples that it still owed are asked for again."""
+        check_head(self._runtime)
+        losses = false_starts = 0 if lost.loaded else lost.false_starts + 1
+        if lost.batch:
+            losses = lost.batch.losses + 1
+            waiting.appendleft(Batch(lost.batch.owed, losses))
+        if losses > self._runtime.cluster.retries:
+            self.close()
+            raise NightschoolError(
+                f"Workers were lost on {'one batch' if lost.loaded else 'loading the model'} more "
+                f"often than runtime.cluster.retries allows ({cause}). If a node ran out of "
+                "memory, lower runtime.batch_size or runtime.cluster.workers."
+            )
+        say(f"A sampling worker was lost ({cause}). Its work is handed out again.")
+        lost.end()
+        self.workers.remove(lost)
+        for worker in self.workers:
+            if worker.idle:  # Its node may have gone too, and it would use up the batch's retries.
+                worker.check()
+        self.workers.append(self._new_worker(false_starts))
+
+    def _check_cluster(self) -> None:
+        now, timeout = time.monotonic(), self._runtime.cluster.timeout
+        if now - self._checked > SECONDS_BETWEEN_CHECKS:
+            check_head(self._runtime)
+            self._checked = now
+        if all(not worker.placed and now - worker.since > timeout for worker in self.workers):
+            self.close()
+            raise TransientError(
+                f"The Ray cluster had no room for a sampling worker within {timeout:g} s. See what "
+                "holds it with `ray status`, or raise runtime.cluster.timeout."
+            )
+
+
+def batches(requests: Iterable[Request], workers: int, most: int) -> list[list[Request]]:
+    """Of even sizes, and as many for each worker. Prompts that begin alike stay together."""
+    ordered = sorted(set(requests), key=lambda request: (request.prompt, request.index))
+    total = len(ordered)
+    count = min(total, workers * ceil(total / (workers * most)))
+    return [ordered[total * n // count : total * (n + 1) // count] for n in range(count)]
+
+
+def _end(workers: list[Worker]) -> None:
+    for worker in workers:
+        worker.end()

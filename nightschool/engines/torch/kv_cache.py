@@ -1,0 +1,114 @@
+"""A key-value cache of fixed size, in which each row has a slot and a length of its own.
+
+The model stays transformers' own. Only its attention function is swapped, through the library's
+`AttentionInterface`, for one that reads and writes the slots.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, PreTrainedModel
+
+ARCHITECTURES = frozenset({"gpt2", "llama", "mistral", "qwen2", "qwen3"})
+"""Those whose layers mix positions only by plain or windowed attention. Each is tested."""
+
+_ATTENTION = "nightschool_slots"
+
+
+class KVCache:
+    def __init__(self, model: PreTrainedModel, count: int, capacity: int) -> None:
+        self.model = model
+        self.count = count
+        self.capacity = capacity
+        self.layers: dict[torch.nn.Module, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def read(
+        self, first: int, tokens: Sequence[Sequence[int]], positions: Sequence[Sequence[int]]
+    ) -> torch.Tensor:
+        """Feed a line of tokens to each slot from `first` on. Return the logits after each line."""
+        step = _Step(self, first, positions)
+        with _slot_attention(self.model):
+            output = self.model(
+                input_ids=torch.tensor(tokens, device=self.model.device),
+                position_ids=step.positions,
+                use_cache=False,
+                logits_to_keep=1,
+                slot_step=step,
+            )
+        logits: torch.Tensor = output.logits[:, -1]
+        return logits
+
+    def copy(self, sources: Sequence[int], targets: Sequence[int], length: int) -> None:
+        """Give each target slot the first `length` positions of its source."""
+        if targets and length:
+            source, target = torch.tensor([sources, targets], device=self.model.device)
+            for layer in self.layers.values():
+                for store in layer:
+                    store[target, :, :length] = store[source, :, :length]
+
+
+class _Step:
+    """One forward pass over neighbouring slots."""
+
+    def __init__(self, slots: KVCache, first: int, positions: Sequence[Sequence[int]]) -> None:
+        self.slots = slots
+        self.rows = slice(first, first + len(positions))
+        self.length = max(line[-1] for line in positions) + 1
+        self.positions = torch.tensor(positions, device=slots.model.device)
+        self._lines = torch.arange(len(positions), device=slots.model.device)[:, None]
+        self._masks: dict[tuple[int, int | None], torch.Tensor] = {}
+
+    def store(
+        self, layer: torch.nn.Module, key: torch.Tensor, value: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Add this step's keys and values, and return views of all that the rows have."""
+        if layer not in self.slots.layers:
+            shape = (self.slots.count, key.size(1), self.slots.capacity, key.size(3))
+            self.slots.layers[layer] = value.new_zeros(shape), value.new_zeros(shape)
+        keys, values = (store[self.rows] for store in self.slots.layers[layer])
+        keys[self._lines, :, self.positions] = key.transpose(1, 2).to(keys.dtype)
+        values[self._lines, :, self.positions] = value.transpose(1, 2)
+        return keys[:, :, : self.length], values[:, :, : self.length]
+
+    def mask(self, group: int, window: int | None) -> torch.Tensor:
+        if (group, window) not in self._masks:
+            columns = torch.arange(self.length, device=self.positions.device)
+            age = self.positions.repeat(1, group)[:, None, :, None] - columns
+            self._masks[group, window] = (age >= 0) & (age < (window or self.length))
+        return self._masks[group, window]
+
+
+def _attend(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    slot_step: _Step,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    keys, values = slot_step.store(module, key, value)
+    rows, heads, width, size = query.shape
+    group = heads // keys.size(1)
+    # The heads that share a key head pose as further queries, so the keys are never repeated.
+    folded = query.reshape(rows, -1, group * width, size).to(keys.dtype)
+    mask = slot_step.mask(group, sliding_window)
+    attended = scaled_dot_product_attention(folded, keys, values, mask, scale=scaling)
+    return attended.reshape(rows, heads, width, size).transpose(1, 2), None
+
+
+@contextmanager
+def _slot_attention(model: PreTrainedModel) -> Iterator[None]:
+    AttentionInterface.register(_ATTENTION, _attend)
+    usual = model.config._attn_implementation
+    model.config._attn_implementation = _ATTENTION
+    try:
+        yield
+    finally:
+        model.config._attn_implementation = usual

@@ -1,0 +1,53 @@
+"""A sample in the making, and the choice of its next token."""
+
+import random
+from collections.abc import Sequence
+
+import torch
+
+from nightschool.core.hashing import digest
+from nightschool.types.sampling import Request, Sampling
+
+
+class SequenceState:
+    """Each row has its own random numbers, so its batch-mates have no say in what it samples."""
+
+    def __init__(self, request: Request, seed: int, limit: int, stop_tokens: Sequence[int]) -> None:
+        self.request = request
+        self.limit = limit
+        self.tokens: list[int] = []
+        self.random = random.Random(digest(seed, request.prompt, request.index))
+        self._stop_tokens = stop_tokens
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self.tokens) and self.tokens[-1] in self._stop_tokens
+
+    @property
+    def done(self) -> bool:
+        return self.stopped or len(self.tokens) >= self.limit
+
+
+def extend(rows: Sequence[SequenceState], logits: torch.Tensor, sampling: Sampling) -> list[int]:
+    """Add a token to each unfinished row from its line of `logits`, and return the choices."""
+    draws = torch.tensor([row.random.random() for row in rows], device=logits.device)
+    tokens: list[int] = choose(logits, draws, sampling).tolist()
+    for row, token in zip(rows, tokens, strict=True):
+        if not row.done:
+            row.tokens.append(token)
+    return tokens
+
+
+def choose(logits: torch.Tensor, draws: torch.Tensor, sampling: Sampling) -> torch.Tensor:
+    """The token at which each line's cumulative probability passes its draw from [0, 1)."""
+    if sampling.temperature == 0:
+        return logits.argmax(-1)
+    probabilities = (logits.float() / sampling.temperature).softmax(-1)
+    if sampling.top_p < 1:
+        ranked, order = probabilities.sort(descending=True)
+        outside = ranked.cumsum(-1) - ranked >= sampling.top_p
+        probabilities.scatter_(-1, order, ranked.masked_fill_(outside, 0))
+    cumulative = probabilities.cumsum_(-1)
+    # Drawing from (0, 1] and taking the first token to reach it never picks an impossible one.
+    target = (1 - draws[:, None]).clamp(min=1e-12) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, target).squeeze(-1).clamp(max=logits.size(-1) - 1)

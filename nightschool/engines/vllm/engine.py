@@ -1,0 +1,93 @@
+"""The engine that samples with vLLM, whether that runs here or on a server."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from transformers import PreTrainedConfig
+
+from nightschool.core.errors import NightschoolError
+from nightschool.core.hashing import digest
+from nightschool.models.chat_template import ChatFormat
+from nightschool.types.sampling import Request, Sample, Sampling
+
+Order = tuple[Request, dict[str, Any]]
+"""A request with its sampling fields, under the names that vLLM gives them."""
+
+
+@dataclass(frozen=True)
+class Completion:
+    request: Request
+    tokens: tuple[int, ...]
+    logprobs: tuple[float, ...] = ()
+    """Of each token, after the temperature. Empty unless they were asked for."""
+
+
+class Backend(Protocol):
+    window: int
+    """The most tokens that it has room for in a prompt and its completion."""
+
+    def complete(self, orders: Iterable[Order]) -> Iterator[Completion]: ...
+
+
+def context_length(config: PreTrainedConfig) -> int:
+    return getattr(config, "max_position_embeddings", sys.maxsize)
+
+
+class VllmEngine:
+    def __init__(self, backend: Backend, chat: ChatFormat, context: int) -> None:
+        self.backend = backend
+        self.chat = chat
+        self.context = context
+
+    def generate(
+        self, requests: Sequence[Request], sampling: Sampling
+    ) -> Iterator[tuple[Request, Sample]]:
+        for completion in self.complete(requests, sampling):
+            yield completion.request, self.sample(completion)
+
+    def complete(
+        self, requests: Sequence[Request], sampling: Sampling, *, logprobs: bool = False
+    ) -> Iterator[Completion]:
+        # Prompts that begin alike are neighbours, so each finds its prefix still in the cache.
+        ordered = sorted(set(requests), key=lambda request: (request.prompt, request.index))
+        fitting = [request for request in ordered if len(request.prompt) < self.context]
+        self._check_room(fitting, sampling)
+        yield from (Completion(each, ()) for each in ordered if len(each.prompt) >= self.context)
+        yield from self.backend.complete(
+            (request, self._fields(request, sampling, logprobs)) for request in fitting
+        )
+
+    def sample(self, completion: Completion) -> Sample:
+        tokens = completion.tokens
+        stopped = bool(tokens) and tokens[-1] in self.chat.stop_tokens
+        return Sample(tokens, self.chat.response(tokens), "stop" if stopped else "length")
+
+    def _fields(self, request: Request, sampling: Sampling, logprobs: bool) -> dict[str, Any]:
+        """A server fills in any field that is left out from the checkpoint's generation config."""
+        return {
+            "max_tokens": min(sampling.max_tokens, self.context - len(request.prompt)),
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "top_k": 0,
+            "min_p": 0.0,
+            "repetition_penalty": 1.0,
+            "presence_penalty": 0.0,
+            "frequency_penalty": 0.0,
+            # 60 bits, since vLLM's seed is a signed 64-bit number.
+            "seed": int(digest(sampling.seed, request.prompt, request.index)[:15], 16),
+            "stop_token_ids": list(self.chat.stop_tokens),
+            "ignore_eos": True,  # Or vLLM adds the checkpoint's stop tokens to ours.
+            "logprobs": 0 if logprobs else None,
+        }
+
+    def _check_room(self, requests: Sequence[Request], sampling: Sampling) -> None:
+        """vLLM would cut samples short, and the cache would keep them as if they were whole."""
+        lengths = (min(len(each.prompt) + sampling.max_tokens, self.context) for each in requests)
+        if (needed := max(lengths, default=0)) > self.backend.window:
+            raise NightschoolError(
+                f"A prompt and its sample may take {needed} tokens, and vLLM has room for "
+                f"{self.backend.window}. Lower max_tokens, or give vLLM more memory or a higher "
+                "--max-model-len."
+            )

@@ -1,0 +1,45 @@
+"""vLLM on a server, through TRL's client."""
+
+import math
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+from nightschool.core.errors import InputError, NightschoolError
+from nightschool.engines.vllm.engine import Completion, Order
+
+
+class ServerBackend:
+    """Each sample is a call of its own, since one call takes only one seed."""
+
+    def __init__(self, client: Any, batch_size: int) -> None:
+        self._client = client
+        self._batch_size = batch_size
+        served = client.get_server_info()["model_config"]
+        if served["logprobs_mode"] != "processed_logprobs":
+            raise InputError(
+                "The vLLM server gives log-probabilities from before the temperature, which cannot "
+                "be checked against the trainer's. Restart it with "
+                "`--logprobs-mode processed_logprobs`."
+            )
+        self.window: int = served["max_model_len"]
+
+    def complete(self, orders: Iterable[Order]) -> Iterator[Completion]:
+        pool = ThreadPoolExecutor(self._batch_size)
+        try:
+            for call in as_completed([pool.submit(self._ask, order) for order in orders]):
+                yield call.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _ask(self, order: Order) -> Completion:
+        request, fields = order
+        try:
+            reply = self._client.generate([list(request.prompt)], generation_kwargs=fields)
+        except Exception as error:  # The client raises nothing narrower.
+            raise NightschoolError(
+                f"The vLLM server gave no sample: {error}. See the server's log."
+            ) from error
+        scores = reply["logprobs"][0] if reply["logprobs"] else ()
+        logprobs = tuple(math.nan if score is None else score for (score,) in scores)
+        return Completion(request, tuple(reply["completion_ids"][0]), logprobs)

@@ -1,0 +1,1 @@
+"""A run's report: metrics.json, the plots, the model card and the HTML page."""

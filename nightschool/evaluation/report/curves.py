@@ -1,0 +1,125 @@
+"""The report's charts: what accuracy costs, what more tokens buy, and how training went."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import ceil
+from statistics import fmean
+from typing import Any
+
+from nightschool.core.workspace import MODELS
+from nightschool.evaluation.report import figures
+from nightschool.evaluation.report.charts import Axis, Chart, Point, Series
+from nightschool.evaluation.report.results import RunResults
+
+MOST_POINTS = 200
+
+_SCALING = {
+    "pass_at_k": ("pass@k", "k =", "k, the samples drawn"),
+    "majority_at_k": ("Majority vote", "a vote of", "tokens spent on a problem"),
+    "rounds": ("Thinking again", "round", "tokens spent on a problem"),
+}
+"""Each chart's title, what a point on it is called, and its horizontal axis."""
+
+_TRAINING = {
+    "loss": "loss",
+    "margin": "preference margin",
+    "reward": "reward",
+    "accuracy": "accuracy",
+    "mean_tokens": "tokens in a rollout",
+    "mean_calls": "tool calls in a rollout",
+    "entropy": "entropy",
+    "flat": "flat groups",
+    "truncated": "rollouts cut off",
+}
+_SHARES = {"accuracy", "flat", "truncated"}
+
+
+def cost_charts(evidence: RunResults) -> list[Chart]:
+    def chart(title: str, unit: str, cost: Callable[[Mapping[str, Any]], float]) -> Chart:
+        series = [
+            Series(name, evidence.tone(name), [_scored(cost(model), model, name)])
+            for name, model in evidence.models.items()
+        ]
+        return Chart(title, Axis.covering(_xs(series), unit), _shares(series), series)
+
+    unit, scale = ("GB", 10**9) if evidence.models["base"]["bytes"] >= 10**9 else ("MB", 10**6)
+    return [
+        chart("Accuracy against tokens", "mean tokens in an answer", lambda m: m["mean_tokens"]),
+        chart("Accuracy against size", f"{unit} as stored", lambda m: m["bytes"] / scale),
+    ]
+
+
+def scaling_charts(evidence: RunResults) -> list[Chart]:
+    """For the base model, the last that was trained to reason, and the last of all."""
+    measured = evidence.metrics.get("scaling", {})
+    trained = [name for name in measured if name in ("sft", "prefer", "rl")]
+    tones = dict.fromkeys(trained[-1:], "between") | dict.fromkeys([*measured][-1:], "final")
+    tones |= {"base": "base"}
+
+    def line(name: str, curve: str, step: str) -> Series:
+        points = [
+            _scored(
+                int(k) if curve == "pass_at_k" else at["mean_tokens"], at, f"{name}, {step} {k}"
+            )
+            for k, at in measured[name][curve].items()
+        ]
+        return Series(name, tones[name], points)
+
+    lines = {
+        curve: [line(name, curve, step) for name in tones if curve in measured.get(name, {})]
+        for curve, (_, step, _) in _SCALING.items()
+    }
+    up = _shares([series for each in lines.values() for series in each])
+    return [
+        Chart(title, Axis.doubling(_xs(lines[curve]), across), up, lines[curve])
+        for curve, (title, _, across) in _SCALING.items()
+        if lines[curve]
+    ]
+
+
+def training_charts(evidence: RunResults) -> list[Chart]:
+    charts = []
+    for stage in MODELS[1:]:
+        for key, title in _TRAINING.items():
+            series = _training_series(evidence.manifests[stage], key)
+            values = [point.y for each in series for point in each.points]
+            if any(values) and (stage, key) != ("rl", "loss"):  # RL's is near 0 by construction.
+                across = Axis.covering(_xs(series), "step", finest=1)
+                up = _shares(series) if key in _SHARES else Axis.covering(values)
+                label_height = 12 if series[-1].name == "dev" else None
+                charts.append(Chart(f"{stage}: {title}", across, up, series, label_height))
+    return charts
+
+
+def _training_series(manifest: Mapping[str, Any], key: str) -> list[Series]:
+    dev = [
+        Point(each["step"], each[key], tip=f"step {each['step']}: {figures.percent(each[key])}")
+        for each in manifest.get("dev", [])
+        if key == "accuracy"
+    ]
+    train = _thinned(manifest.get("history", []), key)
+    both = Series("train", "between", train), Series("dev", "final", dev)
+    return [series for series in both if series.points]
+
+
+def _thinned(history: Sequence[Mapping[str, Any]], key: str) -> list[Point]:
+    """A long history is drawn as the means of runs of steps."""
+    steps = [step for step in history if step.get(key) is not None]
+    if len(steps) == 1:
+        return [Point(steps[0]["step"], steps[0][key], tip=figures.number(steps[0][key]))]
+    stride = ceil(len(steps) / MOST_POINTS) or 1
+    runs = [steps[start : start + stride] for start in range(0, len(steps), stride)]
+    return [Point(run[-1]["step"], fmean(step[key] for step in run)) for run in runs]
+
+
+def _scored(x: float, scores: Mapping[str, Any], name: str) -> Point:
+    tip = f"{name}: {figures.percent(scores['accuracy'])} ({figures.interval(scores['ci95'])})"
+    return Point(x, scores["accuracy"], scores["ci95"], tip)
+
+
+def _xs(series: Sequence[Series]) -> list[float]:
+    return [point.x for each in series for point in each.points]
+
+
+def _shares(series: Sequence[Series]) -> Axis:
+    tops = (max(p.interval or [p.y]) for each in series for p in each.points)
+    return Axis.covering(tops, label="{:.0%}".format, finest=0.01)

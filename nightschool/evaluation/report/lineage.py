@@ -1,0 +1,92 @@
+"""Where a model came from: its stages, its parents with their licences, and its data."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow.parquet as pq
+from ruamel.yaml.error import YAMLError
+
+from nightschool.config.data import HUB
+from nightschool.config.endpoint import ServedModel
+from nightschool.config.merge_grid import merge_grid
+from nightschool.config.settings import Settings
+from nightschool.config.yaml import yaml_codec
+from nightschool.core.errors import NightschoolError
+from nightschool.core.records import read_manifest
+from nightschool.core.workspace import MODELS, Workspace
+from nightschool.models.checkpoint import REFERENCE, Checkpoint, named_checkpoint
+
+
+@dataclass(frozen=True)
+class Parent:
+    name: str
+    role: str
+    gave_weights: bool
+    revision: str | None = None
+    """The hub's commit, for a model that is on the hub."""
+    licence: str | None = None
+
+
+def stages_behind(workspace: Workspace, last: str) -> list[str]:
+    """Not those that passed their input on, being disabled or having found nothing better."""
+    stages = MODELS[1 : MODELS.index(last) + 1]
+    return [stage for stage in stages if not (workspace.model(stage) / REFERENCE).is_file()]
+
+
+def parents(workspace: Workspace, settings: Settings, last: str) -> list[Parent]:
+    """The outside models that had a part in the model of the stage `last`."""
+
+    def parent(name: str, role: str, gave_weights: bool) -> Parent:
+        checkpoint = named_checkpoint(workspace, name)
+        name = checkpoint.location if checkpoint.revision else name
+        return Parent(name, role, gave_weights, checkpoint.revision, _licence(checkpoint))
+
+    stages = stages_behind(workspace, last)
+    student = settings.distill.student if "distill" in stages else None
+    found = [parent(settings.model.name, "base model", not student)]
+    teacher = settings.synthesize.teacher if settings.synthesize.enabled else None
+    if isinstance(teacher, ServedModel):
+        found.append(Parent(teacher.model, "teacher, behind an endpoint", False))
+    elif teacher:
+        found.append(parent(teacher, "teacher", False))
+    if "merge" in stages:
+        found += [parent(name, "merged in", not student) for name in _merged(workspace, settings)]
+    if student:
+        found.append(parent(student, "student", True))
+    return found
+
+
+def training_sources(workspace: Workspace) -> Counter[str]:
+    train = pq.read_table(workspace.split("train"), columns=["source"])
+    return Counter(train["source"].to_pylist())
+
+
+def hub_datasets(settings: Settings) -> list[str]:
+    paths = [each.path for each in settings.data.sources if each.role in ("split", "train")]
+    if settings.prefer.enabled and settings.prefer.pairs:
+        paths.append(settings.prefer.pairs)
+    return sorted({path.removeprefix(HUB).strip("/") for path in paths if path.startswith(HUB)})
+
+
+def _merged(workspace: Workspace, settings: Settings) -> list[str]:
+    """The outside models in the merge that was kept, and not those that were only tried."""
+    if not (outsiders := settings.merge.outsiders()):
+        return []
+    chosen = read_manifest(workspace.artifacts("merge"))["chosen"]
+    kept = (blend for blend in merge_grid(settings.merge) if blend.name == chosen)
+    return [name for blend in kept for name in blend.partners if name in outsiders]
+
+
+def _licence(checkpoint: Checkpoint) -> str | None:
+    """As the model's own card declares it. A card that cannot be had or read fails no run."""
+    with suppress(NightschoolError, OSError, ValueError, YAMLError):
+        card = checkpoint.file("README.md")
+        head = card and re.match(r"\s*---\n(.*?)\n---", card.read_text("utf-8-sig"), re.DOTALL)
+        match head and yaml_codec(keep_comments=False).load(head[1]):
+            case {"license_name": str(name)} | {"license": str(name)}:
+                return name
+            case {"license": list(names)}:
+                return ", ".join(map(str, names))
+    return None

@@ -1,0 +1,86 @@
+"""The report: one page of HTML that needs no network."""
+
+import json
+from base64 import b64encode
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from jinja2 import DictLoader, Environment, StrictUndefined
+
+from nightschool.core.console import duration
+from nightschool.evaluation.report import bars, curves, figures, verdict
+from nightschool.evaluation.report.breakdowns import Groupings, changes, shortened
+from nightschool.evaluation.report.metrics import Manifests, gain
+from nightschool.evaluation.report.results import RunResults
+
+MOST_GROUPS = 30
+
+# A file is part of this module's pin only if it is named here.
+_FILES = ("report.html", "charts.html", "report.css", "search.js")
+
+
+def render(evidence: RunResults, groups: Groupings) -> str:
+    files = {name: Path(__file__).with_name(name).read_text(encoding="utf-8") for name in _FILES}
+    environment = Environment(
+        loader=DictLoader(files),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    formats = figures.percent, figures.interval, figures.gain, figures.size, figures.number
+    environment.filters |= {
+        each.__name__: each for each in (*formats, figures.ratio, duration, shortened)
+    }
+
+    manifests, test = evidence.manifests, evidence.test
+    return environment.get_template("report.html").render(
+        style=files["report.css"],
+        script=files["search.js"],
+        script_hash=b64encode(sha256(files["search.js"].encode()).digest()).decode(),
+        evidence=evidence,
+        tools=evidence.settings.prompt.tools,
+        headline=verdict.headline(evidence),
+        lost=verdict.what_was_lost(evidence),
+        path=verdict.final_path(evidence),
+        kept=[stage for stage, manifest in manifests.items() if manifest.get("kept")],
+        steps={name: gain(test[source], test[name]) for name, source in evidence.sources.items()},
+        choices=_choices(manifests),
+        costs=curves.cost_charts(evidence),
+        scaling=curves.scaling_charts(evidence),
+        training=curves.training_charts(evidence),
+        groups=_telling(groups),
+        groups_left_out=max(map(len, groups.values())) > MOST_GROUPS,
+        funnel=bars.funnel(evidence),
+        histogram=bars.histogram(evidence),
+        times=bars.times(evidence),
+        changes=changes(evidence),
+        settings={
+            stage: json.dumps(manifest["pin"].get("settings", {}), indent=2, ensure_ascii=False)
+            for stage, manifest in manifests.items()
+        },
+    )
+
+
+def _choices(manifests: Manifests) -> list[tuple[str, list[dict[str, Any]], str]]:
+    """What was chosen on dev, among which candidates, and the name of the one kept."""
+    merge, quantize = manifests["merge"], manifests["quantize"]
+    choices = [
+        ("Merges", merge.get("candidates"), merge.get("chosen")),
+        ("Schemes", quantize.get("candidates"), quantize.get("chosen")),
+        ("GGUF types", quantize.get("gguf_candidates"), (quantize.get("gguf") or {}).get("type")),
+    ]
+    return [(what, tried, kept) for what, tried, kept in choices if tried and kept]
+
+
+def _telling(groupings: Groupings) -> Groupings:
+    """The largest groups of each kind, without a source that is the whole of the test split."""
+    sources = ("trained_sources", "unseen_sources")
+    alone = sum(len(groupings[kind]) for kind in sources) == 1
+    telling = {}
+    for kind, groups in groupings.items():
+        largest = sorted(groups, key=lambda name: -groups[name]["base"]["n"])[:MOST_GROUPS]
+        if largest and not (alone and kind in sources):
+            telling[kind] = {name: groups[name] for name in sorted(largest)}
+    return telling

@@ -1,0 +1,89 @@
+"""What a finished run has left for the report to read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+from nightschool.config.settings import Settings, parse_settings
+from nightschool.core.errors import InputError
+from nightschool.core.records import read_manifest
+from nightschool.core.workspace import MODELS, STAGES, Workspace
+from nightschool.data.tables import read_rows
+from nightschool.evaluation.report.metrics import (
+    Answers,
+    Manifests,
+    Scores,
+    collect_metrics,
+    every_form,
+    in_split,
+)
+
+
+@dataclass(frozen=True)
+class RunResults:
+    workspace: Workspace
+    base_name: str
+    manifests: Manifests
+    answers: Answers
+
+    @classmethod
+    def gather(cls, workspace: Workspace, base_name: str) -> Self:
+        manifests = {s: read_manifest(workspace.artifacts(s)) for s in STAGES if s != "report"}
+        tables = {
+            name: workspace.artifacts(f"evaluate@{name}") / "answers.parquet"
+            for name in MODELS
+            if manifests[f"evaluate@{name}"]["pin"]["enabled"]
+        }
+        if manifests["evaluate@quantize"].get("gguf", {}).get("evaluated"):
+            tables["gguf"] = tables["quantize"].with_name("gguf.parquet")
+        answers = {name: read_rows(table) for name, table in tables.items()}
+        if len({tuple(row["id"] for row in rows) for rows in answers.values()}) > 1:
+            raise InputError(
+                "The models were not all asked the same problems, so they cannot be compared. "
+                "Run `nightschool run evaluate --force`."
+            )
+        return cls(workspace, base_name, manifests, answers)
+
+    @cached_property
+    def settings(self) -> Settings:
+        """Those that made the outputs, whatever params.yaml says by now."""
+        sections: dict[str, Any] = {"model": {"name": self.base_name}}
+        for stage, manifest in self.manifests.items():
+            if stage in MODELS and not manifest["pin"]["enabled"]:
+                sections[stage] = {"enabled": False}
+            sections |= manifest["pin"].get("settings", {})
+        sections.pop("expectations", None)
+        return parse_settings(sections, "A stage's manifest")
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return collect_metrics(self.answers, self.manifests)
+
+    @cached_property
+    def models(self) -> Scores:
+        return every_form(self.metrics)
+
+    @cached_property
+    def test(self) -> Answers:
+        return in_split(self.answers, "test")
+
+    @property
+    def final(self) -> str:
+        """The last form that was evaluated. Nothing is chosen by its score on the test split."""
+        return list(self.models)[-1]
+
+    @property
+    def best(self) -> str:
+        """The most accurate, and of equals the last."""
+        return max(reversed(self.models), key=lambda name: self.models[name]["accuracy"])
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """What each was made from. The GGUF file is made from the weights before quantization."""
+        sources = {after: before for before, after in pairwise(self.models)}
+        return sources | ({"gguf": sources["quantize"]} if "gguf" in sources else {})
+
+    def tone(self, model: str) -> str:
+        """Its colour on the page."""
+        return {self.final: "final", "base": "base"}.get(model, "between")

@@ -1,1 +1,0 @@
-"""A model as GGUF, for llama.cpp and Ollama."""

@@ -1,1 +1,0 @@
-"""Whether a candidate should replace the champion."""

@@ -1,0 +1,1 @@
+"""The `code` grader, which runs a Python program against its tests."""

@@ -1,0 +1,106 @@
+"""The `code` grader: the response's program runs against the problem's tests, in a sandbox."""
+
+import inspect
+import marshal
+import re
+import secrets
+from dataclasses import replace
+from functools import lru_cache
+
+from nightschool.config.graders import Sandbox
+from nightschool.grading.code import harness
+from nightschool.grading.code.test_cases import PYTHON, Case, cases_in
+from nightschool.grading.extract.code_blocks import BlockGrader, fenced, last_block
+from nightschool.grading.sandbox.run import Run, run_python
+from nightschool.types.problem import Problem
+from nightschool.types.reasoning import split_reasoning
+
+_HARNESS = inspect.getsource(harness)
+_CODE_LINE = re.compile(r"^(?:(?:def|class|import|from) \w| *(?:return\b|print\())", re.MULTILINE)
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_CANNOT_RUN = re.compile(r"ModuleNotFoundError|SyntaxError")
+
+
+class CodeGrader(BlockGrader):
+    """`extra` may hold the `sandbox` settings, and the `stub` that the question asks to finish."""
+
+    languages = PYTHON
+    parallel = True
+
+    def judge(self, problem: Problem, code: str) -> tuple[float, str]:
+        failure = _failure(problem, code)
+        return (0.0, failure) if failure else (1.0, "passes the tests")
+
+    def read_prose(self, text: str) -> str | None:
+        return text.strip("\n").rstrip() if _CODE_LINE.search(text) else None
+
+    def reference_fault(self, problem: Problem) -> str | None:
+        """Tests must fail a program that does nothing, and pass the solution if there is one."""
+        idle = _failure(problem, "")
+        if idle is None:
+            return "the tests pass an empty program"
+        if _CANNOT_RUN.match(idle):
+            return f"the tests cannot run: {idle}"
+        failure = _solution_failure(problem)
+        return failure and f"the solution fails its tests: {failure}"
+
+    def same_answer(self, problem: Problem, other: str) -> bool:
+        """Two sets of tests agree, unless the solution to one fails the other."""
+        return not _solution_failure(replace(problem, answer=other))
+
+    def as_response(self, problem: Problem, solution: str) -> str:
+        return solution if last_block(solution, PYTHON) else fenced(solution, "python")
+
+
+def _solution_failure(problem: Problem) -> str | None:
+    block = last_block(split_reasoning(problem.solution or "")[1], PYTHON)
+    return _failure(problem, block.code) if block else None
+
+
+def _failure(problem: Problem, program: str) -> str | None:
+    sandbox = Sandbox.model_validate(problem.extra.get("sandbox", {}))
+    return _first_failure(problem.extra.get("stub", ""), program, problem.answer, sandbox)
+
+
+# Remembered, since evaluation grades each response twice and rollouts repeat each other.
+@lru_cache(maxsize=8192)
+def _first_failure(stub: str, program: str, tests: str, sandbox: Sandbox) -> str | None:
+    if stub and program.startswith((" ", "\t")):  # Only the body of the function.
+        stub, program = "", f"{stub}\n{program}"
+    if not (cases := cases_in(tests)):
+        return _test_failure(stub, program, tests, sandbox)
+    for number, case in enumerate(cases, 1):
+        if failure := _case_failure(program, case, sandbox):
+            return f"{failure}, in case {number} of {len(cases)}"
+    return None
+
+
+def _test_failure(stub: str, program: str, tests: str, sandbox: Sandbox) -> str | None:
+    password = secrets.token_hex(16)
+    run = run_python(_HARNESS, marshal.dumps((password, stub, program, tests)), sandbox)
+    if run.stderr.endswith(password) and not run.excess:
+        return None
+    return _complaint(run) or "the program exited before the tests ended"
+
+
+def _case_failure(program: str, case: Case, sandbox: Sandbox) -> str | None:
+    """The expected output never enters the sandbox."""
+    run = run_python(program, case.input.encode(errors="replace"), sandbox)
+    if run.excess or run.status:
+        return _complaint(run) or f"the program ended with status {run.status}"
+    return None if _lines(run.stdout) == _lines(case.output) else "a different output"
+
+
+def _complaint(run: Run) -> str:
+    """One line that is safe to print, and the same on every run."""
+    if run.excess:
+        return f"the program {run.excess}"
+    last_line = _ADDRESS.sub("", run.stderr.strip().rpartition("\n")[2])
+    return "".join(filter(str.isprintable, last_line[:200]))
+
+
+def _lines(output: str) -> list[str]:
+    return [line.rstrip() for line in output.rstrip().split("\n")]
+
+
+grade_code = CodeGrader()

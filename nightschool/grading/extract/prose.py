@@ -1,0 +1,93 @@
+"""Finding an answer that has no box, as a model without training in the format gives it."""
+
+import re
+from collections.abc import Iterator
+
+from nightschool.grading.extract.numbers import NUMBER_WORDS, SCALE_WORDS
+
+_END_OF_TURN = re.compile(r"<\|(?:im_end|endoftext|eot_id)\|>|</s>")
+_NEXT_PROBLEM = re.compile(r"\n[ #*]{0,8}(?:Question|Q|Problem|Exercise|User) ?\d*\*{0,2}:")
+_STATEMENT = re.compile(
+    r"(?i:\b(?:answer|correct (?:option|choice))(?: to [^.\n:]{1,40}?)?[*_]{0,2}"
+    r"(?: (?:is|would be|will be|should be|must be)\b| ?[:=])"
+    r"|\bfinal answer[*_]{0,2} *(?=\n)|<answer>)[\s:]{0,20}(?:\*\*(?=\s))?\s{0,20}"
+    r"|^#### *(?=[-$]*\d\S* *$)",
+    re.MULTILINE,
+)
+_ANSWERED = re.compile(rf"=|{_STATEMENT.pattern}|\A\S+$", re.MULTILINE)
+_DISPLAYED = re.compile(r"\\\[.*?\\\]|\$\$.*?\$\$", re.DOTALL)
+_SENTENCE_END = re.compile(r"(?:(?<!\b[SM]t|\b[MD]r)\.|\?|(?<!\d)!)(?=\s|$)|\n|</answer>")
+_LONGEST_STATEMENT = 400
+
+_NUMBER = re.compile(
+    r"(?:(?<![\w)}%])[-\N{MINUS SIGN}](?:\\?\$)?|(?<![\w.^])(?<![\^_]\{)(?<!sqrt\{))"
+    r"(?:(?:\d+ ?)?\\[dt]?frac\{-?\d+\}\{\d+\}|(?:\d+ )?\d+/\d+(?![\d.]\d)|\d\d?:\d\d\b"
+    r"|(?:\d{1,3}(?:(?:,|\{,\}|\\,)\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE]-?\d+)?|\.\d+)"
+    rf"(?: (?:{'|'.join(SCALE_WORDS)})\b)?"
+)
+_NUMBERING = re.compile(r"(?i:\bstep) ?\d+|(?<=\n)[ #*]{0,8}\d\d?[.)](?=[ *]+\S)")
+_NUMBER_WORD = re.compile(
+    rf"\b(?:{'|'.join(sorted(NUMBER_WORDS, key=len, reverse=True))})\b(?! of\b)", re.IGNORECASE
+)
+_HEDGE_BEFORE = re.compile(r"(?:\bnot|n't|\d(?: [a-z]+)?,? or) [\\$*]*$")
+_HEDGE_AFTER = re.compile(r"[$*]*(?:(?: [a-z]+)?,? or|,) [\\$*]*(?:-?\d+|more|less|fewer)")
+
+
+def own_turn(reply: str) -> str:
+    """The reply up to where the model runs on into a turn or a problem of its own invention."""
+    reply = _END_OF_TURN.split(reply, maxsplit=1)[0].strip()
+    # A "Question:" before any answer restates the real one.
+    answered = _ANSWERED.search(reply)
+    invented = answered and _NEXT_PROBLEM.search(reply, answered.end())
+    return reply[: invented.start()] if invented else reply
+
+
+def stated_answers(text: str) -> Iterator[str]:
+    """The rest of each sentence such as "The answer is …", the last one first."""
+    for statement in reversed(list(_STATEMENT.finditer(text))):
+        rest = text[statement.end() : statement.end() + _LONGEST_STATEMENT]
+        displayed = _DISPLAYED.match(rest)
+        stated = displayed[0] if displayed else _SENTENCE_END.split(rest, maxsplit=1)[0]
+        if stated.count("**") % 2:
+            stated = stated.replace("**", "")
+        if stated.strip():
+            yield stated.strip()
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.strip()]
+
+
+def numbers_in(text: str) -> list[str]:
+    return _NUMBER.findall(text)
+
+
+def stated_number(statement: str, question: str) -> str | None:
+    """The number that a statement such as "5 apples, since Tom ate 4" gives."""
+    sentence = statement.rpartition("=")[2]
+    numbers = _results(sentence, question)
+    return _with_hedge(numbers[0]) if numbers else None
+
+
+def last_number(text: str, question: str) -> str | None:
+    """The last number, passing over step numbers and what its sentence repeats of the question."""
+    for sentence in reversed(sentences(_NUMBERING.sub("", text))):
+        if numbers := _results(sentence.rpartition("=")[2], question) or _results(sentence, ""):
+            return _with_hedge(numbers[-1])
+    words = list(_NUMBER_WORD.finditer(text))
+    return words[-1][0] if words else None
+
+
+def _results(sentence: str, question: str) -> list[re.Match[str]]:
+    """The sentence's numbers. In "Tom has 5 left after eating 4", the question gave the 4."""
+    numbers = list(_NUMBER.finditer(sentence))
+    given = set(numbers_in(question)) if len(numbers) > 1 else set()
+    return [number for number in numbers if number[0] not in given] or numbers
+
+
+def _with_hedge(number: re.Match[str]) -> str:
+    """The number with any "not" or "or 8" beside it, so that a hedge is never right."""
+    sentence, start, end = number.string, number.start(), number.end()
+    before = _HEDGE_BEFORE.search(sentence, max(0, start - 40), start)
+    after = _HEDGE_AFTER.match(sentence, end)
+    return sentence[before.start() if before else start : after.end() if after else end]

@@ -1,0 +1,1 @@
+"""The `math` grader, which compares numbers and expressions by value."""

@@ -1,0 +1,71 @@
+"""The `math` grader: numbers, expressions and collections of them, with or without units."""
+
+import re
+
+from nightschool.grading.extract.boxed_grader import BoxedGrader
+from nightschool.grading.extract.latex import squeeze, tidy
+from nightschool.grading.extract.prose import last_number, numbers_in, stated_answers, stated_number
+from nightschool.grading.math import equivalence
+from nightschool.grading.math.collections import split_name
+from nightschool.grading.math.units import split_unit
+from nightschool.types.problem import Problem
+
+_CALCULATION = re.compile(r"\(*[\d.,]+(?:\)*[-+*]\(*[\d.,]+)+\)*")
+_OPERATOR = re.compile(r"[-+*()]+")
+_MATH_SPAN = re.compile(r"\$\$?[^$]+\$\$?(?!\d)|\\[(\[](?:(?!\\[(\[]).)+?\\[)\]]", re.DOTALL)
+_EXPLANATION = re.compile(r",? (?:because|since|which|as|so)\b")
+_PROSE_WORD = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{3,}")
+
+
+def _difference(problem: Problem, answer: str) -> str | None:
+    difference = equivalence.difference(problem.answer, answer)
+    if difference is None and not answer.isdigit() and _restates(problem, answer):
+        return "the question's calculation, not worked out"
+    return difference
+
+
+def _restates(problem: Problem, answer: str) -> bool:
+    r"""`\boxed{23 \times 47}` equals 1081, but rewarding it would teach a model to copy."""
+    calculation = squeeze(tidy(answer))
+    return (
+        _CALCULATION.fullmatch(calculation) is not None
+        and _is_number(problem.answer)
+        and set(_OPERATOR.split(calculation)) <= {"", *numbers_in(problem.question)}
+    )
+
+
+def _read_prose(problem: Problem, text: str) -> str | None:
+    wants_number = _is_number(problem.answer)
+    for statement in stated_answers(text):
+        stated = _EXPLANATION.split(statement, maxsplit=1)[0]
+        spans = _MATH_SPAN.findall(stated)
+        hedged = " or " in stated or "not " in stated
+        if len(spans) == 1 and not hedged and (stated.startswith(spans[0]) or not wants_number):
+            return str(spans[0])
+        if not wants_number or (numbers_in(stated) and _is_one_value(stated)):
+            return stated
+        if number := stated_number(stated, problem.question):
+            return number
+    if not wants_number:
+        # What stands in for the last number is the last formula, or else a reply of one line.
+        if spans := _MATH_SPAN.findall(text):
+            return str(spans[-1])
+        if "\n" not in text and len(_PROSE_WORD.findall(text)) <= 1:
+            return text
+    return last_number(text, problem.question)
+
+
+def _is_number(answer: str) -> bool:
+    value = _bare_value(answer)
+    return numbers_in(value) == [value]
+
+
+def _is_one_value(stated: str) -> bool:
+    return not _PROSE_WORD.search(_bare_value(stated)) and "," not in stated
+
+
+def _bare_value(answer: str) -> str:
+    return split_unit(split_name(tidy(answer))[1])[0]
+
+
+grade_math = BoxedGrader(_difference, _read_prose)

@@ -1,0 +1,78 @@
+"""A grader that the user wrote: a function in a file of the workspace."""
+
+import inspect
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from numbers import Real
+from pathlib import Path
+
+from nightschool.core.errors import InputError
+from nightschool.core.plugins import explain, load_plugin, plugin_digest
+from nightschool.grading.context import changed_since_ingest, here
+from nightschool.types.problem import Problem, normalise
+from nightschool.types.reasoning import split_reasoning
+from nightschool.types.verdict import NO_REFERENCE, Verdict
+
+
+@dataclass(frozen=True)
+class PluginGrader:
+    """`extra` may hold the `hash` of its code."""
+
+    name: str
+    parallel = False
+
+    def __call__(self, problem: Problem, response: str, *, lenient: bool = False) -> Verdict:
+        root, reply = here().root, split_reasoning(response)[1]
+        function, takes_lenient = _loaded(root, self.name, problem.extra.get("hash"))
+        try:
+            verdict = function(problem, reply, **({"lenient": lenient} if takes_lenient else {}))
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"The grader {self.name} raised {explain(root, self.name, error)} "
+                f"{case(problem, reply)}. Make it return a Verdict for any response, with "
+                "failed=True where it cannot decide."
+            ) from error
+        if not (isinstance(verdict, Verdict) and _is_sound(verdict)):
+            raise InputError(
+                f"The grader {self.name} returned {verdict!r:.200} {case(problem, reply)}. Return "
+                "Verdict(score, extracted, reason): a number from 0 to 1, a text or None, a text."
+            )
+        if not problem.labelled:
+            return Verdict(0.0, verdict.extracted, NO_REFERENCE)
+        failed = bool(verdict.failed)
+        return replace(verdict, score=0.0 if failed else float(verdict.score), failed=failed)
+
+    def reference_fault(self, problem: Problem) -> str | None:
+        return "the grader accepts an empty response" if self(problem, "").correct else None
+
+    def same_answer(self, problem: Problem, other: str) -> bool:
+        """By text, since the function may rely on a form of reference that `other` lacks."""
+        return normalise(other) == normalise(problem.answer)
+
+    def as_response(self, problem: Problem, solution: str) -> str:
+        return solution
+
+
+def case(problem: Problem, response: str) -> str:
+    """Enough of both to find what a function of the user's failed on."""
+    brief = reprlib.Repr()
+    brief.maxstring = 120
+    return f"on the response {brief.repr(response)} to {brief.repr(problem.question)}"
+
+
+@cache
+def _loaded(root: Path, name: str, content: str | None) -> tuple[Callable[..., object], bool]:
+    if content and content != plugin_digest(root, name):
+        raise changed_since_ingest(f"The grader {name}")
+    function = load_plugin(root, name)
+    return function, "lenient" in inspect.signature(function).parameters
+
+
+def _is_sound(verdict: Verdict) -> bool:
+    score: object = verdict.score
+    in_range = isinstance(score, Real) and 0 <= float(score) <= 1
+    return (
+        in_range and isinstance(verdict.extracted, str | None) and isinstance(verdict.reason, str)
+    )

@@ -1,0 +1,1 @@
+"""Running untrusted work in other processes, under limits on time and memory."""

@@ -1,0 +1,87 @@
+"""Reading a program's output until it ends, or passes a limit that the kernel does not keep."""
+
+import os
+import selectors
+import subprocess
+import time
+from contextlib import suppress
+
+import psutil
+
+from nightschool.config.graders import Sandbox
+from nightschool.types.verdict import UndecidedError
+
+MOST_THREADS = 64
+TICK_SECONDS = 0.1
+STALL_SECONDS = 600
+"""How long a program may wait for a processor or a disk, which it is not charged for."""
+
+_READY = {psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP}
+
+
+def watch(process: subprocess.Popen[bytes], limits: Sandbox) -> tuple[bytes, bytes, str | None]:
+    """Its stdout, its stderr, and the limit that it passed. The caller ends it."""
+    assert process.stdout
+    assert process.stderr
+    outputs = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}
+    meter, excess = _Meter(process.pid, limits), None
+    with selectors.DefaultSelector() as pipes:
+        for pipe in outputs:
+            pipes.register(pipe, selectors.EVENT_READ)
+        while not excess and (pipes.get_map() or not _ends_soon(process)):
+            for key, _ in pipes.select(TICK_SECONDS) if pipes.get_map() else ():
+                if chunk := os.read(key.fd, 1 << 16):
+                    outputs[key.fd] += chunk
+                else:
+                    pipes.unregister(key.fd)
+            if sum(map(len, outputs.values())) > limits.output_kilobytes << 10:
+                excess = f"printed more than {limits.output_kilobytes:,} kB"
+            else:
+                excess = meter.excess()
+    stdout, stderr = map(bytes, outputs.values())
+    return stdout, stderr, excess
+
+
+def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(TICK_SECONDS)
+    return process.returncode is not None
+
+
+class _Meter:
+    """Charges time spent computing or asleep, so that a busy machine gives the same verdicts."""
+
+    def __init__(self, pid: int, limits: Sandbox) -> None:
+        self._root = psutil.Process(pid)
+        self._limits = limits
+        self._started = self._read_at = time.monotonic()
+        self._computing = self._asleep = 0.0
+
+    def excess(self) -> str | None:
+        now = time.monotonic()
+        if now - self._read_at < TICK_SECONDS:
+            return None
+        self._read_at = now
+        computing, threads, is_ready = 0.0, 0, False
+        for process in self._family():
+            with suppress(psutil.Error), process.oneshot():
+                computing += sum(process.cpu_times()[:2])
+                threads += process.num_threads()
+                is_ready |= process.status() in _READY
+        if not is_ready and computing == self._computing:
+            self._asleep += TICK_SECONDS
+        self._computing = computing
+
+        if computing + self._asleep > self._limits.seconds:
+            return f"took more than {self._limits.seconds:g} s"
+        if threads > MOST_THREADS:
+            return f"started more than {MOST_THREADS} threads"
+        if now - self._started > self._limits.seconds + STALL_SECONDS:
+            raise UndecidedError("the machine was too busy to run the program")
+        return None
+
+    def _family(self) -> list[psutil.Process]:
+        try:
+            return [self._root, *self._root.children(recursive=True)]
+        except psutil.Error:
+            return []

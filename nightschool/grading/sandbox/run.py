@@ -1,0 +1,149 @@
+"""Running Python that nobody has read. Safe from any thread."""
+
+import inspect
+import marshal
+import math
+import os
+import platform
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import IO
+
+from nightschool.config.data import Source
+from nightschool.config.graders import Sandbox
+from nightschool.core.errors import InputError
+from nightschool.grading.sandbox import launcher
+from nightschool.grading.sandbox.bubblewrap import (
+    confinement,
+    find_bubblewrap,
+    interpreter,
+    python_environment,
+)
+from nightschool.grading.sandbox.limits import watch
+from nightschool.grading.sandbox.seccomp import MACHINES, system_call_filter
+from nightschool.types.verdict import UndecidedError
+
+SCRATCH_MEGABYTES = 64
+MOST_OPEN_FILES = 64
+
+_LAUNCHER = inspect.getsource(launcher)
+_INSTALL = "Install bubblewrap 0.7 or newer, as `apt install bubblewrap` does"
+
+
+@dataclass(frozen=True)
+class Run:
+    stdout: str
+    stderr: str
+    status: int
+    excess: str | None
+    """The limit at which it was stopped, in words such as "took more than 5 s"."""
+
+
+def run_python(source: str, stdin: bytes, sandbox: Sandbox) -> Run:
+    """Raises InputError if the machine has no sandbox, and UndecidedError if this one fails."""
+    return _run(source, stdin, sandbox, None if sandbox.unsafe_no_sandbox else require_sandbox())
+
+
+def check_sandbox(sources: Iterable[Source]) -> None:
+    """Refuse now what grading would refuse later."""
+    if any(source.grader == "code" and not source.code.unsafe_no_sandbox for source in sources):
+        require_sandbox()
+
+
+def require_sandbox() -> str:
+    """The path of a bubblewrap that has run a program on this machine."""
+    if sys.platform != "linux" or platform.machine() not in MACHINES:
+        raise _refusal("it needs Linux on x86-64 or Arm64", "Use such a machine")
+    if bubblewrap := find_bubblewrap():
+        return _tried(bubblewrap)
+    raise _refusal("bwrap is not on PATH", _INSTALL)
+
+
+@cache
+def _tried(bubblewrap: str) -> str:
+    try:
+        _run("", b"", Sandbox(), bubblewrap)
+    except UndecidedError as error:
+        cure = f"{_INSTALL}, and let it make user namespaces, which containers often forbid"
+        raise _refusal(str(error), cure) from None
+    return bubblewrap
+
+
+def _refusal(cause: str, cure: str) -> InputError:
+    return InputError(
+        f"A model's code has no sandbox: {cause}. {cure}. Or set unsafe_no_sandbox to "
+        "true, in the source's `code` or in prompt.tools.python (`grade` has --unsafe-no-sandbox), "
+        "which lets a model's programs read, change and send whatever you can."
+    )
+
+
+def _run(source: str, stdin: bytes, sandbox: Sandbox, bubblewrap: str | None) -> Run:
+    with ExitStack() as stack:
+        try:
+            process = stack.enter_context(_start(stack, source, stdin, sandbox, bubblewrap))
+        except OSError as error:
+            raise UndecidedError(f"Python did not start ({error.strerror})") from None
+        stack.callback(_kill_group, process)
+        stdout, stderr, excess = watch(process, sandbox)
+    complaint, started, stderr = stderr.partition(launcher.STARTED)
+    if not started:
+        raise UndecidedError(f"Python did not start ({' '.join(_text(complaint).split())[:200]})")
+    return Run(_text(stdout), _text(stderr), process.returncode, excess)
+
+
+def _start(
+    stack: ExitStack, source: str, stdin: bytes, sandbox: Sandbox, bubblewrap: str | None
+) -> subprocess.Popen[bytes]:
+    descriptors = [_holding(stack, marshal.dumps((_kernel_limits(sandbox), source))).fileno()]
+    # No site-packages, no modules from the current folder, no bytecode files, and UTF-8.
+    command = [str(interpreter()), "-SPB", "-Xutf8", "-c", _LAUNCHER, str(descriptors[0])]
+    folder = None
+    if bubblewrap:
+        descriptors.append(_holding(stack, system_call_filter(platform.machine())).fileno())
+        command = [*confinement(bubblewrap, SCRATCH_MEGABYTES << 20, descriptors[1]), *command]
+    else:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+    return subprocess.Popen(
+        command,
+        stdin=_holding(stack, stdin),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        pass_fds=descriptors,
+        cwd=folder,
+        env=python_environment(),
+        start_new_session=True,
+    )
+
+
+def _holding(stack: ExitStack, content: bytes) -> IO[bytes]:
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    file.write(content)
+    file.seek(0)
+    return file
+
+
+def _kernel_limits(sandbox: Sandbox) -> dict[int, int]:
+    return {
+        resource.RLIMIT_AS: sandbox.megabytes << 20,
+        # `watch` keeps the time. This ends a program whose watcher was killed.
+        resource.RLIMIT_CPU: math.ceil(sandbox.seconds) + 5,
+        resource.RLIMIT_FSIZE: SCRATCH_MEGABYTES << 20,
+        resource.RLIMIT_NOFILE: MOST_OPEN_FILES,
+        resource.RLIMIT_CORE: 0,
+    }
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def _text(output: bytes) -> str:
+    return output.decode(errors="replace")

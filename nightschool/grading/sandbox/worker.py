@@ -1,0 +1,111 @@
+"""The caller's side of a process that can be killed at a limit. `supervisor` is the other side."""
+
+import atexit
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from functools import cache, lru_cache
+from typing import Any, Literal
+
+from nightschool.grading.sandbox import supervisor
+from nightschool.types.verdict import UndecidedError
+
+CPU_SECONDS = 1.0
+MEGABYTES = 512
+STALL_SECONDS = 300
+"""The only limit on wall time, for a worker that is stopped or whose disk hangs."""
+
+NO_WORKER = "the grader's worker process does not answer"
+
+Job = Literal["comparison", "query"]
+
+
+class LimitError(UndecidedError):
+    """The work ran out of time or memory."""
+
+
+class Worker:
+    """Starts on first use. Threads take turns with it."""
+
+    def __init__(self, job: Job, cpu_seconds: float, megabytes: int) -> None:
+        self._arguments = [job, str(cpu_seconds), str(megabytes)]
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def ask(self, *arguments: str) -> Any:
+        """The job's result for these arguments. Raises UndecidedError."""
+        request = json.dumps(arguments).encode() + b"\n"
+        with self._lock:
+            # A worker that was killed while idle is no fault of this answer.
+            line = self._exchange(request) or self._exchange(request)
+        if not line:
+            raise UndecidedError(NO_WORKER)
+        reply = json.loads(line)
+        if "limit" in reply:
+            raise LimitError(reply["limit"])
+        return reply["result"]
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with process:  # Closes the pipes and collects the exit status.
+                pass
+
+    def disown(self) -> None:
+        """After a fork, leave the parent's worker to the parent."""
+        process, self._process = self._process, None
+        self._lock = threading.Lock()
+        if process and process.stdin and process.stdout:
+            process.stdin.close()
+            process.stdout.close()
+            process.poll()
+
+    def _exchange(self, request: bytes) -> bytes:
+        process = self._process = self._process or self._start()
+        assert process.stdin
+        assert process.stdout
+        line = b""
+        try:
+            with suppress(BrokenPipeError):
+                process.stdin.write(request)
+                replies = select.poll()
+                replies.register(process.stdout, select.POLLIN)
+                if replies.poll(STALL_SECONDS * 1000):
+                    line = process.stdout.readline()
+        finally:
+            # After an interrupt too, or the late reply would answer the next request.
+            if not line:
+                self.stop()
+        return line
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # -P keeps a user's own json.py or sympy.py out of the worker.
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", supervisor.__name__, *self._arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+            env=os.environ | {"PYTHONHASHSEED": "0"},
+        )
+
+
+@cache
+def shared_worker(job: Job, cpu_seconds: float, megabytes: int) -> Worker:
+    worker = Worker(job, cpu_seconds, megabytes)
+    atexit.register(worker.stop)
+    os.register_at_fork(after_in_child=worker.disown)
+    return worker
+
+
+@lru_cache(maxsize=4096)
+def symbols_agree(reference: str, answer: str) -> bool:
+    """Remembered, since the rollouts of one problem repeat the same few answers."""
+    return bool(shared_worker("comparison", CPU_SECONDS, MEGABYTES).ask(reference, answer))

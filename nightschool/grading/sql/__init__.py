@@ -1,0 +1,1 @@
+"""The `sql` grader, which compares the rows that two queries return."""

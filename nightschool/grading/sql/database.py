@@ -1,0 +1,90 @@
+"""The SQLite files that queries run on: where one is, what it holds, and a safe way into it."""
+
+import hashlib
+import sqlite3
+from contextlib import closing
+from functools import lru_cache
+from pathlib import Path
+
+from nightschool.core.errors import InputError
+
+_READING = {
+    sqlite3.SQLITE_SELECT,
+    sqlite3.SQLITE_READ,
+    sqlite3.SQLITE_RECURSIVE,
+    sqlite3.SQLITE_FUNCTION,
+}
+_LOADS_CODE = {"load_extension", "fts3_tokenizer"}
+_SCHEMA = """
+    SELECT sql FROM sqlite_master
+    WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*' ORDER BY name
+"""
+
+
+def on_disk(root: Path, address: str) -> Path:
+    path = Path(address)
+    return (path.expanduser() if address.startswith("~/") else root / path).absolute()
+
+
+def require_whole(path: Path, address: str) -> None:
+    """The file alone is hashed and read, so it must hold everything."""
+    if not path.is_file():
+        raise InputError(
+            f"The database {address} does not exist. Put it there, or correct the path."
+        )
+    log = Path(f"{path.resolve()}-wal")
+    if log.is_file() and log.stat().st_size:
+        raise InputError(
+            f"The database {address} has changes in its -wal file. Close the programs that write "
+            "to it, or name a copy made with `VACUUM INTO`."
+        )
+
+
+def content_hash(path: Path) -> str:
+    status = path.stat()
+    return _hash(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=1024)
+def _hash(path: Path, *stamp: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_schema(path: Path, address: str) -> str:
+    """The statements that made its tables and views."""
+    require_whole(path, address)
+    try:
+        with closing(connect(path)) as connection:
+            rows = connection.execute(_SCHEMA)
+            statements = [f"{row.decode(errors='replace')};" for (row,) in rows]
+    except sqlite3.Error as error:
+        raise InputError(
+            f"The database {address} cannot be read: {error}. Name an SQLite file. "
+            "`sqlite3 new.sqlite < dump.sql` makes one of a dump."
+        ) from None
+    if not statements:
+        raise InputError(f"The database {address} has no tables. Fill it, or correct the path.")
+    return "\n".join(statements)
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Read-only, and leaving no file behind. Text comes as bytes, since it may not be UTF-8."""
+    connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)
+    connection.text_factory = bytes
+    connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+    return connection
+
+
+def allow_only_reading(connection: sqlite3.Connection) -> None:
+    # A large sort then meets the limit on memory, and cannot fill the disk.
+    connection.execute("PRAGMA temp_store = MEMORY")
+    connection.execute("PRAGMA query_only = ON")
+    connection.set_authorizer(_authorize)
+
+
+def _authorize(action: int, table: str | None, name: str | None, *_: str | None) -> int:
+    if action == sqlite3.SQLITE_UPDATE and table == "sqlite_master":
+        return sqlite3.SQLITE_IGNORE  # SQLite asks this as it sets up json_each and its like.
+    loads_code = action == sqlite3.SQLITE_FUNCTION and name in _LOADS_CODE
+    return sqlite3.SQLITE_OK if action in _READING and not loads_code else sqlite3.SQLITE_DENY

@@ -1,0 +1,80 @@
+"""Parsing and running a query. Either can take for ever, so only the worker imports this."""
+
+import hashlib
+import logging
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import sqlglot
+from sqlglot import exp
+
+from nightschool.grading.sql.database import allow_only_reading, connect
+
+_DIGITS = 12
+"""Of a float, so that the order in which a sum was taken does not show."""
+
+
+def warm_up() -> None:
+    logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
+    _outline("SELECT 1")
+
+
+def examine(database: str, query: str) -> dict[str, Any]:
+    """The fields of a `sql.Examined`."""
+    return _outline(query) | _result(Path(database), query)
+
+
+def _outline(query: str) -> dict[str, Any]:
+    try:
+        statements = [tree for tree in sqlglot.parse(query, read="sqlite") if tree]
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return {}
+    match [tree for tree in statements if not isinstance(tree, exp.Semicolon)]:
+        case [exp.Query() as tree]:
+            named_here = {each.alias.lower() for each in tree.find_all(exp.CTE)}
+            aliases = {each.alias.lower() for each in tree.find_all(exp.Alias) if _renames(each)}
+            return {
+                "parsed": True,
+                "ordered": bool(tree.args.get("order")),
+                "tables": sorted({t.name.lower() for t in tree.find_all(exp.Table)} - named_here),
+                "columns": sorted({c.name.lower() for c in tree.find_all(exp.Column)} - aliases),
+            }
+    return {}
+
+
+def _renames(alias: exp.Alias) -> bool:
+    """False for `SUM(price) AS price`, where the name is still a column's."""
+    return all(each.name.lower() != alias.alias.lower() for each in alias.find_all(exp.Column))
+
+
+def _result(database: Path, query: str) -> dict[str, Any]:
+    try:
+        with closing(connect(database)) as connection:
+            allow_only_reading(connection)
+            rows = connection.execute(query)
+            return _digest(rows) if rows.description else {"error": "there is no query"}
+    except (sqlite3.Error, ValueError) as error:
+        if str(error).startswith(("not authorized", "authorization denied")):
+            return {"error": "it does more than read"}
+        return {"error": "".join(filter(str.isprintable, str(error)[:200]))}
+
+
+def _digest(rows: Iterable[tuple[object, ...]]) -> dict[str, Any]:
+    """Hashes of the rows in their order and in any, so that no result has to be held."""
+    sequence, bag, count = hashlib.sha256(), 0, 0
+    for row in rows:
+        hashed = hashlib.sha256(repr([_plain(value) for value in row]).encode()).digest()
+        sequence.update(hashed)
+        bag += int.from_bytes(hashed)
+        count += 1
+    return {"rows": count, "sequence": sequence.hexdigest(), "bag": f"{bag:x}"}
+
+
+def _plain(value: object) -> object:
+    if not isinstance(value, float):
+        return value
+    rounded = value if value.is_integer() else float(f"{value:.{_DIGITS}g}")
+    return int(rounded) if rounded.is_integer() else rounded

@@ -1,0 +1,121 @@
+"""The `sql` grader: a query is right when it gives the reference's rows on the same database."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from statistics import fmean
+
+from nightschool.config.graders import Queries
+from nightschool.core.errors import InputError
+from nightschool.grading.context import changed_since_ingest, here
+from nightschool.grading.extract.boxes import last_boxed
+from nightschool.grading.extract.code_blocks import BlockGrader, fenced, last_block
+from nightschool.grading.sandbox.worker import LimitError, shared_worker
+from nightschool.grading.sql import database
+from nightschool.grading.sql.query_text import SQL, is_query, last_query
+from nightschool.types.problem import Problem
+from nightschool.types.verdict import UndecidedError
+
+
+@dataclass(frozen=True)
+class Examined:
+    """What sqlglot sees in a query, and what SQLite makes of it."""
+
+    parsed: bool = False
+    ordered: bool = False
+    tables: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    error: str | None = None
+    rows: int = 0
+    sequence: str = ""
+    bag: str = ""
+
+
+class SqlGrader(BlockGrader):
+    """`extra` holds the `database`, and may hold its `hash` and the `queries` settings."""
+
+    languages = SQL
+    parallel = False
+
+    def judge(self, problem: Problem, code: str) -> tuple[float, str]:
+        wanted = _examine(problem, problem.answer)
+        if wanted.error:
+            raise UndecidedError(f"the reference fails: {wanted.error}")
+        given = _examine(problem, code)
+        if difference := _difference(wanted, given):
+            return _settings(problem).partial * _closeness(wanted, given), difference
+        return 1.0, "gives the reference's rows"
+
+    def read_prose(self, text: str) -> str | None:
+        return last_query(last_boxed(text) or text)
+
+    def reference_fault(self, problem: Problem) -> str | None:
+        wanted = _examine(problem, problem.answer)
+        if wanted.error:
+            return f"the reference fails: {wanted.error}"
+        if not wanted.parsed:
+            return "sqlglot cannot read the reference, so it is not known whether order counts"
+        return None if wanted.rows else "the reference gives no rows, as most wrong queries do"
+
+    def same_answer(self, problem: Problem, other: str) -> bool:
+        pairs = ((problem, other), (replace(problem, answer=other), problem.answer))
+        return any(self(each, fenced(query, "sql")).correct for each, query in pairs)
+
+    def as_response(self, problem: Problem, solution: str) -> str:
+        if last_block(solution, SQL):
+            return solution
+        if is_query(solution):
+            return fenced(solution, "sql")
+        return f"{solution}\n\n{fenced(problem.answer, 'sql')}"
+
+
+def _difference(wanted: Examined, given: Examined) -> str | None:
+    if given.error:
+        return given.error
+    if given.rows != wanted.rows:
+        return f"{given.rows:,} row{'s' * (given.rows != 1)} in place of {wanted.rows:,}"
+    if given.bag != wanted.bag:
+        return "different rows"
+    return "a different order" if wanted.ordered and given.sequence != wanted.sequence else None
+
+
+def _closeness(wanted: Examined, given: Examined) -> float:
+    """From 0 to 1, in equal parts: it runs, it names the right tables, and the right columns."""
+    if not given.parsed:
+        return 0.0
+    tables, columns = _overlap(wanted.tables, given.tables), _overlap(wanted.columns, given.columns)
+    return fmean((given.error is None, tables, columns))
+
+
+def _overlap(wanted: Sequence[str], given: Sequence[str]) -> float:
+    either = {*wanted, *given}
+    return len(set(wanted) & set(given)) / len(either) if either else 1.0
+
+
+def _settings(problem: Problem) -> Queries:
+    return Queries.model_validate(problem.extra.get("queries", {}))
+
+
+def _examine(problem: Problem, query: str) -> Examined:
+    address = problem.extra.get("database")
+    if not address:
+        raise InputError("The sql grader needs a database. Name one in the source's sql.database.")
+    path = database.on_disk(here().root, address)
+    database.require_whole(path, address)
+    content = database.content_hash(path)
+    if problem.extra.get("hash", content) != content:
+        raise changed_since_ingest(f"The database {address}")
+    return _examined(path, content, query, _settings(problem))
+
+
+@lru_cache(maxsize=4096)
+def _examined(path: Path, content: str, query: str, settings: Queries) -> Examined:
+    worker = shared_worker("query", settings.seconds, settings.megabytes)
+    try:
+        return Examined(**worker.ask(str(path), query))
+    except LimitError as error:
+        return Examined(error=str(error))
+
+
+grade_sql = SqlGrader()

@@ -1,0 +1,42 @@
+"""Majority vote: the answer that most of a problem's samples give."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from nightschool.grading.registry import same_answer
+from nightschool.types.problem import Problem
+
+
+def ballots(problem: Problem, answers: Sequence[str | None]) -> list[str | None]:
+    """Each answer in the first form that equals it, so that 0.5 and 1/2 vote together.
+
+    Answers are compared with each other, and never with the problem's own.
+    """
+    if problem.grader == "code":  # Its references are tests, so it cannot compare two programs.
+        return [answer or None for answer in answers]
+    forms: dict[str, str] = {}
+    for answer in dict.fromkeys(filter(None, answers)):
+        rivals = dict.fromkeys(forms.values())
+        equal = (rival for rival in rivals if same_answer(replace(problem, answer=rival), answer))
+        forms[answer] = next(equal, answer)
+    return [forms[answer] if answer else None for answer in answers]
+
+
+def majority_at_k(votes: Sequence[str | None], correct: Sequence[bool], k: int) -> float:
+    """The chance that a vote among k samples is right, estimated without bias from all of them.
+
+    The samples stand in a ring, and every k neighbours hold a vote.
+    """
+    ring = list(zip(votes, correct, strict=True)) * 2
+    return fmean(_outcome(ring[start : start + k]) for start in range(len(votes)))
+
+
+def _outcome(voters: Sequence[tuple[str | None, bool]]) -> float:
+    """A sample with no answer abstains. A tie is worth what drawing lots would be."""
+    counts = Counter(vote for vote, _ in voters if vote is not None)
+    if not counts:
+        return 0.0
+    most = max(counts.values())
+    return fmean(right for vote, right in voters if vote is not None and counts[vote] == most)

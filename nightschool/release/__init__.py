@@ -1,0 +1,1 @@
+"""Deciding whether a model replaces the champion, and publishing it."""

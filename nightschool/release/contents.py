@@ -1,0 +1,78 @@
+"""What goes into a release: the model at its top, and under run/ how it was made."""
+
+import platform
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from nightschool.core.records import record_text
+from nightschool.evaluation.report.metrics import Scores, read_scores
+from nightschool.evaluation.report.model_card import card
+from nightschool.pins.pins import differences
+from nightschool.release.gate.candidate import Candidate
+
+UNPINNED = {"runtime", "release", "nightly"}
+
+
+def assemble(
+    candidate: Candidate, release: str, decision: Mapping[str, Any]
+) -> tuple[dict[str, Path | bytes], dict[str, Any]]:
+    """The files by their names in the release, and what its manifest says of it."""
+    workspace, model = candidate.workspace, Path(candidate.checkpoint.location)
+    scores = read_scores(workspace)
+    files: dict[str, Path | bytes] = {
+        path.relative_to(model).as_posix(): path
+        for path in sorted(model.rglob("*"))
+        if path.is_file()
+    }
+    files |= {
+        "README.md": model_card(release, candidate, decision, scores).encode(),
+        "run/decision.json": record_text(decision).encode(),
+        "run/params.yaml": candidate.params,
+        "run/versions.json": record_text(_versions()).encode(),
+    }
+    # Not dvc.yaml: DVC would run its stages, in a release that lies within a workspace.
+    for path in (
+        *(workspace.reports / name for name in ("report.html", "metrics.json")),
+        *(workspace.root / name for name in ("dvc.lock", "models.lock")),
+    ):
+        if path.is_file():
+            files[f"run/{path.name}"] = path
+    about = {
+        "created": decision["at"],
+        "why": decision["why"],
+        "stage": candidate.stage,
+        "content": candidate.checkpoint.content,
+        "system": candidate.settings.prompt.system,
+        "gate": decision["models"]["candidate"],
+        "test": scores[candidate.stage],
+        **_origins(candidate),
+    }
+    return files, about
+
+
+def changes(champion: Mapping[str, Any], candidate: Candidate) -> list[dict[str, Any]]:
+    """The data and the settings that differ from those behind the champion's manifest."""
+    now = _origins(candidate)
+    then = {part: champion.get(part) for part in now}
+    return [{"key": key, "from": old, "to": new} for key, old, new in differences(then, now)]
+
+
+def _origins(candidate: Candidate) -> dict[str, Any]:
+    settings = candidate.settings.model_dump(mode="json", exclude=UNPINNED)
+    return {"data": candidate.data, "settings": settings}
+
+
+def _versions() -> dict[str, Any]:
+    packages = {each.name: each.version for each in metadata.distributions() if each.name}
+    return {"python": platform.python_version(), "packages": dict(sorted(packages.items()))}
+
+
+def model_card(
+    release: str, candidate: Candidate, decision: Mapping[str, Any], scores: Scores
+) -> str:
+    text = card(
+        candidate.workspace, candidate.settings, candidate.stage, scores, release, decision["why"]
+    )
+    return f"{text}\n`run/` holds the report, the settings and the gate's decision.\n"

@@ -1,0 +1,1 @@
+"""The promotion gate, which compares a candidate with the champion."""

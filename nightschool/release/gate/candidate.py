@@ -1,0 +1,88 @@
+"""The model that a finished run puts forward, and what a decision about it depends on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pyarrow.parquet import read_metadata
+
+from nightschool.config.sampling import Decoding
+from nightschool.config.settings import Settings
+from nightschool.core.errors import InputError
+from nightschool.core.hashing import digest
+from nightschool.core.records import read_manifest
+from nightschool.core.workspace import MODELS, Workspace
+from nightschool.data.tables import read_rows
+from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
+from nightschool.pins.inputs import tool_inputs
+
+
+@dataclass(frozen=True)
+class Candidate:
+    workspace: Workspace
+    settings: Settings
+    params: bytes
+    """params.yaml as it was when the run began."""
+
+    @cached_property
+    def stage(self) -> str:
+        """The stage that made the model. Those after it may have passed it on."""
+        return released_stage(self.settings)
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        return stage_checkpoint(self.workspace, self.stage)
+
+    @cached_property
+    def base(self) -> Checkpoint:
+        return stage_checkpoint(self.workspace, "base")
+
+    @cached_property
+    def identity(self) -> str:
+        """The same weights with another system prompt or tools are another model to their user."""
+        prompt = self.settings.prompt
+        tools = [prompt.tools.model_dump()] if prompt.tools else []
+        return digest(self.checkpoint.content, prompt.system, *tools)
+
+    @cached_property
+    def case(self) -> str:
+        """Names the question before the gate: this model, on these problems, by these rules."""
+        settings = self.settings
+        seed = settings.seed if settings.evaluate.temperature else None
+        decoding = settings.evaluate.model_dump(include=set(Decoding.model_fields))
+        rules = settings.release.gate.model_dump(), decoding, seed
+        tools = settings.prompt.tools
+        inputs = [tool_inputs(self.workspace, tools, called=True)] if tools else []
+        return digest(self.identity, read_rows(self.workspace.split("gate")), rules, *inputs)[:32]
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        """The hash of each source, and the size of each split."""
+        splits = ("train", "dev", "gate", "test")
+        return {
+            "sources": read_manifest(self.workspace.artifacts("ingest"))["pin"]["inputs"],
+            "problems": {s: read_metadata(self.workspace.split(s)).num_rows for s in splits},
+        }
+
+    def description(self) -> dict[str, Any]:
+        gate = self.settings.release.gate.model_dump()
+        return {"model": self.identity, "stage": self.stage, "gate": gate, "data": self.data}
+
+
+def released_stage(settings: Settings) -> str:
+    stages = MODELS[1 : MODELS.index(settings.release.model) + 1]
+    enabled = [stage for stage in stages if settings.enabled(stage)]
+    if not set(enabled) - {"merge"}:
+        raise InputError(
+            f"No stage up to {settings.release.model} changes the base model, so there is "
+            "nothing to release. Enable one, or change release.model."
+        )
+    return enabled[-1]
+
+
+def check_gate_split(workspace: Workspace) -> None:
+    if not read_metadata(workspace.split("gate")).num_rows:
+        raise InputError(
+            "The gate split is empty, so no model could be judged. Raise curate.splits.gate, or "
+            "add a source with `role: gate`. About 500 problems show a gain of 5 to 7 points."
+        )

@@ -1,0 +1,75 @@
+"""Tests on two models' answers to the same problems."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil, inf, sqrt
+from statistics import NormalDist, fmean, stdev
+from typing import Self
+
+from scipy.special import bdtr
+
+from nightschool.core.stats import gain_interval
+
+POWER = 0.8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    n: int
+    won: int
+    """Problems that the candidate has right and the other model has wrong."""
+    lost: int
+    lowest_gain: float
+
+    @classmethod
+    def of(cls, other: Sequence[bool], candidate: Sequence[bool], alpha: float) -> Self:
+        pairs = list(zip(other, candidate, strict=True))
+        lowest, _ = gain_interval(other, candidate, _z(alpha))
+        return cls(len(pairs), pairs.count((False, True)), pairs.count((True, False)), lowest)
+
+    @property
+    def gain(self) -> float:
+        return (self.won - self.lost) / self.n
+
+    @property
+    def p_gain(self) -> float:
+        """McNemar's exact test, one-sided."""
+        return float(bdtr(self.lost, self.won + self.lost, 0.5))
+
+    @property
+    def p_fall(self) -> float:
+        return float(bdtr(self.won, self.won + self.lost, 0.5))
+
+    def problems_needed(self, above: float, alpha: float) -> int | None:
+        """How many would show, four times in five, that a gain like this one is above `above`."""
+        if self.gain <= above:
+            return None
+        variance = (self.won + self.lost + 2) / (self.n + 2) - self.gain**2
+        needed = (_z(alpha) + _z(1 - POWER)) ** 2 * variance / (self.gain - above) ** 2
+        # Below this, even winning every problem could be chance.
+        fewest = next(n for n in range(1, 2000) if 0.5**n <= alpha)
+        problems = max(ceil(needed), fewest, self.n + 1)
+        unit: int = 10 ** max(0, len(str(problems)) - 2)
+        return ceil(problems / unit) * unit
+
+
+def holm(p_values: Mapping[str, float]) -> dict[str, float]:
+    """Adjusted so that the chance of any false alarm among them is at most the level tested at."""
+    adjusted, highest = {}, 0.0
+    for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[name]))
+        adjusted[name] = highest
+    return adjusted
+
+
+def highest_ratio(other: Sequence[int], candidate: Sequence[int], alpha: float) -> float:
+    """An upper bound on the ratio of their means, by the delta method."""
+    if len(other) < 2 or not any(other):
+        return inf
+    ratio = fmean(candidate) / fmean(other)
+    residuals = [ours - ratio * theirs for theirs, ours in zip(other, candidate, strict=True)]
+    return ratio + _z(alpha) * stdev(residuals) / sqrt(len(other)) / fmean(other)
+
+
+def _z(alpha: float) -> float:
+    return NormalDist().inv_cdf(1 - alpha)

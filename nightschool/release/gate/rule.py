@@ -1,0 +1,167 @@
+"""The gate's rule: a pure function from graded answers to a ruling."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from statistics import fmean
+from typing import Any, Self
+
+from nightschool.config.nightly import GateSettings
+from nightschool.core.errors import TransientError
+from nightschool.evaluation.scores import Answer, score
+from nightschool.release.gate.paired_tests import Comparison, highest_ratio, holm
+
+MOST_UNDECIDED = 0.1
+"""The share of the problems that may lack a verdict, for one model or another."""
+
+
+@dataclass(frozen=True)
+class GateResult:
+    """How one model did on the gate split, problem by problem."""
+
+    name: str
+    """As it reads in a sentence."""
+    correct: Sequence[bool]
+    tokens: Sequence[int]
+    bytes: int
+    format_rate: float = 1.0
+    truncated_rate: float = 0.0
+    scores: Mapping[str, Any] = field(default_factory=dict)
+    undecided: frozenset[int] = frozenset()
+    """The places of the answers that the grader could not decide."""
+
+    @classmethod
+    def of(cls, name: str, answers: Sequence[Answer], size: int) -> Self:
+        correct, tokens = ([answer[key] for answer in answers] for key in ("correct", "tokens"))
+        scores = score(answers)
+        rates = scores["format_rate"], scores["truncated_rate"]
+        undecided = frozenset(n for n, answer in enumerate(answers) if answer["grader_failed"])
+        return cls(name, correct, tokens, size, *rates, scores, undecided)
+
+    def wrong_on(self, places: Collection[int]) -> Self:
+        return replace(self, correct=[ok and n not in places for n, ok in enumerate(self.correct)])
+
+    @property
+    def accuracy(self) -> float:
+        return fmean(self.correct)
+
+    def figures(self) -> dict[str, Any]:
+        return {**self.scores, "bytes": self.bytes}
+
+
+@dataclass(frozen=True)
+class Ruling:
+    promote: bool
+    why: str
+    numbers: dict[str, Any]
+
+
+def rule(
+    candidate: GateResult,
+    champion: GateResult,
+    most_accurate: GateResult | None,
+    groups: Mapping[str, Sequence[int]],
+    gate: GateSettings,
+) -> Ruling:
+    """Before the first release, `champion` is the base model and `most_accurate` is None.
+
+    `groups` holds the places of each source's and each tag's problems.
+    """
+    void = _undecided([candidate, champion, most_accurate or champion])
+    candidate, champion = candidate.wrong_on(void), champion.wrong_on(void)
+    most_accurate = most_accurate and most_accurate.wrong_on(void)
+    overall = Comparison.of(champion.correct, candidate.correct, gate.alpha)
+    parts = {
+        name: Comparison.of(
+            [champion.correct[i] for i in rows], [candidate.correct[i] for i in rows], gate.alpha
+        )
+        for name, rows in groups.items()
+    }
+    falls = holm({name: part.p_fall for name, part in parts.items()})
+    numbers = {
+        **asdict(overall),
+        "p_gain": overall.p_gain,
+        "groups": {name: asdict(parts[name]) | {"p_fall": falls[name]} for name in parts},
+    }
+    standing = (
+        f"scores {candidate.accuracy:.1%} against {champion.accuracy:.1%} for {champion.name} "
+        f"on {overall.n:,} gate problems"
+    )
+
+    def ruling(promote: bool, clause: str) -> Ruling:
+        return Ruling(promote, f"The candidate {standing}, {clause}.", numbers)
+
+    if overall.p_fall <= gate.alpha:
+        return ruling(False, f"a significant loss ({_p(overall.p_fall)})")
+    if fault := _past_limits(candidate, gate):
+        return ruling(False, f"but {fault}")
+    if fallen := [name for name in falls if falls[name] <= gate.alpha]:
+        fall = f"{-100 * parts[fallen[0]].gain:.1f} points on {fallen[0]}"
+        return ruling(False, f"but it falls by {fall} ({_p(falls[fallen[0]])})")
+    if overall.p_gain <= gate.alpha:
+        return ruling(True, f"a significant gain ({_p(overall.p_gain)})")
+    if most_accurate and (saving := _saving(candidate, champion, gate)):
+        return ruling(*_within_margin(candidate, [champion, most_accurate], saving, gate))
+    if needed := overall.problems_needed(0, gate.alpha):
+        chance = f"a gain that may be chance ({_p(overall.p_gain)})"
+        return ruling(False, f"{chance} and would take about {needed:,} problems to show")
+    return ruling(False, "which is no gain" + (", and it saves little" if most_accurate else ""))
+
+
+def _undecided(showings: Sequence[GateResult]) -> set[int]:
+    """A grader that fails for one model must neither promote nor reject another."""
+    places = {place for showing in showings for place in showing.undecided}
+    if len(places) > MOST_UNDECIDED * (total := len(showings[0].correct)):
+        worst = max(showings, key=lambda showing: len(showing.undecided))
+        raise TransientError(
+            f"The grader could not decide {len(places):,} of the {total:,} gate problems, most of "
+            f"them for {worst.name}, so nothing was decided. Mend the grader, and run again."
+        )
+    return places
+
+
+def _past_limits(candidate: GateResult, gate: GateSettings) -> str | None:
+    if candidate.format_rate < gate.min_format_rate:
+        return (
+            f"only {candidate.format_rate:.1%} of its answers are in the format asked for, "
+            f"and release.gate.min_format_rate is {gate.min_format_rate:g}"
+        )
+    if candidate.truncated_rate > gate.max_truncated_rate:
+        return (
+            f"{candidate.truncated_rate:.1%} of its answers are cut off, "
+            f"and release.gate.max_truncated_rate is {gate.max_truncated_rate:g}"
+        )
+    return None
+
+
+def _saving(candidate: GateResult, champion: GateResult, gate: GateSettings) -> str | None:
+    """A saving in size or in tokens, unless a rise in the other takes it back."""
+    size = candidate.bytes / champion.bytes
+    tokens = sum(candidate.tokens) / max(1, sum(champion.tokens))
+    if size * tokens > 1 - gate.saving:
+        return None
+    if size <= 1 - gate.saving:
+        return f"is {1 - size:.0%} smaller"
+    if highest_ratio(champion.tokens, candidate.tokens, gate.alpha) <= 1 - gate.saving:
+        return f"uses {1 - tokens:.0%} fewer tokens"
+    return None
+
+
+def _within_margin(
+    candidate: GateResult, others: Sequence[GateResult], saving: str, gate: GateSettings
+) -> tuple[bool, str]:
+    """Measured against the champion alone, one small loss after another would add up."""
+    margin = f"{100 * gate.margin:g} points"
+    # A cheaper, worse model comes back night after night, and needs to be lucky only once.
+    alpha = gate.alpha / 5
+    for other in others:
+        against = Comparison.of(other.correct, candidate.correct, alpha)
+        if against.lowest_gain < -gate.margin:
+            doubt = f"and {saving}, but may be more than {margin} behind {other.name}"
+            if needed := against.problems_needed(-gate.margin, alpha):
+                doubt += f", which would take about {needed:,} problems to rule out"
+            return False, doubt
+    return True, f"and {saving} while within {margin} of the most accurate release"
+
+
+def _p(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"

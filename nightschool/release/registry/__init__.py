@@ -1,0 +1,1 @@
+"""The store of released models, in a folder or in S3."""

@@ -1,0 +1,81 @@
+"""Fetching a release. Its manifest is trusted for nothing: not for a path, nor for a size."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from nightschool.core.errors import InputError, NightschoolError
+from nightschool.core.records import write_record
+from nightschool.release.registry.store import Store
+
+MANIFEST = "manifest.json"
+CHUNK = 2**20
+
+
+def download(store: Store, release: str, manifest: Mapping[str, Any], folder: Path | None) -> None:
+    """`folder` gets the whole release, verified, or nothing. With None, it is only verified."""
+    files = _listed(release, manifest)
+    if folder is None:
+        for name, listed in files.items():
+            _copy(store, release, name, listed, Path(os.devnull))
+        return
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty, and pull replaces nothing. Name a new folder.")
+
+    is_new = not folder.exists()
+    draft = folder / f".pulling-{uuid.uuid4().hex}"
+    try:
+        for name, listed in files.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            _copy(store, release, name, listed, draft / name)
+        for part in list(draft.iterdir()):
+            part.rename(folder / part.name)
+        write_record(folder / MANIFEST, manifest)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if is_new:
+            with suppress(OSError):  # It is empty only after a failure.
+                folder.rmdir()
+
+
+def _listed(release: str, manifest: Mapping[str, Any]) -> dict[str, tuple[int, str]]:
+    files = manifest.get("files")
+    if not isinstance(files, dict) or not files:
+        raise _damaged(release, "its manifest lists no files")
+    listed = {}
+    for name, about in files.items():
+        parts = name.split("/")
+        if {"", ".", ".."} & set(parts) or "\\" in name or not name.isprintable():
+            raise _damaged(release, f"its manifest names {name!r}, which is no path within it")
+        match about:
+            case {"size": int(size), "sha256": str(checksum)}:
+                listed[name] = size, checksum
+            case _:
+                raise _damaged(release, f"its manifest has no checksum for {name}")
+    return listed
+
+
+def _copy(store: Store, release: str, name: str, listed: tuple[int, str], target: Path) -> None:
+    left, checksum = listed
+    content = hashlib.sha256()
+    try:
+        with store.open(f"{release}/{name}") as source, target.open("wb") as file:
+            while left >= 0 and (chunk := source.read(CHUNK)):
+                left -= len(chunk)
+                content.update(chunk)
+                file.write(chunk)
+    except FileNotFoundError:
+        raise _damaged(release, f"{name} is missing") from None
+    if left or content.hexdigest() != checksum:
+        raise _damaged(release, f"{name} does not match its checksum")
+
+
+def _damaged(release: str, fault: str) -> NightschoolError:
+    return NightschoolError(
+        f"The release {release} is damaged: {fault}. Put back a copy of it, or use another."
+    )

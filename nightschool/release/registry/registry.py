@@ -1,0 +1,188 @@
+"""Releases in a store.
+
+champion.json           the ledger, and the only file that ever changes
+<id>/                   a release; its manifest.json is written last and deleted first
+decisions/<case>.json   every decision of the gate
+"""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from nightschool.core.errors import InputError, NightschoolError, TransientError
+from nightschool.core.records import parse_record, record_text
+from nightschool.release.registry.download import MANIFEST, download
+from nightschool.release.registry.ledger import RELEASE_ID, Entry, Ledger
+from nightschool.release.registry.store import Store
+
+POINTER = "champion.json"
+UPLOAD_TIME = timedelta(days=1)
+"""Files without a manifest may be another machine's upload until they are this old."""
+
+
+class LostRaceError(TransientError):
+    pass
+
+
+class Registry:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def ledger(self) -> Ledger:
+        stored = self.store.read(POINTER)
+        return Ledger() if stored is None else Ledger.parse(stored, self._where(POINTER))
+
+    def present(self, ledger: Ledger) -> list[Entry]:
+        """The releases that `gc` has not removed, oldest first."""
+        files = self.store.files()
+        return [entry for entry in ledger.releases if f"{entry.id}/{MANIFEST}" in files]
+
+    def most_accurate(self, ledger: Ledger) -> str | None:
+        if ledger.champion is None:
+            return None
+        best = ledger.entry(ledger.entry(ledger.champion).most_accurate)
+        return best.id if best in self.present(ledger) and not best.rolled_back else ledger.champion
+
+    def manifest(self, release: str) -> dict[str, Any]:
+        record = self._record(f"{release}/{MANIFEST}") if RELEASE_ID.fullmatch(release) else None
+        if record is None:
+            raise InputError(
+                f"{self.store.address} has no release {release}. "
+                "`nightschool releases` lists those that it has."
+            )
+        return record
+
+    def decision(self, case: str, ledger: Ledger) -> dict[str, Any] | None:
+        """A promotion counts only once the pointer has moved."""
+        record = self._record(f"decisions/{case}.json")
+        complete = record and (record["decision"] == "rejected" or ledger.promoted(case))
+        return record if complete else None
+
+    def latest_decision(self) -> dict[str, Any] | None:
+        files, ledger = self.store.files("decisions/"), self.ledger()
+        keys = sorted(files, key=lambda key: files[key].modified, reverse=True)
+        cases = [Path(key).stem for key in keys if key.endswith(".json")]
+        return next(filter(None, (self.decision(case, ledger) for case in cases)), None)
+
+    def record(self, case: str, decision: Mapping[str, Any]) -> dict[str, Any]:
+        dated = {"at": datetime.now(UTC).isoformat(timespec="seconds"), **decision}
+        self.store.write(f"decisions/{case}.json", BytesIO(record_text(dated).encode()))
+        return dated
+
+    def upload(
+        self, release: str, files: Mapping[str, Path | bytes], about: Mapping[str, Any]
+    ) -> None:
+        if self.store.read(f"{release}/{MANIFEST}") is not None:
+            raise TransientError(f"{release} is already in {self.store.address}. Run again.")
+        try:
+            checksums = {name: self._put(f"{release}/{name}", file) for name, file in files.items()}
+            manifest = record_text({"id": release, **about, "files": checksums})
+            self._put(f"{release}/{MANIFEST}", manifest.encode())
+        except NightschoolError:
+            self._withdraw(release)
+            raise
+
+    def promote(self, entry: Entry, seen: Ledger) -> None:
+        try:
+            self._move(seen.with_champion(entry))
+        except LostRaceError:  # After any other error, the pointer may have moved after all.
+            if not self.ledger().promoted(entry.case):
+                self._withdraw(entry.id)
+            raise
+
+    def rollback(self, release: str | None) -> Ledger:
+        """To the named release, or else to the last one before the champion."""
+        ledger = self.ledger()
+        present = self.present(ledger)
+        if release is None:
+            before = ledger.releases[: ledger.releases.index(ledger.entry(self.champion(ledger)))]
+            earlier = [entry for entry in before if entry in present and not entry.rolled_back]
+            if not earlier:
+                raise InputError(f"There is no release before {ledger.champion} to go back to.")
+            release = earlier[-1].id
+        elif release not in [entry.id for entry in present]:
+            raise InputError(f"There is no release {release}. `nightschool releases` lists them.")
+        elif release == ledger.champion:
+            raise InputError(f"{release} is the champion already.")
+        download(self.store, release, self.manifest(release), None)
+        self._move(moved := ledger.back_to(release))
+        return moved
+
+    def champion(self, ledger: Ledger) -> str:
+        if ledger.champion is None:
+            raise InputError(
+                f"{self.store.address} has no release yet. `nightschool nightly --once` makes one."
+            )
+        return ledger.champion
+
+    def pull(self, release: str, folder: Path) -> dict[str, Any]:
+        manifest = self.manifest(release)
+        download(self.store, release, manifest, folder)
+        return manifest
+
+    def expendable(self, keep: int) -> dict[str, int]:
+        """The size of each file of an old or an abandoned release, manifests first."""
+        files, ledger = self.store.files(), self.ledger()
+        kept = self.kept(ledger, keep)
+        known = {entry.id for entry in ledger.releases}
+        old = datetime.now(UTC) - UPLOAD_TIME
+        sizes = {}
+        for key in sorted(files, key=lambda key: not key.endswith(f"/{MANIFEST}")):
+            release = key.partition("/")[0]
+            # A whole release that the ledger lacks stays: it may be the ledger that was lost.
+            abandoned = f"{release}/{MANIFEST}" not in files and files[key].modified < old
+            unwanted = release not in kept and (release in known or abandoned)
+            if unwanted and RELEASE_ID.fullmatch(release):
+                sizes[key] = files[key].size
+        return sizes
+
+    def kept(self, ledger: Ledger, keep: int) -> set[str]:
+        """Any of the last few may become the champion, and the gate then needs its yardstick."""
+        standing = [entry for entry in ledger.releases if not entry.rolled_back]
+        entries = [*standing[-keep:], *ledger.releases[-keep:]]
+        return {name for entry in entries for name in (entry.id, entry.most_accurate)}
+
+    def _put(self, key: str, source: Path | bytes) -> dict[str, object]:
+        with source.open("rb") if isinstance(source, Path) else BytesIO(source) as content:
+            checksum = hashlib.file_digest(content, "sha256").hexdigest()
+            size = content.seek(0, os.SEEK_END)
+            content.seek(0)
+            self.store.write(key, content)
+        return {"sha256": checksum, "size": size}
+
+    def _withdraw(self, release: str) -> None:
+        with suppress(NightschoolError):
+            self.store.delete(self.store.files(f"{release}/"))
+
+    def _move(self, ledger: Ledger) -> None:
+        if not self.store.swap(POINTER, ledger.stored, ledger.encode()):
+            raise LostRaceError(
+                f"Somebody else moved the champion in {self.store.address} meanwhile, and it "
+                "stays where they put it. Run again."
+            )
+
+    def _record(self, key: str) -> dict[str, Any] | None:
+        stored = self.store.read(key)
+        return None if stored is None else parse_record(stored, self._where(key))
+
+    def _where(self, key: str) -> str:
+        return f"{self.store.address.rstrip('/')}/{key}"
+
+
+def open_store(address: str, root: Path) -> Store:
+    """A relative folder is taken from `root`."""
+    from nightschool.release.registry.folder_store import FolderStore
+    from nightschool.release.registry.s3_store import S3Store
+
+    if address.startswith("s3://"):
+        return S3Store(address)
+    if "://" in address:
+        raise InputError(
+            f"{address} is no store of releases. Name a folder, or s3://bucket/prefix."
+        )
+    return FolderStore(root / os.path.expanduser(address))  # noqa: PTH111 (Path's can raise)

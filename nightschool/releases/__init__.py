@@ -1,1 +1,0 @@
-"""Released models: where they are kept, and which one is the champion."""

@@ -1,1 +1,0 @@
-"""The metrics and the page that end a run."""

@@ -1,0 +1,1 @@
+"""Whatever asks a model and grades it: policies, environments, tools and judges."""

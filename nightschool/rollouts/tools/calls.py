@@ -1,0 +1,142 @@
+"""The two ways in which a model writes a call: between tags, and as its template's JSON."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from nightschool.rollouts.tools.tool import Tool
+from nightschool.types.reasoning import (
+    RESULT_CLOSE,
+    RESULT_OPEN,
+    THINK_CLOSE,
+    THINK_OPEN,
+    broken_up,
+)
+
+_JSON = json.JSONDecoder(strict=False)
+_THOUGHT = re.compile(
+    rf"\A(?:(?!{THINK_OPEN}).)*?{THINK_CLOSE}|{THINK_OPEN}.*?(?:{THINK_CLOSE}|\Z)", re.DOTALL
+)
+"""Reasoning that the prompt opened, or that the text does."""
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: Mapping[str, Any] | None
+    """None if they could not be read."""
+
+
+Found = tuple[Call, int, int]
+"""A call, with where it starts and ends."""
+
+
+class CallFormat(Protocol):
+    def find(self, text: str, start: int) -> Iterator[Found]: ...
+
+    def write(self, call: Call) -> str: ...
+
+
+def calls_in(turn: str, form: CallFormat) -> list[Found]:
+    """A call within the reasoning is only being thought about."""
+    edges = [
+        0,
+        *(edge for thought in _THOUGHT.finditer(turn) for edge in thought.span()),
+        len(turn),
+    ]
+    aloud = zip(edges[::2], edges[1::2], strict=True)
+    return [found for start, end in aloud for found in form.find(turn[:end], start)]
+
+
+def rewritten(turn: str, form: CallFormat, write: Callable[[Call], str | None]) -> str:
+    """With each call that can be read as `write` has it, unless that is None."""
+    for call, start, end in reversed(calls_in(turn, form)):
+        if call.arguments is not None and (written := write(call)):
+            turn = turn[:start] + written + turn[end:]
+    return turn
+
+
+class Tags:
+    """`<python>2 ** 10</python>`, or JSON between the tags of a tool that takes more than text."""
+
+    def __init__(self, tools: Mapping[str, Tool]) -> None:
+        self._tools = tools
+        self._opening = re.compile(f"<({'|'.join(map(re.escape, tools))})>")
+
+    def instructions(self) -> str:
+        lines = [f"To use a tool, write its tags and stop. {RESULT_OPEN} brings what it gave."]
+        for name, tool in self._tools.items():
+            inside = tool.text_parameter or f"JSON of the schema {json.dumps(tool.parameters)}"
+            lines.append(f"<{name}>{inside}</{name}> {tool.description}")
+        return "\n".join(lines)
+
+    def results(self, outputs: list[str]) -> str:
+        return "\n".join(f"{RESULT_OPEN}{output}{RESULT_CLOSE}" for output in outputs)
+
+    def find(self, text: str, start: int) -> Iterator[Found]:
+        while opening := self._opening.search(text, start):
+            name, start = opening[1], opening.end()
+            if (closing := text.find(f"</{name}>", start)) >= 0:
+                inside, start = text[start:closing], closing + len(f"</{name}>")
+                yield Call(name, self._arguments(name, inside)), opening.start(), start
+
+    def write(self, call: Call) -> str:
+        """Empty for a call that tags cannot express, such as one to an unknown tool."""
+        if call.name not in self._tools or call.arguments is None:
+            return ""
+        inside = json.dumps(call.arguments, ensure_ascii=False)
+        if parameter := self._tools[call.name].text_parameter:
+            if not isinstance(text := call.arguments.get(parameter), str):
+                return ""
+            inside = text
+        closing = f"</{call.name}>"
+        return f"<{call.name}>{broken_up(inside, [closing])}{closing}"
+
+    def _arguments(self, name: str, inside: str) -> Mapping[str, Any] | None:
+        if parameter := self._tools[name].text_parameter:
+            return {parameter: inside}
+        value, end = json_at(inside := inside.strip() or "{}", 0)
+        return value if end == len(inside) else None
+
+
+@dataclass(frozen=True)
+class JsonCalls:
+    """`{"name": …, "arguments": …}`, within whatever the chat template puts around it."""
+
+    opening: str
+    closing: str
+    key: str
+    """The template's word for the arguments."""
+    seen: tuple[str, str]
+    """The opening and closing in a sample's text, which has no control tokens."""
+
+    def find(self, text: str, start: int) -> Iterator[Found]:
+        opening, closing = (re.escape(each.strip()) for each in self.seen)
+        announced = any(map(str.isalpha, opening))
+        begins = re.compile(rf"{opening}\s*" + ("" if announced else r'(?=\{\s*"name")'))
+        ends = re.compile(rf"(?:\s*{closing})?" if closing else "")
+        while begun := begins.search(text, start):
+            value, end = json_at(text, begun.end())
+            start = max(ended.end() if (ended := ends.match(text, end)) else end, begun.start() + 1)
+            name, arguments = map((value or {}).get, ("name", self.key))
+            if isinstance(name, str) and isinstance(arguments, dict):
+                yield Call(name, arguments), begun.start(), start
+            elif announced:
+                yield Call("", None), begun.start(), start
+
+    def write(self, call: Call) -> str:
+        written = json.dumps({"name": call.name, self.key: call.arguments}, ensure_ascii=False)
+        return f"{self.opening}{written}{self.closing}"
+
+
+def json_at(text: str, start: int) -> tuple[dict[str, Any] | None, int]:
+    """The object that starts there, if one does, and where it ends."""
+    with suppress(ValueError, RecursionError):
+        value, end = _JSON.raw_decode(text, start)
+        json.dumps(value, ensure_ascii=False).encode()  # No table can store half a surrogate pair.
+        if isinstance(value, dict):
+            return value, end
+    return None, start

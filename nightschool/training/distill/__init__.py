@@ -1,0 +1,1 @@
+"""Distillation: training a smaller student to follow a teacher."""

@@ -1,0 +1,45 @@
+"""This process's place among those that train one model. Alone, it leads and waits for none."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0))
+
+
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def is_main_process() -> bool:
+    """One rank decides whatever might come out differently on another, and writes the files."""
+    return rank() == 0
+
+
+def broadcast(value: T) -> T:
+    """The leader's `value`. Every rank must call this, and the two below, at the same point."""
+    box = [value]
+    if world_size() > 1:
+        dist.broadcast_object_list(box, src=0)
+    return box[0]
+
+
+def map_over_ranks(work: Callable[[Sequence[Any]], list[T]], items: Sequence[Any]) -> list[T]:
+    """Each rank does `work` on a stretch of the items, which may be empty. All get the results."""
+    if world_size() == 1:
+        return work(items)
+    start, end = (len(items) * place // world_size() for place in (rank(), rank() + 1))
+    parts: list[Any] = [None] * world_size()
+    dist.all_gather_object(parts, work(items[start:end]))
+    return [result for part in parts for result in part]
+
+
+def barrier() -> None:
+    if world_size() > 1:
+        dist.barrier()

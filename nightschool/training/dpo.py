@@ -1,0 +1,134 @@
+"""Direct preference optimisation, by TRL."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import PreTrainedModel
+from trl import DPOConfig, DPOTrainer
+from trl.trainer.dpo_trainer import DataCollatorForPreference
+
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.training import PreferSettings
+from nightschool.core.console import say
+from nightschool.models.chat_template import ChatFormat
+from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.device import choose_device
+from nightschool.models.io import load_model
+from nightschool.rollouts.preference_pairs import Pair
+from nightschool.training.distributed.ranks import map_over_ranks, world_size
+from nightschool.training.trainer.base import BaseTrainer
+from nightschool.training.trainer.checkpoints import Checkpoints
+from nightschool.training.trainer.loop import History, arguments, on_one_device, one_pass, train
+from nightschool.training.trainer.micro_batches import MicroBatch
+from nightschool.training.trainer.order import schedule
+
+
+class PairCollator(DataCollatorForPreference):  # type: ignore[misc]
+    def torch_call(self, examples: list[dict[str, Any]]) -> Any:
+        """What a tool gave is read, and is no part of a response's likelihood."""
+        batch = super().torch_call(examples)
+        masks = [each[f"{side}_own"] for side in ("chosen", "rejected") for each in examples]
+        for row, own in zip(batch["completion_mask"], masks, strict=True):
+            row[row.bool()] = torch.tensor(own, dtype=row.dtype)
+        return batch
+
+
+class PairTrainer(BaseTrainer, DPOTrainer):  # type: ignore[misc]
+    def passes(self, rows: Sequence[dict[str, Any]]) -> list[MicroBatch]:
+        """TRL's DPO term is a mean over a pass's pairs, and its label term over their tokens."""
+
+        def mean_tokens(pairs: Sequence[dict[str, Any]]) -> float:
+            return fmean(sum(pair["chosen_own"]) for pair in pairs)
+
+        return [
+            {
+                **self.data_collator(part),
+                "weight": weight * world_size() * len(part) / len(rows),
+                "length": mean_tokens(part) / mean_tokens(rows),
+            }
+            for part, weight in self.dealt(rows)
+        ]
+
+    def loss(self, model: torch.nn.Module, inputs: MicroBatch) -> Any:
+        preference, label = self.args.loss_weights
+        self.loss_weights = [preference, label * inputs.pop("length")]
+        return super().loss(model, inputs)
+
+    def _precompute_ref_logps(self, dataset: Dataset, name: str, batch_size: int) -> Dataset:
+        """TRL's passes the scores on in a temporary folder, of which each rank has its own."""
+
+        def scored(pairs: Sequence[dict[str, Any]]) -> list[list[float]]:
+            scores = []
+            for start in range(0, len(pairs), batch_size):
+                inputs = self._prepare_inputs(self.data_collator(pairs[start : start + batch_size]))
+                both = self.compute_ref_log_probs(self.ref_model or self.model, inputs)
+                scores += torch.stack(both, dim=1).tolist()
+            return scores
+
+        pairs = dataset.to_list()
+        for pair, scores in zip(pairs, map_over_ranks(scored, pairs), strict=True):
+            pair["ref_chosen_logps"], pair["ref_rejected_logps"] = scores
+        return Dataset.from_list(pairs)
+
+    def _prepare_dataset(self, dataset: Dataset, *_: Any) -> Dataset:
+        """The pairs are tokens already, and TRL has no setting that says so."""
+        return dataset
+
+    def log(self, logs: dict[str, float], *args: Any) -> None:
+        if margins := self._metrics["train"].get("rewards/margins"):
+            self._metrics["train"]["margin"] = margins
+        super().log(logs, *args)
+
+
+def train_on_pairs(
+    start: Checkpoint,
+    chat: ChatFormat,
+    pairs: Sequence[Pair],
+    settings: PreferSettings,
+    runtime: RuntimeSettings,
+    seed: int,
+    checkpoints: Checkpoints | None = None,
+) -> tuple[PreTrainedModel, History]:
+    """Pre-DPO trains twice from `start`, the second time with the first result as reference."""
+    rows = [pair.tokens for pair in pairs]
+    order = schedule(rows, math.ceil(settings.epochs * len(rows)), seed)
+    dataset = Dataset.from_list(rows).select(order)
+    references: list[PreTrainedModel] = []
+
+    def build(policy: Any) -> PairTrainer:
+        config = DPOConfig(
+            **arguments(settings, runtime, seed, settings.batch_size),
+            **one_pass(len(order), settings.batch_size),
+            beta=settings.beta,
+            loss_type=["sigmoid", "sft"],
+            loss_weights=[1.0, settings.label_weight],
+            precompute_ref_log_probs=True,
+            disable_dropout=True,
+            max_length=None,
+        )
+        trainer = PairTrainer(
+            model=policy,
+            batch_size=settings.batch_size,
+            ref_model=references.pop() if references else None,
+            args=on_one_device(config),
+            train_dataset=dataset,
+            data_collator=PairCollator(chat.pad_token),
+            processing_class=chat.tokenizer,
+        )
+        if trainer.ref_model:  # It has scored every pair by now, and its memory can go.
+            trainer.ref_model.to("meta")
+        return trainer
+
+    device = choose_device(runtime)
+    if settings.pre_dpo:
+        say("Pre-DPO: training the reference model first.")
+        model = load_model(start, device)
+        apart = checkpoints and checkpoints.within("reference")
+        train(model, settings, runtime, seed, build, apart)
+        references.append(model)
+    model = load_model(start, device)
+    return model, train(model, settings, runtime, seed, build, checkpoints)

@@ -1,0 +1,82 @@
+"""GRPO, Dr. GRPO, DAPO, GSPO and NSR: the advantages and the loss of each `rl.method`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, pvariance, stdev
+
+from nightschool.config.rl import Filter, RlSettings
+
+Advantages = Callable[[Sequence[float], Sequence[bool]], list[float]]
+"""From a group's rewards, and which of its rollouts are right."""
+
+
+def is_flat(rewards: Sequence[float]) -> bool:
+    """Sums of weighted parts that are equal on paper can differ in their last bit."""
+    return max(rewards, default=0.0) - min(rewards, default=0.0) < 1e-9
+
+
+def centred(rewards: Sequence[float], right: Sequence[bool]) -> list[float]:
+    if is_flat(rewards):
+        return [0.0] * len(rewards)
+    mean = fmean(rewards)
+    return [value - mean for value in rewards]
+
+
+def standardised(rewards: Sequence[float], right: Sequence[bool]) -> list[float]:
+    spread = 1.0 if is_flat(rewards) else stdev(rewards)
+    return [value / spread for value in centred(rewards, right)]
+
+
+def mostly_negative(rewards: Sequence[float], right: Sequence[bool]) -> list[float]:
+    """Weighted REINFORCE. It has no baseline, so a flat group teaches too."""
+    return [0.1 if each else -1.0 for each in right]
+
+
+@dataclass(frozen=True)
+class Objective:
+    advantages: Advantages
+    loss: Mapping[str, object]
+    """Arguments of TRL's `GRPOConfig`."""
+    drops_truncated: bool = False
+    filters: bool = False
+
+
+OBJECTIVES = {
+    "grpo": Objective(standardised, {"loss_type": "grpo"}),
+    "dr_grpo": Objective(centred, {"loss_type": "dr_grpo"}),
+    "dapo": Objective(
+        standardised,
+        {"loss_type": "dapo", "epsilon": 0.2, "epsilon_high": 0.28},
+        drops_truncated=True,
+        filters=True,
+    ),
+    "gspo": Objective(
+        standardised,
+        {
+            "loss_type": "grpo",
+            "importance_sampling_level": "sequence",
+            "epsilon": 3e-4,
+            "epsilon_high": 4e-4,
+        },
+    ),
+    "nsr": Objective(mostly_negative, {"loss_type": "grpo"}),
+}
+
+
+def online_filter(settings: RlSettings) -> Filter | None:
+    """DAPO's own keeps every group that has both a right rollout and a wrong one."""
+    if settings.filter or not OBJECTIVES[settings.method].filters:
+        return settings.filter
+    return Filter(low=1 / settings.rollouts, high=(settings.rollouts - 1) / settings.rollouts)
+
+
+def most_varied(rewards: Sequence[float], count: int) -> list[int]:
+    """The places of the `count` rewards with the greatest variance.
+
+    They are always some of the lowest with some of the highest, so only those splits are tried.
+    """
+    ranked = sorted(range(len(rewards)), key=rewards.__getitem__)
+    if count >= len(ranked):
+        return sorted(ranked)
+    splits = (ranked[:low] + ranked[len(ranked) - count + low :] for low in range(count + 1))
+    return sorted(max(splits, key=lambda places: pvariance([rewards[n] for n in places])))

@@ -1,0 +1,76 @@
+"""The rewards that `rl.rewards` names: the user's functions, and reward models."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from numbers import Real
+from pathlib import Path
+
+from nightschool.config.rl import AddedReward
+from nightschool.core.errors import InputError
+from nightschool.core.plugins import explain, load_plugin, plugin_digest
+from nightschool.core.workspace import Workspace
+from nightschool.grading.context import here, runtime_of
+from nightschool.grading.plugin import case
+from nightschool.models.checkpoint import named_checkpoint
+from nightschool.rollouts.reward_model import RewardModel
+from nightschool.types.problem import Problem
+from nightschool.types.verdict import Reward
+
+Scorer = Callable[[Sequence[Problem], Sequence[str]], Sequence[object]]
+
+
+class CustomRewards:
+    def __init__(self, settings: Mapping[str, AddedReward]) -> None:
+        self._settings = settings
+
+    def __call__(
+        self, problems: Sequence[Problem], responses: Sequence[str]
+    ) -> list[dict[str, float]]:
+        """What each response earns, unweighted and by the reward's name."""
+        earned: list[dict[str, float]] = [{} for _ in responses]
+        for name, scorer in self._scorers.items():
+            for place, value in enumerate(scorer(problems, responses)):
+                if not (isinstance(value, Real) and math.isfinite(value)):
+                    raise InputError(
+                        f"The reward {name} gave {value!r:.200} "
+                        f"{case(problems[place], responses[place])}. Make it give a finite number."
+                    )
+                earned[place][name] = float(value)
+        return earned
+
+    @cached_property
+    def _scorers(self) -> dict[str, Scorer]:
+        """Loaded on first use, and so only by a process that grades."""
+        return {name: _scorer(reward) for name, reward in self._settings.items()}
+
+
+def check_unedited(workspace: Workspace, functions: Iterable[str]) -> None:
+    """Hours may have passed since the pin, under which the trained model will be filed."""
+    for name in functions:
+        pinned = json.loads(workspace.pin("rl").read_text())["inputs"]
+        if pinned[name] != plugin_digest(workspace.root, name):
+            raise InputError(f"The reward {name} has changed since the run began. Run again.")
+
+
+def _scorer(reward: AddedReward) -> Scorer:
+    workspace = here()
+    if name := reward.function:
+        return partial(_by_function, workspace.root, name, load_plugin(workspace.root, name))
+    return RewardModel(named_checkpoint(workspace, reward.model or ""), runtime_of(workspace))
+
+
+def _by_function(
+    root: Path, name: str, function: Reward, problems: Sequence[Problem], responses: Sequence[str]
+) -> list[object]:
+    values: list[object] = []
+    for problem, response in zip(problems, responses, strict=True):
+        try:
+            values.append(function(problem, response))
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"The reward {name} raised {explain(root, name, error)} {case(problem, response)}. "
+                "Make it return a number for any response."
+            ) from error
+    return values

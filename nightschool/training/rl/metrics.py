@@ -1,0 +1,95 @@
+"""What is logged at each step, and what it means when there is nothing to learn from."""
+
+import csv
+from pathlib import Path
+from statistics import fmean
+
+from nightschool.config.rl import RlSettings
+from nightschool.training.rl.algorithms import is_flat
+from nightschool.training.rl.collector import Experience, token_budget
+from nightschool.training.rl.rewards import earnings, reward_weights, rewarded
+from nightschool.training.trainer.loop import History
+
+RECENT_STEPS = 5
+"""A fault is named once it has lasted this long."""
+
+COLLAPSED_ENTROPY = 0.005
+"""In nats a token. Below it, the rollouts of a problem are mostly the same text."""
+
+
+def measure(experience: Experience, settings: RlSettings) -> dict[str, float]:
+    """The policy is judged by its unaided groups, so that no hint or filter flatters it."""
+    groups, weights = experience.unaided, reward_weights(settings)
+    rollouts = [rollout for group in groups for rollout in group.rollouts]
+    sampled = rollouts + [rollout for group in experience.hinted for rollout in group.rollouts]
+    rewards = [[reward for _, reward in rewarded(group, weights)] for group in groups]
+    teaching = sum(any(row.advantage for row in rows) for rows in experience.rows)
+    figures = {
+        "reward": fmean([value for group in rewards for value in group] or [0.0]),
+        **{
+            f"reward_{name}": fmean(value for group in groups for value in earnings(group, name))
+            for name in weights
+        },
+        "mean_tokens": fmean(rollout.length for rollout in rollouts),
+        "truncated": fmean(not rollout.ended for rollout in rollouts),
+        "undecided": fmean(rollout.right is None for rollout in rollouts),
+        "flat": fmean(map(is_flat, rewards)),
+        "informative": teaching / settings.problems_per_step,
+        "rollouts": len(sampled),
+        "sampled_tokens": sum(rollout.length for rollout in sampled),
+    }
+    labelled = [group for group in groups if group.problem.labelled]
+    if decided := sum(group.right + group.wrong for group in labelled):
+        figures["accuracy"] = sum(group.right for group in labelled) / decided
+    if calls := sum(rollout.calls for rollout in rollouts):
+        figures["mean_calls"] = calls / len(rollouts)
+    if settings.hints:
+        figures["hinted_groups"] = len(experience.hinted)
+    return figures
+
+
+def diagnose(steps: History, settings: RlSettings) -> str | None:
+    """Why these steps had nothing to learn from, and what to change. None if they had."""
+
+    def mean(name: str, otherwise: float = 0.0) -> float:
+        return fmean([step[name] for step in steps if name in step] or [otherwise])
+
+    if mean("truncated") >= 0.95:
+        scheduled = token_budget(settings, int(steps[-1]["step"]) - 1) < settings.max_tokens
+        budget = "rl.length_schedule" if scheduled else "rl.max_tokens"
+        return f"Nearly every rollout is cut off. Raise {budget}, or train longer in SFT."
+    if mean("undecided") >= 0.95:
+        return "The grader fails on nearly every rollout. Try it on some with `nightschool grade`."
+    silent = not mean("informative")
+    if silent and mean("accuracy", 0.5) == 1:
+        return (
+            "Every group is flat, because every rollout is right. Add harder problems, or add "
+            "`hard` to rl.routes."
+        )
+    if mean("entropy", 1.0) < COLLAPSED_ENTROPY:
+        return (
+            "Entropy has collapsed, so a problem's rollouts are all but the same. Lower "
+            "rl.learning_rate, raise rl.temperature, or set rl.kl."
+        )
+    if silent and mean("accuracy", 0.5) == 0:
+        return (
+            "No rollout is right, so no group has anything to teach. Set rl.hints, add `easy` to "
+            "rl.routes, or train longer in SFT."
+        )
+    if silent and mean("flat") < 1:
+        return "No group passes the filter. Widen rl.filter, or raise its rounds or rl.rollouts."
+    if silent:
+        return (
+            "Every group is flat: a problem's rollouts all earn the same reward. Raise "
+            "rl.rollouts or rl.temperature."
+        )
+    return None
+
+
+def write_health(path: Path, history: History) -> None:
+    """For `dvc plots`."""
+    columns = dict.fromkeys(name for step in history for name in step)
+    with path.open("w", newline="") as file:
+        table = csv.DictWriter(file, list(columns))
+        table.writeheader()
+        table.writerows(history)

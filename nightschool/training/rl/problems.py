@@ -1,0 +1,56 @@
+"""The problems that RL trains on, with what the earlier stages found out about them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nightschool.config.rl import RlSettings
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
+from nightschool.data.difficulty import routed_problems
+from nightschool.data.tables import read_rows
+from nightschool.types.problem import Problem
+
+
+@dataclass(frozen=True)
+class RlProblems:
+    problems: Sequence[Problem]
+    measured: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """By id: how many samples were right in the difficulty stage, and how many wrong."""
+    traces: Mapping[str, str] = field(default_factory=dict)
+    """By id: a right response, from which hints are cut."""
+
+    def tally(self, problem: Problem) -> tuple[int, int]:
+        return self.measured.get(problem.id, (0, 0))
+
+
+def read_rl_problems(workspace: Workspace, settings: RlSettings) -> RlProblems:
+    """Only problems that some reward can judge."""
+    problems = [
+        problem
+        for problem in routed_problems(workspace, settings.routes, "rl.routes")
+        if (settings.accuracy_reward if problem.labelled else settings.learns_without_answers)
+    ]
+    if not problems:
+        raise InputError(
+            "No reward applies to any problem on rl.routes. One with an answer needs "
+            "rl.accuracy_reward, and one without needs rl.majority_reward or rl.cluster_reward."
+        )
+    if settings.select == "bandit" and len({problem.source for problem in problems}) < 2:
+        raise InputError(
+            f"rl.select=bandit chooses among sources, and every problem on rl.routes is from "
+            f"{problems[0].source}. Add a source, or choose another rl.select."
+        )
+    measured = {
+        row["id"]: (row["correct"], row["samples"] - row["correct"])
+        for row in read_rows(workspace.artifacts("difficulty") / "difficulty.parquet")
+        if row["samples"]
+    }
+    traces = {}
+    if settings.hints:
+        traces = {row["id"]: row["response"] for row in read_rows(workspace.traces)}
+        if not any(problem.id in traces for problem in problems):
+            raise InputError(
+                "rl.hints are cut from traces, and no problem on rl.routes has one. Add worked "
+                "solutions, or add those routes to synthesize.routes."
+            )
+    return RlProblems(problems, measured, traces)

@@ -1,0 +1,76 @@
+"""What a rollout earns. Each reward here is weighted by the setting `<name>_reward`."""
+
+from collections.abc import Callable, Mapping
+
+from nightschool.config.rl import RlSettings
+from nightschool.training.rl.groups import Group, Rollout
+
+
+def accuracy(group: Group) -> list[float]:
+    return [rollout.score for rollout in group.rollouts]
+
+
+def well_formed(group: Group) -> list[float]:
+    return [float(rollout.answer is not None) for rollout in group.rollouts]
+
+
+def brevity(group: Group) -> list[float]:
+    """Kimi k1.5: from 0.5 for the shortest to -0.5 for the longest. A wrong one never gains."""
+    lengths = [rollout.length for rollout in group.rollouts]
+    shortest, spread = min(lengths), max(lengths) - min(lengths)
+    bonuses = [0.5 - (length - shortest) / spread if spread else 0.0 for length in lengths]
+    return [
+        bonus if rollout.right else min(0.0, bonus)
+        for rollout, bonus in zip(group.rollouts, bonuses, strict=True)
+    ]
+
+
+def economy(group: Group) -> list[float]:
+    """After OTC: 1 for the right answers with the fewest calls, less for more, and 0 if wrong."""
+    fewest = min((rollout.calls for rollout in group.rollouts if rollout.right), default=0)
+    return [(1 + fewest) / (1 + each.calls) if each.right else 0.0 for each in group.rollouts]
+
+
+def majority(group: Group) -> list[float]:
+    """TTRL, for a problem without an answer."""
+    return [float(not group.problem.labelled and bool(each.right)) for each in group.rollouts]
+
+
+def cluster(group: Group) -> list[float]:
+    """EMPO, for a problem without an answer."""
+    return [rollout.agreement for rollout in group.rollouts]
+
+
+REWARDS: dict[str, Callable[[Group], list[float]]] = {
+    "accuracy": accuracy,
+    "format": well_formed,
+    "length": brevity,
+    "economy": economy,
+    "majority": majority,
+    "cluster": cluster,
+}
+
+
+def reward_weights(settings: RlSettings) -> dict[str, float]:
+    """Of the rewards that are in use."""
+    built_in = {name: weight for name in REWARDS if (weight := getattr(settings, f"{name}_reward"))}
+    return built_in | {name: reward.weight for name, reward in settings.rewards.items()}
+
+
+def earnings(group: Group, name: str) -> list[float]:
+    """Each rollout's, unweighted."""
+    if name in REWARDS:
+        return REWARDS[name](group)
+    return [rollout.added[name] for rollout in group.rollouts]
+
+
+def rewarded(group: Group, weights: Mapping[str, float]) -> list[tuple[Rollout, float]]:
+    """A rollout that the grader could not decide is no evidence either way, and is left out."""
+    parts = [
+        [weight * value for value in earnings(group, name)] for name, weight in weights.items()
+    ]
+    return [
+        (rollout, sum(values))
+        for rollout, *values in zip(group.rollouts, *parts, strict=True)
+        if rollout.right is not None
+    ]

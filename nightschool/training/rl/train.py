@@ -1,0 +1,148 @@
+"""RL with verifiable rewards, from a model and a pool of problems to a trained model."""
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedModel, TrainerCallback
+
+from nightschool.config.rl import RlSettings
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.console import say
+from nightschool.core.errors import NightschoolError
+from nightschool.models.chat_template import ChatFormat
+from nightschool.training.distributed.fsdp import GatheringEngine, is_sharded
+from nightschool.training.distributed.shared_engine import SharedEngine
+from nightschool.training.rl.best_checkpoint import BestCheckpoint, greedy_accuracy
+from nightschool.training.rl.collector import Collector, TrainingSample
+from nightschool.training.rl.engine import rollout_engine
+from nightschool.training.rl.grpo_trainer import GrpoTrainer
+from nightschool.training.rl.metrics import RECENT_STEPS, diagnose, measure
+from nightschool.training.rl.problems import RlProblems
+from nightschool.training.trainer.checkpoints import Checkpoints
+from nightschool.training.trainer.loop import History, UnchangedError, history_of, train
+from nightschool.types.problem import Problem
+from nightschool.types.sampling import Engine
+
+_STATE = "rl_state.json"
+
+
+@dataclass(frozen=True)
+class RlResult:
+    history: History
+    dev: list[dict[str, float]]
+    kept_step: int
+    """The model has this step's weights, unless it is 0: then use the model that it started as."""
+    warnings: list[str]
+
+
+def train_rl(
+    model: PreTrainedModel,
+    chat: ChatFormat,
+    pool: RlProblems,
+    settings: RlSettings,
+    runtime: RuntimeSettings,
+    seed: int,
+    checkpoints: Checkpoints | None = None,
+    dev: Sequence[Problem] = (),
+) -> RlResult:
+    """Train `model` in place."""
+    dev = dev[: settings.dev_problems] if settings.dev_every else ()
+    collector = Collector(pool, chat, settings, seed)
+    longest = max([collector.longest_prompt, *(len(chat.prompt(p.question)) for p in dev)])
+    course = RlCallback(collector, dev)
+
+    with ExitStack() as running:
+
+        def build(policy: Any) -> GrpoTrainer:
+            trainer = GrpoTrainer(policy, course, chat, settings, runtime, seed)
+            window = longest + chat.room(settings.max_tokens)
+            sharded = is_sharded(settings, runtime)
+            sampled = model if sharded else policy
+            engine = running.enter_context(
+                rollout_engine(sampled, trainer.accelerator, chat, runtime, window)
+            )
+            if sharded:
+                engine = GatheringEngine(engine, policy, model)
+            course.attach(trainer, SharedEngine(engine))
+            return trainer
+
+        try:
+            history = train(model, settings, runtime, seed, build, checkpoints)
+        except UnchangedError:
+            cause = diagnose(history_of(course.trainer), settings) or "Raise rl.learning_rate."
+            raise NightschoolError(f"RL changed no weight. {cause}") from None
+    kept_step = course.best.step if dev else settings.steps
+    if not kept_step:
+        course.warn(
+            "No step of RL did as well on dev as the model that it started from, so that model is "
+            "kept. Try more rl.steps, another rl.learning_rate or a larger dev split."
+        )
+    return RlResult(history, course.best.scores, kept_step, course.warnings)
+
+
+class RlCallback(TrainerCallback):
+    """All of a run that TRL does not know of: its experience, its dev scores and its warnings."""
+
+    def __init__(self, collector: Collector, dev: Sequence[Problem]) -> None:
+        self.collector, self.dev, self.settings = collector, dev, collector.settings
+        self.updates = self.settings.updates_per_step
+        self.warnings: list[str] = []
+
+    def attach(self, trainer: GrpoTrainer, engine: SharedEngine) -> None:
+        self.trainer, self.engine, self.best = trainer, engine, BestCheckpoint(trainer.model)
+        trainer.add_callback(self)
+
+    def rows(self, step: int) -> list[list[TrainingSample]]:
+        def collect(engine: Engine) -> tuple[list[list[TrainingSample]], dict[str, float]]:
+            experience = self.collector.collect(engine, step)
+            return experience.rows, measure(experience, self.settings)
+
+        rows, figures = self.engine.led(collect)
+        self.trainer.note(figures)
+        return rows
+
+    def save(self, folder: Path) -> None:
+        state = self.collector.state() | {"dev": self.best.scores, "warnings": self.warnings}
+        (folder / _STATE).write_text(json.dumps(state))
+        self.best.save(folder)
+
+    def load(self, folder: Path) -> None:
+        state = json.loads((folder / _STATE).read_text())
+        self.collector.restore(state)
+        self.best.load(folder, state["dev"])
+        self.warnings = state["warnings"]
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+            say(f"warning: {warning}")
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self.dev and not state.global_step:
+            self._examine(0)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        step, midway = divmod(state.global_step, self.updates)
+        last = step == self.settings.steps
+        if self.dev and not midway and (last or step % self.settings.dev_every == 0):
+            self.trainer.note({"dev_accuracy": self._examine(step)})
+
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        recent = history_of(self.trainer)[-RECENT_STEPS:]
+        long_enough = len(recent) == min(RECENT_STEPS, self.settings.steps)
+        if long_enough and (fault := diagnose(recent, self.settings)):
+            self.warn(fault)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.best.put_back()
+
+    def _examine(self, step: int) -> float:
+        chat, max_tokens = self.collector.chat, self.settings.max_tokens
+        accuracy = self.engine.led(lambda each: greedy_accuracy(each, chat, self.dev, max_tokens))
+        self.best.enter(step, accuracy)
+        say(f"step {step}: {accuracy:.1%} of {len(self.dev)} dev problems")
+        return accuracy

@@ -1,0 +1,1 @@
+"""What all trainers share: batching, checkpoints and the training loop."""

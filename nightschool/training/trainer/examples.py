@@ -1,0 +1,43 @@
+"""Traces as the token sequences that a model is trained or calibrated on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from nightschool.core.errors import InputError
+from nightschool.models.chat_template import ChatFormat
+
+NO_LOSS = -100
+
+
+class Example(TypedDict):
+    input_ids: list[int]
+    labels: list[int]
+
+
+def encode(trace: Mapping[str, Any], chat: ChatFormat) -> Example:
+    """Labels come from position and not from token id, so an EOS that also pads keeps its loss."""
+    prompt, target = chat.prompt(trace["question"]), chat.target(trace["response"])
+    labels = list(target.tokens)
+    for place in target.given:
+        labels[place] = NO_LOSS
+    return {"input_ids": [*prompt, *target.tokens], "labels": [NO_LOSS] * len(prompt) + labels}
+
+
+def fitting_examples(
+    traces: Sequence[Mapping[str, Any]], chat: ChatFormat, max_length: int, stage: str
+) -> list[Example]:
+    """A trace that is too long is left out whole: cut short, it would teach never to stop."""
+    if not traces:
+        raise InputError(
+            f"{stage} has no traces, since synthesize is disabled and no problem has a worked "
+            f"solution. Enable synthesize, or set {stage}.enabled=false."
+        )
+    examples = [encode(trace, chat) for trace in traces]
+    fitting = [example for example in examples if len(example["input_ids"]) <= max_length]
+    if not fitting:
+        shortest = min(len(example["input_ids"]) for example in examples)
+        raise InputError(
+            f"Every trace is longer than {max_length} tokens, the shortest being {shortest}, so "
+            f"there is nothing to learn from. Raise {stage}.max_length."
+        )
+    return fitting

@@ -1,0 +1,178 @@
+"""What every trainer here shares: its arguments, adapters, and the checks on a finished run."""
+
+import hashlib
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import GenerationConfig, PreTrainedModel, Trainer, TrainerCallback, set_seed
+from transformers.integrations.integration_utils import get_available_reporting_integrations
+
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.training import Training
+from nightschool.core.console import progress, say
+from nightschool.core.errors import InputError, NightschoolError
+from nightschool.models.device import choose_device, compute_dtype
+from nightschool.models.io import CPU
+from nightschool.models.onednn import onednn_linear
+from nightschool.training.distributed.fsdp import gather, hand_over, is_sharded
+from nightschool.training.distributed.ranks import broadcast
+from nightschool.training.trainer.base import out_of_memory
+from nightschool.training.trainer.checkpoints import Checkpoints
+
+
+def trackers(runtime: RuntimeSettings) -> list[str]:
+    if not runtime.report_to:
+        return []
+    installed = get_available_reporting_integrations()
+    if missing := [name for name in runtime.report_to if name not in installed]:
+        raise InputError(
+            f"runtime.report_to names {missing[0]}, which is not installed or is no tracker that "
+            f"transformers knows. Installed here: {', '.join(installed) or 'none'}."
+        )
+    return list(runtime.report_to)
+
+
+History = list[dict[str, float]]
+"""One record for each step. In RL a step may hold several updates, which are logged as one."""
+
+_RECORDED = re.compile(
+    r"loss|grad_norm|margin|reward(_\w+)?|(dev_)?accuracy|entropy|kl|mean_(tokens|calls)"
+    "|truncated|flat|undecided|informative|hinted_groups|rollouts|sampled_tokens"
+)
+"""Of all that trainers log. A time would make equal runs write different manifests."""
+
+
+def arguments(
+    training: Training, runtime: RuntimeSettings, seed: int, rows_per_step: int
+) -> dict[str, Any]:
+    """The weights stay in fp32, since small updates vanish in bf16. Only the arithmetic is cast."""
+    device = choose_device(runtime)
+    micro_batch = max(
+        size for size in range(1, runtime.micro_batch_size + 1) if rows_per_step % size == 0
+    )
+    return {
+        "seed": seed,
+        "learning_rate": training.learning_rate,
+        "per_device_train_batch_size": micro_batch,
+        "gradient_checkpointing": runtime.gradient_checkpointing,
+        "use_cpu": device.type == "cpu",
+        "bf16": compute_dtype(device) == torch.bfloat16,
+        "output_dir": ".",
+        "save_strategy": "no",
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+        "disable_tqdm": True,
+        "report_to": trackers(runtime),
+    }
+
+
+def one_pass(rows: int, batch_size: int) -> dict[str, Any]:
+    """Arguments for rows that are in order already, with their epochs written out."""
+    return {
+        "num_train_epochs": 1,
+        "lr_scheduler_type": "linear",
+        # The first step of a warm-up has a rate of zero, and might be the only step.
+        "warmup_steps": int(0.05 * rows / batch_size),
+    }
+
+
+def on_one_device(config: Any) -> Any:
+    """Given several GPUs, transformers would wrap the model in DataParallel, which TRL refuses."""
+    config._n_gpu = min(config.n_gpu, 1)
+    return config
+
+
+def train(
+    model: PreTrainedModel,
+    training: Training,
+    runtime: RuntimeSettings,
+    seed: int,
+    build: Callable[[Any], Any],
+    checkpoints: Checkpoints | None = None,
+) -> History:
+    """Train `model` in place, with the trainer that `build` makes for it, its adapter or twin."""
+    before = _fingerprint(model)
+    set_seed(seed)
+    # transformers refuses to save some of the sampling settings that models come with.
+    model.generation_config = GenerationConfig(bos_token_id=model.generation_config.bos_token_id)
+    adapted = None
+    twin = hand_over(model) if is_sharded(training, runtime) else None
+    if lora := training.lora:
+        adapter = LoraConfig(
+            r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
+        )
+        adapted = get_peft_model(model, adapter)
+    trainer = build(adapted or twin or model)
+    trainer.sharded = twin is not None
+    if adapted is not None and "ref" in adapted.peft_config:
+        # TRL copies the adapter as a reference, and `Trainer` would then resume only the copy.
+        # A fresh adapter changes nothing, so the model without one is the same reference.
+        adapted.delete_adapter("ref")
+    steps = trainer.set_initial_training_values(trainer.args, trainer.get_train_dataloader())[-1]
+    resumed = None
+    if checkpoints:
+        trainer.args.output_dir = str(checkpoints.folder)
+        trainer.add_callback(checkpoints)
+        resumed = broadcast(checkpoints.newest())
+    steps //= int(trainer.args.logging_steps)
+    with progress("training", steps) as advance, onednn_linear(twin or model):
+        trainer.add_callback(_Watch(advance))
+        try:
+            trainer.train(resume_from_checkpoint=str(resumed) if resumed else None)
+        except torch.OutOfMemoryError as error:
+            raise out_of_memory(training, runtime) from error
+    if adapted is not None:
+        adapted.merge_and_unload()
+    trainer.accelerator.free_memory()
+    trainer.optimizer = trainer.lr_scheduler = None
+    if twin is not None:
+        gather(twin, model, CPU, torch.float32)
+    if _fingerprint(model) == before:
+        raise UnchangedError("Training changed no weight. Raise the learning rate.")
+    return history_of(trainer)
+
+
+def history_of(trainer: Trainer) -> History:
+    logged = (logs for logs in trainer.state.log_history if "loss" in logs)
+    return [{"step": step} | _record(logs) for step, logs in enumerate(logged, start=1)]
+
+
+class UnchangedError(NightschoolError):
+    """A run that leaves the weights as they were has failed, whatever its loss."""
+
+
+class _Watch(TrainerCallback):
+    def __init__(self, advance: Callable[[int], None]) -> None:
+        self._advance = advance
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if done := state.global_step // args.logging_steps:
+            say(f"Resuming after step {done} of {state.max_steps // args.logging_steps}.")
+            self._advance(done)
+
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if "loss" not in kwargs["logs"]:
+            return
+        if not all(map(math.isfinite, _record(kwargs["logs"]).values())):
+            raise NightschoolError(
+                f"Training diverged at step {state.global_step // args.logging_steps}: the loss or "
+                "its gradient is NaN or infinite. Lower the learning rate."
+            )
+        self._advance(1)
+
+
+def _record(logs: dict[str, float]) -> dict[str, float]:
+    recorded = filter(_RECORDED.fullmatch, sorted(logs))
+    # TRL logs a figure that is not a number as None.
+    return {name: math.nan if logs[name] is None else logs[name] for name in recorded}
+
+
+def _fingerprint(model: PreTrainedModel) -> str:
+    content = hashlib.sha256()
+    for parameter in model.parameters():
+        content.update(parameter.detach().cpu().contiguous().numpy().data)
+    return content.hexdigest()

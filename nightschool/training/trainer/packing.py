@@ -1,0 +1,82 @@
+"""Spending no arithmetic on padding, on what rows share, or on logits that take no loss."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from nightschool.training.trainer.examples import NO_LOSS
+
+Batch = Mapping[str, torch.Tensor]
+
+PACKABLE = frozenset({"llama", "mistral", "qwen2", "qwen3"})
+"""Those whose positions mix only by attention, as its mask says. Each is tested."""
+
+MOST_PACKED_TOKENS = 2048
+"""Attention over one row costs the square of its length, and beyond this outweighs the saving."""
+
+
+def packed(batch: Batch, model_type: str) -> Batch:
+    """The rows end to end without their padding, where that is safe and cheaper."""
+    real = batch["attention_mask"].bool()
+    if model_type not in PACKABLE or real.sum() > MOST_PACKED_TOKENS:
+        return batch
+    return {
+        "input_ids": batch["input_ids"][real][None],
+        "labels": batch["labels"][real][None],
+        "position_ids": (real.cumsum(-1) - 1)[real][None],
+    }
+
+
+def at_labels(
+    model: torch.nn.Module, config: Any, batch: Batch
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The tokens that take a loss, row by row, and a line of logits for each."""
+    ids, real = batch["input_ids"], batch["attention_mask"].bool()
+    counted = batch["labels"] != NO_LOSS
+    window = getattr(config, "sliding_window", None) or ids.size(1)
+    paths = prefix_tree([row[kept].tolist() for row, kept in zip(ids, real, strict=True)])
+    size = 1 + max(map(max, paths))
+    # `places` says where in the output each token of the batch is.
+    if config.model_type in PACKABLE and size <= MOST_PACKED_TOKENS and ids.size(1) <= window:
+        places = torch.zeros_like(ids)
+        places[real] = ids.new_tensor([node for path in paths for node in path])
+        inputs = _as_one_row(ids[real], places[real], paths, size)
+        rows = torch.zeros_like(ids)
+    else:
+        positions = (real.cumsum(-1) - 1).clamp(min=0)
+        inputs = {"input_ids": ids, "attention_mask": real, "position_ids": positions}
+        rows, places = torch.meshgrid(
+            *(torch.arange(length, device=ids.device) for length in ids.shape), indexing="ij"
+        )
+    before = counted[:, 1:]
+    columns, among_columns = places[:, :-1][before].unique(return_inverse=True)
+    logits = model(**inputs, use_cache=False, logits_to_keep=columns).logits
+    lines = rows[:, :-1][before] * len(columns) + among_columns
+    return ids[:, 1:][before], logits.flatten(0, 1).index_select(0, lines)
+
+
+def prefix_tree(rows: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Number each token, alike in two rows for as long as those rows have been alike."""
+    nodes: dict[tuple[int, int], int] = {}
+    paths = []
+    for row in rows:
+        path = [-1]
+        for token in row:
+            path.append(nodes.setdefault((path[-1], token), len(nodes)))
+        paths.append(path[1:])
+    return paths
+
+
+def _as_one_row(
+    tokens: torch.Tensor, nodes: torch.Tensor, paths: Sequence[Sequence[int]], size: int
+) -> dict[str, torch.Tensor]:
+    """Each node sees its ancestors alone, so a prompt is read once for all its rollouts."""
+    ids, positions = tokens.new_zeros(size), tokens.new_zeros(size)
+    visible = tokens.new_zeros((size, size), dtype=torch.bool)
+    ids[nodes] = tokens
+    for path in map(tokens.new_tensor, paths):
+        positions[path] = torch.arange(len(path), device=tokens.device)
+        visible[path[:, None], path] = True
+    mask = visible.tril()[None, None]
+    return {"input_ids": ids[None], "position_ids": positions[None], "attention_mask": mask}

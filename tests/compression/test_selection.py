@@ -1,0 +1,61 @@
+import pytest
+
+from nightschool.compression.selection import Trial, briefest, smallest
+from nightschool.config.compression import MergeSettings
+from nightschool.config.merge_grid import merge_grid
+from nightschool.config.settings import parse_settings
+from nightschool.core.errors import InputError
+
+TRIALS = [
+    Trial("long", 0.8, 90.0, 400),
+    Trial("brief", 0.7, 50.0, 200),
+    Trial("as brief", 0.7, 50.0, 200),
+    Trial("curt", 0.4, 10.0, 100),
+]
+
+
+@pytest.mark.parametrize(("margin", "name"), [(0.09, "long"), (0.1, "brief"), (0.4, "curt")])
+def test_the_briefest_within_the_margin_is_kept(margin, name):
+    assert briefest(TRIALS, margin).name == name
+
+
+@pytest.mark.parametrize(("original", "name"), [(0.45, "curt"), (0.75, "brief"), (0.99, "long")])
+def test_the_smallest_within_the_margin_of_the_original_or_else_the_best_is_kept(original, name):
+    assert smallest(TRIALS, Trial("original", original, 90.0, 800), 0.05).name == name
+
+
+def test_the_grid_has_each_merge_once_and_never_the_policy_itself():
+    settings = MergeSettings(
+        method=["linear", "ties"],
+        partner=["sft", ["sft"], ["base", "acme/brief"]],
+        weights=[0.5, 1.0, 0.5],
+        density=[0.5, 1.0],
+    )
+    assert [blend.name for blend in merge_grid(settings) if blend.partners == ("sft",)] == [
+        "linear 0.5 with sft",
+        "ties 0.5 with sft, density 0.5",
+        "ties 0.5 with sft, density 1.0",
+        "ties 1.0 with sft, density 0.5",
+    ]
+    assert len(merge_grid(settings)) == 8
+    assert settings.outsiders() == ["acme/brief"]
+
+
+@pytest.mark.parametrize(
+    ("values", "fault"),
+    [
+        ({"quantize": {"scheme": "W3"}}, "quantize.scheme is 'W3', and should be 'W8A16'"),
+        ({"quantize": {"scheme": ["FP8", 4]}}, "quantize.scheme.1 is 4"),
+        ({"quantize": {"gguf": []}}, "quantize.gguf is []"),
+        ({"quantize": {"gguf": True}}, "quantize.gguf is True, and should be 'F16'"),
+        ({"merge": {"density": [0]}}, "merge.density.0 is 0"),
+        ({"merge": {"partner": "rl"}}, "merge.partner: rl is none of base, sft, prefer"),
+        ({"merge": {"partner": [["sft", "stf"]]}}, "merge.partner.0.1: stf is none of"),
+        ({"merge": {"method": "slerp", "partner": [["sft", "base"]]}}, "merge: slerp takes one"),
+    ],
+)
+def test_a_mistake_is_reported_once(values, fault):
+    with pytest.raises(InputError) as refusal:
+        parse_settings(values, "params.yaml")
+    _, line = str(refusal.value).splitlines()
+    assert line.strip().startswith(fault)

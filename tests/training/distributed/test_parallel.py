@@ -1,0 +1,191 @@
+"""Several ranks against one process. Ranks are slow to start, so each launch trains many times."""
+
+import sys
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import cloudpickle
+import pytest
+import torch
+
+from nightschool.config.compression import DistillSettings
+from nightschool.config.general import Lora
+from nightschool.config.rl import RlSettings
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.training import PreferSettings, SftSettings
+from nightschool.core import console
+from nightschool.core.workspace import Workspace
+from nightschool.data.ingest.preferences import Preference
+from nightschool.models.chat_template import ChatFormat
+from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.io import load_model
+from nightschool.rollouts.preference_pairs import written_pair
+from nightschool.training.distill.logits import DistillationTrainer
+from nightschool.training.distill.on_policy import distill_on_policy
+from nightschool.training.distributed.launch import on_ranks
+from nightschool.training.dpo import train_on_pairs
+from nightschool.training.rl.problems import RlProblems
+from nightschool.training.rl.train import train_rl
+from nightschool.training.sft import CompletionTrainer, fine_tune
+from nightschool.training.trainer.checkpoints import Checkpoints
+from nightschool.training.trainer.examples import encode
+from nightschool.types.problem import Problem
+
+cloudpickle.register_pickle_by_value(sys.modules[__name__])  # A rank cannot import this file.
+
+UNEVEN = {"learning_rate": 1e-4, "epochs": 1.0, "batch_size": 7}
+"""Fifteen rows make steps of 7, 7 and 1."""
+
+RL = {"learning_rate": 1e-4, "steps": 2, "problems_per_step": 5, "rollouts": 3, "max_tokens": 24}
+
+
+@dataclass
+class Trainings:
+    """Each gives the trained model and its history."""
+
+    base: Checkpoint
+    teacher: Checkpoint
+    chat: ChatFormat
+    problems: list[Problem]
+
+    def sft(self, runtime, saved, trainer=CompletionTrainer, lora=None):
+        model, settings = load_model(self.base), SftSettings(**UNEVEN, lora=lora)
+        traces = [{"question": p.question, "response": p.solution} for p in self.problems]
+        examples = [encode(trace, self.chat) for trace in traces]
+        return model, fine_tune(model, self.chat, examples, settings, runtime, 0, trainer, saved)
+
+    def lora(self, runtime, saved):
+        return self.sft(runtime, saved, lora=Lora())
+
+    def logits(self, runtime, saved):
+        trainer = partial(DistillationTrainer, load_model(self.teacher), DistillSettings())
+        return self.sft(runtime, saved, trainer)
+
+    def on_policy(self, runtime, saved):
+        models = load_model(self.base), load_model(self.teacher)
+        prompts = [self.chat.prompt(problem.question) for problem in self.problems]
+        settings = DistillSettings(**UNEVEN, max_tokens=24)
+        return models[0], distill_on_policy(
+            *models, self.chat, prompts, settings, runtime, 0, saved
+        )
+
+    def prefer(self, runtime, saved, pre_dpo=False):
+        rows = [Preference(p.question, p.solution, "\\boxed{77}") for p in self.problems]
+        pairs = [written_pair(row, self.chat) for row in rows]
+        settings = PreferSettings(**UNEVEN, label_weight=0.5, pre_dpo=pre_dpo)
+        return train_on_pairs(self.base, self.chat, pairs, settings, runtime, 0, saved)
+
+    def pre_dpo(self, runtime, saved):
+        return self.prefer(runtime, saved, pre_dpo=True)
+
+    def dapo(self, runtime, saved, **changes):
+        model, settings = load_model(self.base), RlSettings(**RL, **changes)
+        pool, dev = (
+            RlProblems(self.problems),
+            [Problem("1 + 2 + 3", "77")],
+        )  # A tie keeps the last step.
+        return model, train_rl(model, self.chat, pool, settings, runtime, 0, saved, dev).history
+
+    def grpo(self, runtime, saved):
+        return self.dapo(runtime, saved, method="grpo", select="posterior", kl=0.1, updates=2)
+
+    def run(self, name, runtime, folder: Path | None = None):
+        before = console.tally["generated"]
+        model, history = getattr(self, name)(runtime, folder and Checkpoints(folder, seconds=0))
+        return Trained(weights(model), history, console.tally["generated"] - before)
+
+
+@dataclass
+class Trained:
+    weights: torch.Tensor
+    history: list[dict[str, float]]
+    samples: int
+
+    def check_against(self, alone, start):
+        """Adam hides the scale of a gradient from the weights, so its norm is compared too."""
+        for name in ("loss", "grad_norm", "reward", "rollouts", "dev_accuracy"):
+            ours, theirs = ([step.get(name, 0) for step in run.history] for run in (self, alone))
+            assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5), name
+        assert (self.weights - alone.weights).norm() < 1e-3 * (alone.weights - start).norm()
+
+
+def weights(model):
+    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
+
+
+def ranks(processes, sharding="ddp"):
+    training = {"processes": processes, "sharding": sharding}
+    return RuntimeSettings(device="cpu", micro_batch_size=8 // processes // 2, training=training)
+
+
+@pytest.fixture
+def trainings(tiny, tiny_teacher, chat, problems):
+    """Solutions differ in length, or a mean over rows would pass for a mean over tokens."""
+    uneven = [
+        Problem(p.question, p.answer, solution=p.solution[n % 5 * 2 :])
+        for n, p in enumerate(problems[:15])
+    ]
+    return Trainings(tiny, tiny_teacher, chat, uneven)
+
+
+SOME = {"sft": "ddp", "prefer": "ddp", "logits": "fsdp", "on_policy": "ddp", "dapo": "fsdp"}
+ALL = product(("sft", "lora", "pre_dpo", "logits", "on_policy", "dapo", "grpo"), ("ddp", "fsdp"))
+
+
+@pytest.mark.parametrize(
+    ("processes", "cases"),
+    [
+        pytest.param(2, list(SOME.items()), marks=pytest.mark.slow),
+        pytest.param(3, list(ALL), marks=pytest.mark.acceptance),
+    ],
+    ids=["two", "three"],
+)
+def test_ranks_train_as_one_process_does(processes, cases, trainings, tiny, runtime, tmp_path):
+    def train():
+        return [trainings.run(name, ranks(processes, sharding)) for name, sharding in cases]
+
+    together = on_ranks(train, Workspace(tmp_path), ranks(processes))
+    alone = {name: trainings.run(name, runtime) for name in dict(cases)}
+    for (name, sharding), trained in zip(cases, together, strict=True):
+        print(name, sharding)
+        trained.check_against(alone[name], weights(load_model(tiny)))
+        assert trained.samples == alone[name].samples
+
+
+@pytest.mark.slow
+def test_a_checkpoint_fits_any_ranks(trainings, tiny, runtime, tmp_path, capsys):
+    """A finished run leaves behind the checkpoint before its last step."""
+    names, start = ("sft", "dapo"), weights(load_model(tiny))
+    alone = {name: trainings.run(name, runtime, tmp_path / "alone" / name) for name in names}
+
+    def train():
+        for name in names:
+            trainings.run(name, ranks(2, "fsdp"), tmp_path / "sharded" / name)
+        return {
+            (name, sharding): trainings.run(name, ranks(2, sharding), tmp_path / "alone" / name)
+            for name in names
+            for sharding in ("ddp", "fsdp")
+        }
+
+    resumed = on_ranks(train, Workspace(tmp_path), ranks(2))
+    for name in names:
+        resumed[name, "alone"] = trainings.run(name, runtime, tmp_path / "sharded" / name)
+    assert capsys.readouterr().err.count("Resuming after step") == len(resumed)
+    for (name, _), trained in resumed.items():
+        trained.check_against(alone[name], start)
+
+
+@pytest.mark.acceptance
+def test_fsdp_leaves_each_rank_half_of_the_optimisers_state(trainings, tmp_path):
+    class Measuring(Checkpoints):
+        def on_step_end(self, args, state, control, optimizer, **kwargs):
+            moments = [each["exp_avg"] for each in optimizer.state.values()]
+            self.share = sum(m.to_local().numel() for m in moments) / sum(map(torch.numel, moments))
+
+    def share():
+        trainings.sft(ranks(2, "fsdp"), measuring := Measuring(tmp_path, 0))
+        return measuring.share
+
+    assert on_ranks(share, Workspace(tmp_path), ranks(2)) == pytest.approx(0.5, abs=0.01)

@@ -1,0 +1,337 @@
+"""Each method through the real trainer. Its arithmetic is tested in tests/training/rl."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+from trl import GRPOTrainer
+
+from nightschool.config.general import Lora
+from nightschool.config.rl import RlSettings
+from nightschool.core.errors import InputError, NightschoolError
+from nightschool.engines.torch.engine import TorchEngine
+from nightschool.models.io import load_model
+from nightschool.training.rl.algorithms import OBJECTIVES
+from nightschool.training.rl.collector import Collector, TrainingSample
+from nightschool.training.rl.grpo_trainer import GrpoTrainer
+from nightschool.training.rl.problems import RlProblems
+from nightschool.training.rl.train import train_rl
+from nightschool.training.trainer.checkpoints import Checkpoints
+
+SHORT = {
+    "method": "grpo",
+    "select": "uniform",
+    "updates": 1,
+    "learning_rate": 1e-4,
+    "steps": 2,
+    "problems_per_step": 8,
+    "rollouts": 4,
+    "max_tokens": 24,
+}
+
+
+@pytest.fixture
+def pool(problems):
+    few = [replace(p, source="ab"[n % 2]) for n, p in enumerate(problems[:24])]
+    measured = {p.id: (n, 24 - n) for n, p in enumerate(few)}
+    return RlProblems(few, measured, {p.id: p.solution for p in few})
+
+
+@pytest.fixture
+def rl(tiny, chat, pool, runtime):
+    def rl(pool=pool, start=tiny, runtime=runtime, checkpoints=None, dev=(), **changes):
+        model, settings = load_model(start), RlSettings.model_validate(SHORT | changes)
+        result = train_rl(model, chat, pool, settings, runtime, 0, checkpoints, dev)
+        rl.model, rl.result = model, result
+        return result.history
+
+    return rl
+
+
+@pytest.fixture
+def trained_on(monkeypatch):
+    """What the real collector hands to the trainer, step by step."""
+    seen, collect = [], Collector.collect
+
+    def watched(*arguments):
+        seen.append(collect(*arguments))
+        return seen[-1]
+
+    monkeypatch.setattr(Collector, "collect", watched)
+    return seen
+
+
+def weights(model):
+    return torch.cat([parameter.flatten() for parameter in model.parameters()])
+
+
+def test_rl_raises_held_out_accuracy(rl, tiny, problems, accuracy):
+    rl(RlProblems(problems), steps=40, problems_per_step=16, rollouts=8)
+    assert accuracy(rl.model) > accuracy(load_model(tiny)) + 0.08
+
+
+def test_rl_trains_an_adapter_and_merges_it(rl, tiny):
+    rl(lora=Lora())
+    start = load_model(tiny).state_dict()
+    changed = {name for name, now in rl.model.state_dict().items() if not now.equal(start[name])}
+    assert changed == {name for name in start if name.endswith("_proj.weight")}
+
+
+@pytest.mark.parametrize("select", ["uniform", "posterior", "easy_to_hard"])
+def test_fewer_problems_than_a_step_takes_get_fresh_rollouts(select, rl, problems, trained_on):
+    rl(RlProblems(problems[:1]), select=select, steps=1)
+    assert len({tuple(group.rollouts) for group in trained_on[0].unaided}) > 4
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"method": "dapo", "updates": 4}, {"method": "nsr", "kl": 0.1}]
+)
+def test_the_micro_batch_does_not_change_the_gradient(changes, rl, runtime):
+    def norms(size):
+        history = rl(runtime=runtime.model_copy(update={"micro_batch_size": size}), **changes)
+        return [step["grad_norm"] for step in history]
+
+    assert norms(2) == pytest.approx(norms(32), rel=1e-2)
+
+
+@pytest.mark.parametrize("method", OBJECTIVES)
+def test_our_passes_give_the_gradient_of_trls_on_all_the_rows(method, tiny, chat, pool, runtime):
+    changes = {"method": method, "temperature": 1.3, "updates": 2, "problems_per_step": 16}
+    model, settings = load_model(tiny), RlSettings.model_validate(SHORT | changes)
+    experience = Collector(pool, chat, settings, 0).collect(TorchEngine(model, chat, 64), 0)
+    groups = [[*group[:-1], replace(group[-1], advantage=0.0)] for group in experience.rows[:8]]
+    groups[0][0] = TrainingSample(groups[0][0].prompt, groups[0][0].completion[:5], -1.0)
+    small = runtime.model_copy(update={"micro_batch_size": 8})
+    trainer = GrpoTrainer(model, None, chat, settings, small, seed=0)
+    model.train()
+    passes = trainer._passes_of(groups, on_policy=True)
+    trainer.current_gradient_accumulation_steps = len(passes)
+    loss = sum(trainer.compute_loss(model, inputs) for inputs in passes)
+    ours = torch.autograd.grad(loss, model.parameters())
+
+    scoring = "_get_per_token_logps_and_entropies"
+    setattr(trainer, scoring, partial(getattr(GRPOTrainer, scoring), trainer))
+    trainer.current_gradient_accumulation_steps = trainer.args.steps_per_generation = 1
+    whole = trainer._tensors([row for group in groups for row in group])
+    whole["num_items_in_batch"] = whole["completion_mask"].sum()
+    trls = torch.autograd.grad(GRPOTrainer.compute_loss(trainer, model, whole), model.parameters())
+    torch.testing.assert_close(ours, trls, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("method", "ratios", "gain"),
+    [
+        ("grpo", [1.25, 1.25], 1.2),
+        ("dapo", [1.25, 1.25], 1.25),
+        ("dapo", [2, 0.5], (1.28 + 0.5) / 2),
+        ("gspo", [2, 0.5], 1),
+        ("gspo", [1.25, 1.25], 1.0004),
+        ("dr_grpo", [2, 0.5], (1.2 + 0.5) / 24),
+    ],
+)
+def test_the_loss_of_a_rollout_that_has_become_likelier(method, ratios, gain, tiny, chat, runtime):
+    settings = RlSettings.model_validate(SHORT | {"method": method, "updates": 2})
+    trainer = GrpoTrainer(load_model(tiny), None, chat, settings, runtime, seed=0)
+    trainer.current_gradient_accumulation_steps = 1
+    (inputs,) = trainer._passes_of(
+        [[TrainingSample((1, 2), (3, 4), advantage=1.0)]], on_policy=False
+    )
+    inputs["old_per_token_logps"] -= torch.tensor([ratios]).log()
+    assert trainer.compute_loss(trainer.model, inputs).item() == pytest.approx(-gain, abs=2e-5)
+
+
+def test_a_step_whose_last_update_is_empty_still_shows_its_gradient(rl, monkeypatch):
+    monkeypatch.setattr(Collector, "_passes", lambda _, group: bool(group.right and next(room, 0)))
+    room = iter([True])
+    (step,) = rl(steps=1, updates=4, filter={})
+    assert step["grad_norm"] > 0
+
+
+@pytest.mark.parametrize(
+    ("common", "change"),
+    [
+        ({}, {"method": "dr_grpo"}),
+        ({}, {"method": "nsr"}),
+        ({}, {"updates": 2}),
+        ({"updates": 4}, {"method": "gspo"}),
+        ({"updates": 4, "filter": {}}, {"method": "dapo"}),
+        ({}, {"top_entropy": 0.2}),
+        ({"temperature": 1.2, "problems_per_step": 24}, {"format_reward": 5.0}),
+    ],
+)
+def test_an_objectives_setting_moves_the_weights_elsewhere(common, change, rl, tiny):
+    def update(**changes):
+        rl(**{"steps": 1, "temperature": 1.5, "learning_rate": 3e-4} | changes)
+        return weights(rl.model) - weights(load_model(tiny))
+
+    plain = update(**common)
+    assert (update(**common | change) - plain).norm() > 0.02 * plain.norm()
+
+
+@pytest.mark.parametrize("lora", [None, Lora()])
+def test_the_kl_term_starts_at_zero_and_holds_the_policy_near_its_start(lora, rl):
+    loose, tight = (rl(kl=kl, steps=6, lora=lora, learning_rate=3e-4) for kl in (1e-6, 20.0))
+    assert loose[0]["kl"] == pytest.approx(0, abs=1e-6)
+    assert 0 < tight[-1]["kl"] < loose[-1]["kl"]
+
+
+@pytest.mark.parametrize("changes", [{"filter": {"low": 0.5, "high": 0.5}}, {"method": "dapo"}])
+def test_the_filter_samples_on_and_trains_only_on_what_passes(changes, rl, trained_on):
+    (step,) = rl(steps=1, format_reward=0.0, **changes)
+    assert 8 * 4 < step["rollouts"] <= 4 * 8 * 4
+    assert 0 < len(trained_on[0].rows) <= 8
+    for rows in trained_on[0].rows:
+        assert sum(row.advantage > 0 for row in rows) in ([2] if "filter" in changes else [1, 2, 3])
+
+
+def test_history_stops_asking_what_is_solved(rl, tiny_teacher, trained_on):
+    rl(start=tiny_teacher, select="history", problems_per_step=24, learning_rate=1e-6)
+    first, second = ({g.problem: g for g in step.unaided} for step in trained_on)
+    unsolved = {problem for problem, group in first.items() if group.wrong}
+    assert set(second) == unsolved < set(first)
+
+
+def test_the_posterior_starts_from_the_difficulty_stage(rl, pool, trained_on):
+    even = set(pool.problems[:8])
+    measured = {p.id: (500, 500) if p in even else (0, 1000) for p in pool.problems}
+    rl(replace(pool, measured=measured), select="posterior", steps=1)
+    assert {group.problem for group in trained_on[0].unaided} == even
+
+
+@pytest.mark.parametrize("method", ["grpo", "nsr"])
+def test_the_bandit_leaves_a_source_that_teaches_nothing(method, rl, pool, trained_on):
+    hopeless = [replace(p, answer="77") if p.source == "b" else p for p in pool.problems]
+    rl(
+        RlProblems(hopeless),
+        method=method,
+        select="bandit",
+        steps=6,
+        problems_per_step=16,
+        format_reward=0.0,
+    )
+    late = [group.problem.source for step in trained_on[3:] for group in step.unaided]
+    assert late.count("a") > 2 * late.count("b")
+
+
+def test_easy_to_hard_goes_by_the_difficulty_stage(rl, pool, trained_on):
+    rl(select="easy_to_hard", steps=3)
+    asked = [{group.problem for group in step.unaided} for step in trained_on]
+    assert asked == [set(pool.problems[n : n + 8]) for n in (16, 8, 0)]
+
+
+def test_down_sampling_trains_on_a_right_and_a_wrong_rollout(rl, trained_on):
+    rl(steps=1, rollouts=8, keep_rollouts=2)
+    for group, rows in zip(trained_on[0].unaided, trained_on[0].rows, strict=True):
+        assert len(rows) == 2
+        if group.right and group.wrong:
+            assert sorted(row.advantage for row in rows) == pytest.approx([-(0.5**0.5), 0.5**0.5])
+
+
+def test_hints_rescue_groups_that_fail_and_take_no_loss(rl, chat, trained_on):
+    plain, helped = (rl(steps=1, problems_per_step=24, hints=h)[0] for h in ([], [0.25, 0.5]))
+    assert helped["informative"] > plain["informative"]
+    assert helped["accuracy"] == plain["accuracy"]
+    for group, rows in zip(trained_on[1].unaided, trained_on[1].rows, strict=True):
+        hint = chat.response(rows[0].prompt[len(group.prompt) :])
+        assert group.problem.solution.startswith(hint)
+        assert group.problem.answer not in hint
+        assert not (hint and group.right)
+
+
+def test_the_length_reward_favours_the_shorter_of_wrong_rollouts(rl, pool, trained_on):
+    hopeless = RlProblems([replace(problem, answer="77") for problem in pool.problems])
+    (step,) = rl(hopeless, steps=1, temperature=2.0, format_reward=0.0, length_reward=0.5)
+    assert step["reward"] == pytest.approx(0.5 * step["reward_length"])
+    for rows in trained_on[0].rows:
+        by_length = [row.advantage for row in sorted(rows, key=lambda row: len(row.completion))]
+        assert by_length == sorted(by_length, reverse=True)
+
+
+def test_the_length_schedule_widens_the_budget(rl):
+    history = rl(steps=3, length_schedule=[3, 6])
+    assert [step["mean_tokens"] for step in history[:2]] == pytest.approx([3, 6], abs=0.3)
+    assert history[0]["truncated"] > 0.9 > history[2]["truncated"]
+
+
+@pytest.mark.parametrize("name", ["majority", "cluster"])
+def test_without_answers_the_policy_comes_to_agree_with_itself(name, rl, pool):
+    unlabelled = RlProblems([replace(problem, answer="") for problem in pool.problems[:4]])
+    changes = {f"{name}_reward": 1.0, "format_reward": 0.0, "learning_rate": 3e-4}
+    history = rl(unlabelled, steps=8, problems_per_step=4, rollouts=16, **changes)
+    assert history[-1][f"reward_{name}"] > history[0][f"reward_{name}"] + 0.15
+    assert "accuracy" not in history[0]
+
+
+def test_an_earlier_steps_weights_come_back_even_after_a_kill(rl, problems, tmp_path, monkeypatch):
+    rl(steps=1)
+    after_one = weights(rl.model)
+    scores = iter([0.1, 0.9, 0.5, 0.2, 0.2])
+    monkeypatch.setattr("nightschool.training.rl.train.greedy_accuracy", lambda *_: next(scores))
+    for _ in range(2):  # The second run starts from the last checkpoint of the first.
+        rl(dev=problems[:1], steps=3, dev_every=1, checkpoints=Checkpoints(tmp_path, 0))
+        assert rl.result.kept_step == 1
+        assert weights(rl.model).equal(after_one)
+
+
+class Killed(Checkpoints):
+    def on_step_end(self, args, state, control, **kwargs):
+        if state.global_step == 3 * args.logging_steps:
+            raise KeyboardInterrupt
+        super().on_step_end(args, state, control)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"select": "uniform", "lora": Lora(), "kl": 0.1},
+        {"select": "history", "hints": [0.5]},
+        {"select": "posterior", "method": "dapo", "updates": 2},
+        {"select": "bandit", "kl": 0.1},
+        {"select": "easy_to_hard", "method": "gspo", "updates": 2},
+    ],
+    ids=lambda changes: changes["select"],
+)
+def test_a_killed_run_resumes_exactly(changes, rl, pool, tiny_teacher, tmp_path, trained_on):
+    few = replace(pool, problems=pool.problems[:10])
+    run = partial(rl, few, tiny_teacher, dev=pool.problems[10:], steps=4, dev_every=2, **changes)
+    run(temperature=1.3)
+    whole, result = weights(rl.model), rl.result
+    with pytest.raises(KeyboardInterrupt):
+        run(temperature=1.3, checkpoints=Killed(tmp_path, seconds=0))
+    trained_on.clear()
+    run(temperature=1.3, checkpoints=Checkpoints(tmp_path, seconds=0))
+    assert len(trained_on) == 2
+    assert rl.result == result
+    assert weights(rl.model).equal(whole)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"max_tokens": 2}, r"cut off\. Raise rl\.max_tokens"),
+        ({"temperature": 0.001}, "Entropy has collapsed"),
+        ({"temperature": 0.001, "method": "dapo"}, "Entropy has collapsed"),
+    ],
+)
+def test_rl_without_any_signal_says_why(changes, message, rl):
+    with pytest.raises(NightschoolError, match=f"changed no weight.*{message}"):
+        rl(**changes)
+
+
+def test_a_run_that_loses_its_signal_for_a_while_is_warned(rl):
+    rl(steps=10, length_schedule=[2], problems_per_step=2)
+    assert "cut off. Raise rl.length_schedule" in rl.result.warnings[0]
+
+
+def test_every_step_is_logged_and_sent_to_the_tracker(rl, runtime, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORBOARD_LOGGING_DIR", str(tmp_path / "board"))
+    history = rl(runtime=runtime.model_copy(update={"report_to": ["tensorboard"]}), updates=2)
+    (events,) = (tmp_path / "board").iterdir()
+    assert [step["step"] for step in history] == [1, 2]
+    names = "reward reward_accuracy reward_format entropy mean_tokens truncated flat grad_norm"
+    for name in names.split():
+        assert all(name in step for step in history)
+        assert f"train/{name}".encode() in events.read_bytes()
+    with pytest.raises(InputError, match=r"Installed here: .*tensorboard"):
+        rl(runtime=runtime.model_copy(update={"report_to": ["tensorbored"]}))

@@ -1,0 +1,40 @@
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
+
+from nightschool.training.trainer.examples import encode
+from nightschool.training.trainer.packing import PACKABLE, at_labels, packed, prefix_tree
+
+
+@pytest.mark.parametrize(
+    ("architecture", "window"),
+    [*((name, None) for name in sorted(PACKABLE)), ("mistral", 4), ("gemma2", 4)],
+)
+def test_the_loss_is_transformers_own_packed_or_not(architecture, window, chat):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
+    config = AutoConfig.for_model(
+        architecture, vocab_size=300, initializer_range=0.3, sliding_window=window, **sizes, **heads
+    )
+    model = AutoModelForCausalLM.from_config(config)
+    traces = [{"question": "q" * n, "response": "abcdefgh"[: 9 - n]} for n in (1, 7, 3)]
+    traces[1]["response"] = "a much longer response"
+    traces += [traces[0], {"question": "q", "response": "abcx"}]
+    batch = DataCollatorForLanguageModeling(chat.pad_token)([encode(t, chat) for t in traces])
+
+    expected = model(**batch).loss
+    labels, logits = at_labels(model, config, batch)
+    loss = torch.nn.functional.cross_entropy(logits, labels)
+    torch.testing.assert_close(loss, expected)
+    ours, theirs = (torch.autograd.grad(each, model.parameters()) for each in (loss, expected))
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-3)
+
+    dense = packed(batch, architecture)
+    assert len(dense["input_ids"]) == (1 if architecture in PACKABLE else 5)
+    torch.testing.assert_close(model(**dense, use_cache=False).loss, expected)
+
+
+def test_rows_share_nodes_only_until_they_first_differ():
+    assert prefix_tree([[7, 8, 9], [7, 5, 9], [7, 8]]) == [[0, 1, 2], [0, 3, 4], [0, 1]]
