@@ -5,11 +5,12 @@ from pathlib import Path
 
 import typer
 
-from nightschool.core.console import console, printable
+from nightschool.core.console import console
 from nightschool.core.disk import full_disk
 from nightschool.core.errors import NightschoolError
 from nightschool.core.host import share_cores
 from nightschool.core.telemetry import disable_telemetry
+from nightschool.core.text import printable
 
 from .commands import ask, check, doctor, gc, grade, init, nightly, releases, run, show, status
 from .commands.set import set_values

@@ -15,11 +15,12 @@ from prefect.utilities.timeout import timeout
 
 from nightschool.config.nightly import NightlySettings
 from nightschool.config.settings import Settings, read_settings
-from nightschool.core.console import console, diverting_output, duration, printable
+from nightschool.core.console import console, diverting_output, duration
 from nightschool.core.disk import full_disk
 from nightschool.core.errors import NightschoolError, TransientError
 from nightschool.core.host import share_cores
 from nightschool.core.telemetry import disable_telemetry
+from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report.metrics import read_scores
 from nightschool.evaluation.report.model_card import as_markdown, score_table

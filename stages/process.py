@@ -18,12 +18,13 @@ from typing import Any
 from nightschool.config.expectations import Expectations
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import parse_settings, read_section
-from nightschool.core.console import console, divert_output, printable, tally
+from nightschool.core.console import console, divert_output, tally
 from nightschool.core.disk import full_disk
 from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.core.host import share_cores
 from nightschool.core.records import amend_manifest, read_record, write_manifest, write_record
 from nightschool.core.telemetry import disable_telemetry
+from nightschool.core.text import printable
 from nightschool.core.timings import record_timing
 from nightschool.core.workspace import IN_A_RUN, MODELS, STAGES, Workspace
 from nightschool.models.checkpoint import pass_on, stage_checkpoint

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nightschool.core.console import console, printable
+from nightschool.core.console import console
 from nightschool.core.errors import InputError
+from nightschool.core.text import printable
 from nightschool.core.workspace import MODELS, Workspace
 
 from ..terminal import stdout_to_stderr

@@ -7,9 +7,9 @@ from rich.table import Table
 from rich.text import Text
 from typer import Exit
 
-from nightschool.core.console import printable
 from nightschool.core.errors import NightschoolError
 from nightschool.core.host import total_memory
+from nightschool.core.text import printable
 from nightschool.core.workspace import STAGES, Workspace
 
 from ..terminal import results

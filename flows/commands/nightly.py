@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Option
 
-from nightschool.core.console import printable
 from nightschool.core.errors import InputError
+from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 
 from ..prefect.flow import configure, connect

@@ -8,8 +8,8 @@ from rich import box
 from rich.table import Table
 from typer import Argument, Option
 
-from nightschool.core.console import printable
 from nightschool.core.errors import InputError
+from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report import figures
 

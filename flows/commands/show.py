@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from nightschool.core.console import printable
 from nightschool.core.errors import InputError
 from nightschool.core.records import read_manifest
+from nightschool.core.text import printable
 from nightschool.core.workspace import MODELS, STAGES, Workspace
 
 from ..terminal import named_stages, print_scores, results

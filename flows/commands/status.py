@@ -8,8 +8,8 @@ from rich.table import Table
 from rich.text import Text
 from typer import Option
 
-from nightschool.core.console import printable
 from nightschool.core.errors import BusyError
+from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 
 from ..terminal import results

@@ -11,8 +11,9 @@ from typing import Any
 
 from dvc.stage.cache import _can_hash, _get_stage_hash
 
-from nightschool.core.console import console, printable
+from nightschool.core.console import console
 from nightschool.core.errors import UnreachableError
+from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 
 from .recovery import mend_run_cache

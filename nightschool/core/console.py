@@ -23,11 +23,6 @@ SECONDS_BETWEEN_LINES = 30
 _log = logging.getLogger("nightschool")
 
 
-def printable(text: str) -> str:
-    """Text from a file or a model, with no character that a terminal would take as a command."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
-
-
 def say(message: str) -> None:
     """Tell the user, and the stage's log."""
     _log.info(message)

@@ -4,8 +4,8 @@ The prefer stage cannot do it, since it would then depend on the gate and test s
 """
 
 from nightschool.core.errors import InputError
+from nightschool.core.text import excerpt
 from nightschool.core.workspace import Workspace
-from nightschool.data.formats.rows import excerpt
 from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.tables import read_problems
 from nightschool.types.problem import OWN_WORDS, Problem, normalise

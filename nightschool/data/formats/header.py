@@ -5,9 +5,10 @@ from itertools import islice
 
 from nightschool.config.data import Source
 from nightschool.core.errors import InputError
+from nightschool.core.text import excerpt
 from nightschool.data.formats import reasons
 from nightschool.data.formats.columns import Layout, could_hold_problems
-from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable, excerpt
+from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable
 
 MOST_TITLE_ROWS = 50
 

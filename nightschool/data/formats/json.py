@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 
 from nightschool.config.data import Source
+from nightschool.core.text import excerpt
 from nightschool.data.formats.columns import could_hold_problems
 from nightschool.data.formats.json_cursor import Cursor, Value
 from nightschool.data.formats.jsonl import json_row
-from nightschool.data.formats.rows import Reading, Row, Unreadable, excerpt
+from nightschool.data.formats.rows import Reading, Row, Unreadable
 from nightschool.data.formats.text import Text
 
 _USUAL_LISTS = {"data", "rows", "items", "records", "examples", "problems", "questions"}

@@ -6,10 +6,11 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nightschool.core.text import excerpt
 from nightschool.data.formats import reasons
 from nightschool.data.formats.compressed import check_size
 from nightschool.data.formats.header import checked_layout
-from nightschool.data.formats.rows import Reading, Row, Unreadable, excerpt
+from nightschool.data.formats.rows import Reading, Row, Unreadable
 
 ROWS_PER_BATCH = 256
 

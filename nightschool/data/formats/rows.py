@@ -7,7 +7,6 @@ from typing import NamedTuple
 from nightschool.config.data import Limits, Source
 from nightschool.core.errors import InputError
 
-EXCERPT_CHARACTERS = 120
 LINES_PER_NOTE = 5
 
 
@@ -68,11 +67,3 @@ class Reading:
     def refusal(self, message: str, line: int | None = None) -> InputError:
         """An error about the whole file. The message carries on from the file's name."""
         return InputError(f"{self.address}{f', line {line},' if line else ''} {message}")
-
-
-def excerpt(text: str) -> str:
-    """One short line that is safe to print and to store."""
-    line = " ".join(text[: 4 * EXCERPT_CHARACTERS].split())
-    if len(line) > EXCERPT_CHARACTERS:
-        line = line[: EXCERPT_CHARACTERS - 3] + "..."
-    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in line)

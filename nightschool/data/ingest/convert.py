@@ -5,10 +5,11 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
+from nightschool.core.text import excerpt
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_structure, cell_text
 from nightschool.data.formats.columns import Getter, Layout
-from nightschool.data.formats.rows import BadRow, Note, Reading, Row, excerpt
+from nightschool.data.formats.rows import BadRow, Note, Reading, Row
 from nightschool.data.ingest import answers
 from nightschool.data.ingest.answers import Worked, split_solution
 from nightschool.data.ingest.by_grader import (

@@ -7,9 +7,10 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, NamedTuple
 
 from nightschool.config.data import HUB
+from nightschool.core.text import excerpt
 from nightschool.data.formats import detect, parquet
 from nightschool.data.formats.compressed import gunzip, is_gzipped
-from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable, excerpt
+from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable
 from nightschool.data.ingest.convert import Converter
 from nightschool.data.sources import hub, local, s3
 from nightschool.data.sources.origin import KINDS_READ, Origin, unzipped

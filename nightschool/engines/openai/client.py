@@ -14,6 +14,7 @@ import httpx
 
 from nightschool.config.endpoint import EndpointSettings
 from nightschool.core.errors import InputError
+from nightschool.core.text import excerpt
 from nightschool.engines.openai.protocol import Reply, read_reply
 
 STRUCK = "[key]"
@@ -132,9 +133,8 @@ class Client:
         return Fault("lasting", what, cure)
 
     def _quote(self, text: str) -> str:
-        printable = "".join(c if c.isprintable() else " " for c in text[: 20 * QUOTED_CHARACTERS])
-        words = self._key.struck_from_error(printable).split()
-        return " ".join(words)[:QUOTED_CHARACTERS] or "nothing more"
+        struck = self._key.struck_from_error(text[: 20 * QUOTED_CHARACTERS])
+        return excerpt(struck, QUOTED_CHARACTERS) or "nothing more"
 
 
 def retry_after(headers: Mapping[str, str], now: float) -> float:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from nightschool.config.graders import Sandbox
+from nightschool.core.text import excerpt
 from nightschool.grading.code import harness
 from nightschool.grading.code.test_cases import PYTHON, Case, cases_in
 from nightschool.grading.extract.code_blocks import BlockGrader, fenced, last_block
@@ -96,7 +97,7 @@ def _complaint(run: Run) -> str:
     if run.excess:
         return f"the program {run.excess}"
     last_line = _ADDRESS.sub("", run.stderr.strip().rpartition("\n")[2])
-    return "".join(filter(str.isprintable, last_line[:200]))
+    return excerpt(last_line, 200)
 
 
 def _lines(output: str) -> list[str]:

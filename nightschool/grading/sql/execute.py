@@ -11,6 +11,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
+from nightschool.core.text import excerpt
 from nightschool.grading.sql.database import allow_only_reading, connect
 
 _DIGITS = 12
@@ -59,7 +60,7 @@ def _result(database: Path, query: str) -> dict[str, Any]:
     except (sqlite3.Error, ValueError) as error:
         if str(error).startswith(("not authorized", "authorization denied")):
             return {"error": "it does more than read"}
-        return {"error": "".join(filter(str.isprintable, str(error)[:200]))}
+        return {"error": excerpt(str(error), 200)}
 
 
 def _digest(rows: Iterable[tuple[object, ...]]) -> dict[str, Any]:

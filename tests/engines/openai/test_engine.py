@@ -187,7 +187,7 @@ def test_a_server_that_is_down_is_named(draw):
 def test_a_lasting_fault_is_not_retried(status, cure, server, draw):
     moved = {"Location": f"{server.url}/elsewhere"}
     server.script = lambda exchange: exchange.answer(status, "Not\n\x1bso.", moved)
-    with pytest.raises(NightschoolError, match=rf"answered {status} \(Not so.\).*{cure}"):
+    with pytest.raises(NightschoolError, match=rf"answered {status} \(Not \\x1bso.\).*{cure}"):
         draw(9, concurrency=1)
     assert len(server.exchanges) == 1
 

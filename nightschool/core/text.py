@@ -1,0 +1,12 @@
+"""Making text from a file, a model or a server safe to print and to store."""
+
+
+def printable(text: str) -> str:
+    """Escape each character that a terminal would take as a command. Lines and tabs stay."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def excerpt(text: str, limit: int = 120) -> str:
+    """The start of `text` as one printable line of at most `limit` characters."""
+    line = printable(" ".join(text[: 4 * limit].split()))
+    return line if len(line) <= limit else f"{line[: limit - 3]}..."
