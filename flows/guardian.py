@@ -62,12 +62,6 @@ def _marked(mark: str) -> set[psutil.Process]:
     return set(filter(is_alive, found))
 
 
-if __name__ == "__main__":
-    sys.stdin.read()
-    for _ in range(3):  # One of them may have been starting another.
-        end(_marked(sys.argv[1]))
-
-
 @contextmanager
 def ending_new_children() -> Iterator[None]:
     """Ctrl-C reaches a whole process group, but `kill` reaches us alone and would orphan a stage.
@@ -99,3 +93,19 @@ def ending_new_children() -> Iterator[None]:
             signal.signal(number, handler)
         if signalled:
             raise KeyboardInterrupt
+
+
+@contextmanager
+def sparing_from_ctrl_c() -> Iterator[None]:
+    """Ctrl-C goes to every child, but one that is started within this block has it blocked."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+if __name__ == "__main__":
+    sys.stdin.read()
+    for _ in range(3):  # One of them may have been starting another.
+        end(_marked(sys.argv[1]))

@@ -2,13 +2,14 @@
 
 import os
 import re
-import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from nightschool.core.errors import UnreachableError
 from nightschool.core.workspace import Workspace
+
+from ..guardian import sparing_from_ctrl_c
 
 
 def run_flow(
@@ -68,13 +69,9 @@ def connect(workspace: Workspace) -> None:
     """Reach the server that the environment names, or else start a temporary one."""
     from prefect.client.orchestration import get_client
 
-    # Ctrl-C goes to every child. The server inherits this mask, and lives to record the run's end.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        with making_database(workspace):
-            client = get_client(sync_client=True)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    # The server must live to record the run's end.
+    with sparing_from_ctrl_c(), making_database(workspace):
+        client = get_client(sync_client=True)
     with client:
         if error := client.api_healthcheck():
             raise UnreachableError(
