@@ -1,9 +1,9 @@
 # The graph. `nightschool run` and `dvc repro` both follow it, and you may add stages of your own.
 #
-# A stage depends on its pin, which holds its settings, code and library versions, and on the
-# files that it reads. See docs/architecture.md.
+# A stage depends on its pin, which holds its settings and the versions of what it uses, and
+# on the files that it reads. See docs/architecture.md.
 vars:
-  - nightschool: {format: 2}
+  - nightschool: {format: 2, pins: 2}
 
 params:
   - params.yaml

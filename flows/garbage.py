@@ -9,7 +9,8 @@ from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import FileHashes
 from nightschool.core.records import read_record
-from nightschool.core.workspace import COMPLETE, GGUF, MODELS, Workspace
+from nightschool.core.stages import MODELS
+from nightschool.core.workspace import COMPLETE, GGUF, Workspace
 from nightschool.engines.cache import files_of_other_models
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.release.registry.registry import Registry

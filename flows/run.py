@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +12,17 @@ from nightschool.core.console import console, duration
 from nightschool.core.disk import full_disk
 from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.core.records import amend_manifest, read_record
-from nightschool.core.workspace import STAGES, Workspace
+from nightschool.core.stages import STAGES
+from nightschool.core.workspace import Workspace
+from nightschool.pins.parts import parts_used
 from nightschool.pins.pins import current_pins, update_revisions, write_pins
 
 from .checks.machine import quick_checks
 from .checks.models import check_before, check_pairs
 from .dvc import remote, repo
-from .dvc.plan import plan_stages
+from .dvc.plan import StagePlan, plan_stages
 from .dvc.reasons import why
+from .fork_client import ForkServer, fork_server
 from .prefect.flow import run_flow
 from .terminal import INTACT
 
@@ -70,51 +73,63 @@ class Run:
         waiting = [stage for stage in graph if stage not in self.ran + self.cached]
         if not waiting:
             return
-        outlook = plan_stages(self.workspace)
-        settled = ("nothing", "restore")
-        if due := [s for s in waiting if s in self.forced or outlook[s].action not in settled]:
+        plans = plan_stages(self.workspace)
+        if due := [s for s in waiting if s in self.forced or not plans[s].is_cached]:
+            console.print(f"{len(due)} of the stages may have to run.", style="dim")
             quick_checks(self.workspace, self.settings, due)
             rest = {stage: [s for s in graph[stage] if s in waiting] for stage in waiting}
             try:
-                run_flow(self.workspace, rest, self.step)
+                # The server imports the stages' libraries while Prefect starts.
+                with fork_server(self._libraries([plans[s] for s in due])) as server:
+                    run_flow(self.workspace, rest, lambda stage: self.step(stage, server))
             except KeyboardInterrupt:
                 console.print(f"Stopped. {INTACT}")
                 raise
             return
         for stage in waiting:
-            if outlook[stage].action == "restore":
+            if plans[stage].action == "restore":
                 self.step(stage)
             elif stage != "pin":
                 self.cached.append(stage)
 
-    def step(self, stage: str) -> None:
+    def _libraries(self, due: Iterable[StagePlan]) -> set[str]:
+        """What the stages are likely to import. One that is only forced has its samples cached."""
+        working = [p.stage for p in due if p.stage in STAGES and not p.is_cached]
+        return {
+            library
+            for stage in filter(self.settings.enabled, working)
+            for part in parts_used(STAGES[stage], self.settings).values()
+            for library in part.libraries
+        }
+
+    def step(self, stage: str, server: ForkServer | None = None) -> None:
         """Give a stage its turn, judged afresh: what ran before it may have changed nothing."""
         if stage == "pin":
-            self._reproduce(stage)
+            self._reproduce(stage, server)
             write_pins(self.pins)  # It read params.yaml again, which may have been edited since.
             return
-        outlook = plan_stages(self.workspace, only=stage)[stage]
-        if outlook.action == "run" and stage not in self.forced and self._has_remote:
+        plan = plan_stages(self.workspace, only=stage)[stage]
+        if plan.action == "run" and stage not in self.forced and self._has_remote:
             self._has_remote = remote.fetch(self.workspace, stage)
-            outlook = plan_stages(self.workspace, only=stage)[stage]
+            plan = plan_stages(self.workspace, only=stage)[stage]
         if stage in self.forced:
-            self._execute(stage, "forced")
-        elif outlook.action == "run" and stage not in self.kept:
-            self._execute(stage, why(outlook, self.workspace, self.pins))
+            self._execute(stage, "forced", server)
+        elif plan.action == "run" and stage not in self.kept:
+            self._execute(stage, why(plan, self.workspace, self.pins), server)
         else:
-            if outlook.action == "restore":
+            if plan.action == "restore":
                 repo.reproduce(self.workspace, stage)
                 console.print(f"{stage}: restored from the cache")
-            elif outlook.action == "run":
+            elif plan.action == "run":
                 self._keep(stage)
             self.cached.append(stage)
 
-    def _execute(self, stage: str, reason: str) -> None:
+    def _execute(self, stage: str, reason: str, server: ForkServer | None) -> None:
         enabled = self.settings.enabled(stage)
         console.print(f"{stage}: {reason if enabled else 'disabled'}", style="bold")
         check_before(stage, self.workspace, self.settings)
         outcome, started = self.workspace.outcome(stage), time.monotonic()
-        self._reproduce(stage)
+        self._reproduce(stage, server)
         self.ran.append(stage)
         if stage in STAGES:  # Only now, when DVC has stored the outputs.
             shutil.rmtree(self.workspace.checkpoints(stage), ignore_errors=True)
@@ -127,10 +142,10 @@ class Run:
         if enabled:
             console.print(summary)
 
-    def _reproduce(self, stage: str) -> None:
+    def _reproduce(self, stage: str, server: ForkServer | None) -> None:
         self.workspace.outcome(stage).unlink(missing_ok=True)
         try:
-            repo.reproduce(self.workspace, stage, force=stage in self.forced)
+            repo.reproduce(self.workspace, stage, force=stage in self.forced, server=server)
         except repo.StageFailedError as error:
             raise _failure(self.workspace, stage, error) from None
 

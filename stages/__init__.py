@@ -1,5 +1,5 @@
 """One module per DVC stage.
 
-Each has a function `run`. Its parameters after `workspace` are named for the sections of
-params.yaml that it reads, and exactly those are pinned, so no stage can use an unpinned setting.
+Each has a function `run`, whose parameters are named for the sections of params.yaml that it reads.
+The stage table in core/stages.py lists those, and a stage is given no setting that is not pinned.
 """

@@ -1,4 +1,4 @@
-"""Write down, for each stage, what DVC cannot see: settings, code, libraries, models, sources."""
+"""Write down, for each stage, what DVC cannot see: settings, versions, models and sources."""
 
 from nightschool.config.settings import read_settings
 from nightschool.core.workspace import Workspace

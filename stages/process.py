@@ -23,28 +23,32 @@ from nightschool.core.disk import full_disk
 from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.core.host import share_cores
 from nightschool.core.records import amend_manifest, read_record, write_manifest, write_record
+from nightschool.core.stages import STAGES
 from nightschool.core.telemetry import disable_telemetry
 from nightschool.core.text import printable
 from nightschool.core.timings import record_timing
-from nightschool.core.workspace import IN_A_RUN, MODELS, STAGES, Workspace
+from nightschool.core.workspace import IN_A_RUN, Workspace
 from nightschool.models.checkpoint import pass_on, stage_checkpoint
+from nightschool.pins.settings import spelt_out
+
+from . import pin
+from .fork_server import serve
 
 
 def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> None:
     if not workspace.pin(stage).is_file():
         raise InputError(f"{stage} has no pin yet. Run `nightschool-stage pin` first.")
-    pin = read_record(workspace.pin(stage))
+    pinned = read_record(workspace.pin(stage))
     started, before = time.monotonic(), tally.copy()
     # Run by hand, a stage would otherwise write through hard links into DVC's cache.
     shutil.rmtree(workspace.artifacts(stage), ignore_errors=True)
-    if pin["enabled"]:
-        _call(workspace, stage, pin["settings"], runtime)
+    if pinned["enabled"]:
+        _call(workspace, stage, pinned["settings"], runtime)
     else:
-        if stage in MODELS:
-            earlier = MODELS[MODELS.index(stage) - 1]
-            pass_on(workspace, stage, stage_checkpoint(workspace, earlier))
+        if parent := STAGES[stage].parent:
+            pass_on(workspace, stage, stage_checkpoint(workspace, parent))
         write_manifest(workspace.output(stage), {})
-    amend_manifest(workspace.artifacts(stage), pin=pin)
+    amend_manifest(workspace.artifacts(stage), pin=spelt_out(STAGES[stage], pinned))
     samples = {name: tally[name] - before[name] for name in ("generated", "reused")}
     record_timing(workspace, stage, seconds=round(time.monotonic() - started, 2), **samples)
     if IN_A_RUN not in os.environ:
@@ -69,19 +73,26 @@ def _call(
 def main() -> None:
     disable_telemetry()
     share_cores()
+    os.environ.setdefault("TQDM_DISABLE", "1")
+    if sys.argv[1:2] == ["--fork-server"]:
+        serve(int(sys.argv[2]), sys.argv[3:], lambda stage: _exit_status([stage]))
+    else:
+        sys.exit(_exit_status(sys.argv[1:]))
+
+
+def _exit_status(arguments: list[str]) -> int:
     for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
-        os.environ.pop(name, None)  # A pod's. A stage is no rank, and starts its own.
+        os.environ.pop(name, None)  # A pod may set these. A stage is no rank, and starts its own.
     try:
-        if sys.argv[1:] not in [[name] for name in ("pin", *STAGES)]:
+        if arguments not in [[name] for name in ("pin", *STAGES)]:
             raise InputError(f"Name one stage: pin, {', '.join(STAGES)}.")
-        sys.exit(_run_and_report(Workspace.find(), sys.argv[1]))
+        return _run_and_report(Workspace.find(), arguments[0])
     except NightschoolError as error:
         console.print(f"error: {error}")
-        sys.exit(error.exit_status)
+        return error.exit_status
 
 
 def _run_and_report(workspace: Workspace, stage: str) -> int:
-    os.environ.setdefault("TQDM_DISABLE", "1")
     # Its default is among the checkpoints, which are deleted when the stage ends.
     os.environ.setdefault("TENSORBOARD_LOGGING_DIR", f"{workspace.root}/logs/tensorboard/{stage}")
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
@@ -90,7 +101,7 @@ def _run_and_report(workspace: Workspace, stage: str) -> int:
     try:
         divert_output(workspace.log(stage))
         if stage == "pin":
-            importlib.import_module("nightschool.stages.pin").run(workspace)
+            pin.run(workspace)
         else:
             run_stage(workspace, stage, read_section(workspace.params, "runtime").runtime)
     except KeyboardInterrupt:
@@ -120,3 +131,7 @@ def _explained(error: Exception, workspace: Workspace, stage: str) -> Nightschoo
     return full_disk(workspace.root, error) or NightschoolError(
         f"{type(error).__name__}: {error}\nThe traceback is in {log}."
     )
+
+
+if __name__ == "__main__":
+    main()

@@ -5,7 +5,8 @@ from typing import Any
 
 from nightschool.config.settings import Settings
 from nightschool.config.training import Training
-from nightschool.core.workspace import MODELS, Workspace
+from nightschool.core.stages import MODELS
+from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import named_checkpoint
 
 

@@ -12,7 +12,8 @@ from nightschool.core.console import console
 from nightschool.core.disk import FULL_BYTES
 from nightschool.core.errors import NightschoolError
 from nightschool.core.host import total_memory
-from nightschool.core.workspace import MODELS, Workspace
+from nightschool.core.stages import MODELS
+from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report.figures import size
 from nightschool.grading.sandbox.run import require_sandbox
 

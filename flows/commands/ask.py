@@ -6,8 +6,9 @@ from typer import Argument, Option
 
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
+from nightschool.core.stages import MODELS
 from nightschool.core.text import printable
-from nightschool.core.workspace import MODELS, Workspace
+from nightschool.core.workspace import Workspace
 
 from ..terminal import stdout_to_stderr
 

@@ -9,8 +9,9 @@ from typer import Exit
 
 from nightschool.core.errors import NightschoolError
 from nightschool.core.host import total_memory
+from nightschool.core.stages import STAGES
 from nightschool.core.text import printable
-from nightschool.core.workspace import STAGES, Workspace
+from nightschool.core.workspace import Workspace
 
 from ..terminal import results
 

@@ -9,7 +9,8 @@ from typer import Argument, Option
 
 from nightschool.core.console import console
 from nightschool.core.errors import InputError, NightschoolError
-from nightschool.core.workspace import STAGES, Workspace
+from nightschool.core.stages import STAGES
+from nightschool.core.workspace import Workspace
 
 from ..terminal import named_stages, print_scores, stdout_to_stderr
 
@@ -35,6 +36,7 @@ def run(
         raise InputError("--force reruns only the stages that you name, as in `run sft --force`.")
     workspace = Workspace.find()
     with exclusive(workspace, "run"), stdout_to_stderr():
+        console.print("Checking what is stale.", style="dim")
         done = _run(workspace, stages or [], force, keep or [], update)
     if as_json:
         print(json.dumps({"ran": done.ran, "cached": done.cached, "samples": done.samples}))

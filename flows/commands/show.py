@@ -10,8 +10,9 @@ from typer import Argument, Option
 
 from nightschool.core.errors import InputError
 from nightschool.core.records import read_manifest
+from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.text import printable
-from nightschool.core.workspace import MODELS, STAGES, Workspace
+from nightschool.core.workspace import Workspace
 
 from ..terminal import named_stages, print_scores, results
 

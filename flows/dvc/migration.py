@@ -1,28 +1,28 @@
 """Bringing a workspace's dvc.yaml to the present format, with all that its user added to it."""
 
 import io
-from pathlib import Path
 from typing import Any
 
+from nightschool.config.graph import marker_in, read_marker
 from nightschool.config.yaml import read_yaml, yaml_codec
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
 from nightschool.core.records import check_format, replace_text
+from nightschool.core.stages import STAGES
 from nightschool.core.workspace import Workspace
 
 from .template import template_folder
 
 FORMAT = 2
 
-NEW_STAGES = {2: ["prefer"]}
 DROPPED_DEPS = {2: [("rl", "artifacts/sft/model")]}
-"""By the format that made the change. Additions need no table: the shipped file has them."""
+"""The dependencies that each format took from a stage. The shipped file has the added ones."""
 
 
 def migrate(workspace: Workspace) -> None:
     """The earlier file is kept beside the new one."""
     path = workspace.root / "dvc.yaml"
-    version = _marker(read_yaml(path), path)["format"]
+    version = read_marker(path)["format"]
     check_format(path, version, FORMAT)
     if version == FORMAT:
         return
@@ -31,7 +31,8 @@ def migrate(workspace: Workspace) -> None:
     shipped = read_yaml(template_folder() / "dvc.yaml", keep_comments=True)
     stages = graph.get("stages") or {}
     for later in range(version + 1, FORMAT + 1):
-        if taken := [name for name in NEW_STAGES.get(later, []) if name in stages]:
+        new = [name for name, stage in STAGES.items() if stage.since_format == later]
+        if taken := [name for name in new if name in stages]:
             raise InputError(
                 f"dvc.yaml has a stage of yours named {taken[0]}, and Nightschool now has one of "
                 "that name. Rename yours, and run again."
@@ -39,7 +40,9 @@ def migrate(workspace: Workspace) -> None:
         for stage, dep in DROPPED_DEPS.get(later, []):
             if dep in (deps := (stages.get(stage) or {}).get("deps") or []):
                 deps.remove(dep)
-    _marker(graph, path)["format"] = FORMAT
+    marker_in(graph, path)["format"] = FORMAT
+    if version == 1:  # No pin of that time can match a later one, so there is none to keep.
+        marker_in(graph, path)["pins"] = marker_in(shipped, path)["pins"]
     _add_missing(graph, shipped)
 
     text = io.StringIO()
@@ -50,19 +53,6 @@ def migrate(workspace: Workspace) -> None:
     console.print(
         f"dvc.yaml is now in format {FORMAT}, with your own stages kept. "
         f"The earlier file is {earlier.name}."
-    )
-
-
-def _marker(graph: Any, path: Path) -> Any:
-    try:
-        marker = next(each["nightschool"] for each in graph["vars"] if "nightschool" in each)
-        if "format" in marker:
-            return marker
-    except (KeyError, StopIteration, TypeError):
-        pass
-    raise InputError(
-        f"{path} is not Nightschool's: its `vars` name no format. "
-        "Make a workspace with `nightschool init`."
     )
 
 

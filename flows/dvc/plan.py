@@ -1,8 +1,8 @@
 """What DVC will do with each stage, worked out without taking its lock or changing a file.
 
 `dvc status` cannot say this. It fails during a run, and it does not look into the run cache, where
-restoring one stage decides whether the next can be restored too. This module alone uses DVC's
-private names, and tests/flows/test_caching.py holds each forecast against what DVC then does.
+restoring one stage decides whether the next can be restored too. This module uses DVC's
+private names, and tests/flows/test_caching.py holds each plan against what DVC then does.
 """
 
 import hashlib
@@ -31,6 +31,10 @@ class StagePlan:
     changed: list[str] = field(default_factory=list)
     """What differs from the last run: paths, `command`, or `never run`."""
     waiting_on: list[str] = field(default_factory=list)
+
+    @property
+    def is_cached(self) -> bool:
+        return self.action in ("nothing", "restore")
 
 
 def plan_stages(

@@ -4,21 +4,25 @@ import logging
 import os
 import sysconfig
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from dvc.config import Config
 from dvc.exceptions import DvcException
 from dvc.lock import LockError
 from dvc.repo import Repo
 from dvc.scm import SCM, SCMError
+from dvc.stage import run as dvc_run
 from dvc.stage.exceptions import StageCmdFailedError
 
 from nightschool.core.disk import full_disk
 from nightschool.core.errors import BusyError, InputError, NightschoolError
-from nightschool.core.workspace import IN_A_RUN, STAGES, Workspace
+from nightschool.core.stages import STAGES
+from nightschool.core.workspace import IN_A_RUN, Workspace
 
+from ..fork_client import ForkServer
 from ..guardian import ending_new_children
 from .migration import migrate
 from .recovery import mend_run_cache, sparing_lock_file
@@ -74,19 +78,23 @@ def ordered_stages(repo: Any) -> dict[Any, list[str]]:
     return {stage: [earlier.addressing for earlier in graph[stage]] for stage in order}
 
 
-def reproduce(workspace: Workspace, stage: str, *, force: bool = False) -> None:
+def reproduce(
+    workspace: Workspace, stage: str, *, force: bool = False, server: ForkServer | None = None
+) -> None:
     """Bring one stage up to date. If that fails, its earlier outputs are put back."""
     # The stages must run in this environment, whether or not it has been activated.
     scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
     if not path.startswith(scripts + os.pathsep):
         os.environ["PATH"] = scripts + os.pathsep + path
     os.environ[IN_A_RUN] = "1"
+    forking = _forking(server, stage) if server and server.is_ready() else nullcontext()
     uncached = {}
     try:
         with sparing_lock_file(workspace), ending_new_children(), repository(workspace) as repo:
             mend_run_cache(repo)
             uncached = _uncached_metrics(repo, stage)
-            repo.reproduce(stage, single_item=True, force=force)
+            with forking:
+                repo.reproduce(stage, single_item=True, force=force)
     except BusyError:
         raise
     except BaseException:  # Ctrl-C and a night's time limit too.
@@ -101,6 +109,22 @@ def commit(workspace: Workspace, stage: str) -> None:
     """Record the stage's outputs, as they are, as the result of its present inputs."""
     with sparing_lock_file(workspace), repository(workspace) as repo:
         repo.commit(stage, force=True)
+
+
+def _forking(server: ForkServer, stage: str) -> AbstractContextManager[object]:
+    """Have `server` run the stage, unless the user has changed its command in dvc.yaml.
+
+    DVC has no public hook for how a command is started.
+    """
+    in_a_shell = dvc_run._run
+
+    def run(executable: str, command: str, **options: Any) -> None:
+        if command != f"nightschool-stage {stage}":
+            in_a_shell(executable, command, **options)
+        elif status := server.run(stage, options["cwd"], options["env"]):
+            raise StageCmdFailedError(command, status)
+
+    return patch.object(dvc_run, "_run", run)
 
 
 def _uncached_metrics(repo: Any, stage: str) -> dict[Path, bytes]:

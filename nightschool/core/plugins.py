@@ -14,8 +14,7 @@ from typing import Any
 
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
-
-Parts = tuple[str, ...]
+from nightschool.core.syntax import PACKAGE, DottedName, imports, syntax
 
 
 def plugin_digest(root: Path, name: str, *, docstrings: bool = False) -> str:
@@ -78,7 +77,7 @@ def _trees(root: Path, name: str) -> dict[str, ast.Module]:
         if (each := waiting.pop()) not in trees:
             trees[each] = _parsed(root, each)
             folder = _parts(each)[:-1]
-            for module in _imports(trees[each], folder):
+            for module in imports(trees[each], folder):
                 # The file may have put its own folder on sys.path.
                 waiting += _files(root, module) + _files(root, (*folder, *module))
     if not {function, "*"} & set(_bound_names(trees[file])):
@@ -96,17 +95,7 @@ def _parsed(root: Path, file: str) -> ast.Module:
         raise InputError(f"{file} cannot be read as Python: {error}. Correct it.") from None
 
 
-def _imports(tree: ast.Module, package: Parts) -> Iterator[Parts]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (tuple(alias.name.split(".")) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            start = package[: len(package) + 1 - node.level] if node.level else ()
-            origin = (*start, *filter(None, (node.module or "").split(".")))
-            yield from ((*origin, alias.name) for alias in node.names)
-
-
-def _files(root: Path, module: Parts) -> list[str]:
+def _files(root: Path, module: DottedName) -> list[str]:
     """The module's own file and its packages'. A checkout is a workspace too, and holds ours."""
     stems = ["/".join(module[: depth + 1]) for depth in range(len(module)) if module[0] != PACKAGE]
     files = (stem + ending for stem in stems for ending in (".py", "/__init__.py"))
@@ -123,28 +112,9 @@ def _bound_names(tree: ast.Module) -> Iterator[str]:
             yield node.asname or node.name
 
 
-def _parts(file: str) -> Parts:
+def _parts(file: str) -> DottedName:
     return PurePosixPath(file).with_suffix("").parts
 
 
 def _no_function(file: str, function: str) -> InputError:
     return InputError(f"{file} has no function {function}. Define it, or correct the name.")
-
-
-PACKAGE = "nightschool"
-
-
-def syntax(node: object) -> object:
-    """A tree without docstrings, or the empty fields that differ between versions of Python."""
-    if isinstance(node, ast.Constant):
-        return ascii(node.value)
-    if isinstance(node, ast.AST):
-        fields = {name: syntax(value) for name, value in ast.iter_fields(node)}
-        return [type(node).__name__, {name: value for name, value in fields.items() if value}]
-    if isinstance(node, list):
-        return [syntax(item) for item in node if not _is_docstring(item)]
-    return node
-
-
-def _is_docstring(node: object) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

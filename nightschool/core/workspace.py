@@ -8,20 +8,6 @@ from typing import Self
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 
-MODELS = ("base", "sft", "prefer", "rl", "merge", "distill", "quantize")
-"""Every model of a run. Each is made from the one before it."""
-
-STAGES = (
-    "ingest",
-    "curate",
-    "difficulty",
-    "synthesize",
-    *MODELS[1:],
-    *(f"evaluate@{model}" for model in MODELS),
-    "report",
-)
-"""Our own stages that have a pin, in the order in which they run."""
-
 IN_A_RUN = "NIGHTSCHOOL_IN_A_RUN"
 """Set for a stage that `run` starts. The run then prints its error and deletes its checkpoints."""
 

@@ -1,95 +1,94 @@
-"""The code that a stage runs, found by reading imports and never by importing."""
+"""Nightschool's own code, which is pinned by its syntax only where the workspace is its checkout.
+
+There it is the user's to edit, and an edit reruns the stages that import it, as DVC's users expect.
+"""
 
 import ast
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec, resolve_name
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
+import nightschool
+from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
-from nightschool.core.plugins import PACKAGE, syntax
+from nightschool.core.records import read_record, write_record
+from nightschool.core.syntax import PACKAGE, imports, syntax
+from nightschool.core.workspace import Workspace
 
-UNPINNED = ("nightschool.config", "nightschool.core.host", "nightschool.core.console")
-"""Settings are pinned by their values. The machine and what is printed shape no result."""
+UNPINNED = (
+    "nightschool.config",
+    "nightschool.core.console",
+    "nightschool.core.host",
+    "nightschool.core.stages",
+    "nightschool.core.versions",
+)
+"""Settings and versions are pinned by value. The machine and what is printed shape no result."""
+
+TABLES = ("nightschool.grading.registry", "nightschool.rollouts.tools.toolbox")
+"""These import every grader or tool, and run only those that the settings name."""
 
 _RESOURCES = {".css", ".html", ".j2", ".jinja", ".js"}
 
 
-@dataclass(frozen=True)
-class Module:
-    hash: str
-    imports: frozenset[str]
-    """Whatever it imports anywhere, inside functions too, as absolute names."""
-    parameters: tuple[str, ...]
-    """Those of its function `run`, if it has one."""
+def is_checkout(workspace: Workspace) -> bool:
+    """Whether the running package is this workspace's source, and not a copy installed in it."""
+    return Path(nightschool.__file__).parents[1].samefile(workspace.origin or workspace.root)
 
 
-@dataclass(frozen=True)
-class Code:
-    modules: dict[str, str]
-    """The hash of each of our modules that can be reached."""
-    libraries: frozenset[str]
-    """The top-level names of everything else that they import."""
+class Checkout:
+    """The source files of a checkout. Each is parsed once, and again only when it has changed."""
 
+    def __init__(self, workspace: Workspace) -> None:
+        self._root = workspace.origin or workspace.root
+        self._memo = workspace.state / "modules.json"
+        self._modules: dict[str, tuple[str, list[str]] | None] = {}
+        self._parsed: dict[str, tuple[str, list[str]]] = {}
+        self._parsed_before = {}
+        with suppress(OSError, InputError, KeyError):
+            self._parsed_before = read_record(self._memo)["modules"]
 
-def reachable_code(*starts: str) -> Code:
-    modules: dict[str, str] = {}
-    libraries = set()
-    waiting = list(starts)
-    while waiting:
-        name = waiting.pop()
-        if name.partition(".")[0] != PACKAGE:
-            libraries.add(name.partition(".")[0])
-        elif name not in modules and not name.startswith(UNPINNED) and (module := read(name)):
-            modules[name] = module.hash
-            waiting += module.imports
-    return Code(dict(sorted(modules.items())), frozenset(libraries))
+    def reachable(self, start: str, unused: Collection[str] = ()) -> dict[str, str]:
+        """The hash of each module that `start` can import, bar the `unused` graders and tools."""
+        hashes: dict[str, str] = {}
+        waiting = [start]
+        while waiting:
+            name = waiting.pop()
+            if name not in hashes and not name.startswith(UNPINNED):
+                if module := self._module(name):
+                    hashes[name], imported = module
+                    skipped = tuple(f"{each}." for each in unused if name in TABLES)
+                    waiting += [each for each in imported if not each.startswith(skipped)]
+                elif "." in name:  # A name within a module.
+                    waiting.append(name.rpartition(".")[0])
+        return dict(sorted(hashes.items()))
 
+    def remember(self) -> None:
+        """Spare the next command the parsing, which would be half of its time."""
+        if self._parsed.keys() != self._parsed_before.keys():
+            with suppress(OSError):  # A full disk.
+                write_record(self._memo, {"modules": self._parsed})
 
-@cache
-def read(name: str) -> Module | None:
-    """None if `name` is a package, or something within a module."""
-    path = _path(name)
-    if not path.is_file():
-        return None
-    tree = ast.parse(path.read_bytes(), path)
-    nodes = list(ast.walk(tree))
-    # A template beside the module, which it mentions by name, is as much its code.
-    mentioned = {node.value for node in nodes if isinstance(node, ast.Constant)}
-    resources = {
-        file.name: file.read_text(encoding="utf-8")
-        for file in path.parent.iterdir()
-        if file.suffix in _RESOURCES and file.name in mentioned
-    }
-    runs = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "run"]
-    return Module(
-        hash=digest(syntax(tree), resources)[:16],
-        imports=frozenset(_imports(nodes, name.rpartition(".")[0])),
-        parameters=tuple(argument.arg for run in runs for argument in run.args.args),
-    )
+    def _module(self, name: str) -> tuple[str, list[str]] | None:
+        """A module's hash and what it imports of ours, or None if no module has this name."""
+        if name not in self._modules:
+            parts = name.split(".")
+            # The stages are installed within the package, and kept beside it in a checkout.
+            path = self._root.joinpath(*parts[parts[1:2] == ["stages"] :]).with_suffix(".py")
+            self._modules[name] = self._parse(path, parts[:-1]) if path.is_file() else None
+        return self._modules[name]
 
-
-def _imports(nodes: list[ast.AST], package: str) -> Iterator[str]:
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            origin = resolve_name("." * node.level + (node.module or ""), package)
-            yield origin
-            yield from (f"{origin}.{alias.name}" for alias in node.names)
-
-
-def _path(name: str) -> Path:
-    _, *parts = name.split(".")
-    if len(parts) > 1 and parts[0] == "stages":  # Kept beside the library in a checkout.
-        return _folder(f"{PACKAGE}.stages").joinpath(*parts[1:]).with_suffix(".py")
-    return _folder(PACKAGE).joinpath(*parts or ["__init__"]).with_suffix(".py")
-
-
-@cache
-def _folder(package: str) -> Path:
-    spec = find_spec(package)
-    assert spec is not None
-    assert spec.origin is not None
-    return Path(spec.origin).parent
+    def _parse(self, path: Path, package: list[str]) -> tuple[str, list[str]]:
+        source = path.read_text(encoding="utf-8")
+        # A template beside the module, which it mentions by name, is as much its code.
+        resources = {
+            file.name: file.read_text(encoding="utf-8")
+            for file in path.parent.iterdir()
+            if file.suffix in _RESOURCES and f'"{file.name}"' in source
+        }
+        key = digest(package, source, resources)
+        if not (parsed := self._parsed_before.get(key)):
+            tree = ast.parse(source, path)
+            ours = [".".join(each) for each in imports(tree, (*package,)) if each[0] == PACKAGE]
+            parsed = digest(syntax(tree), resources)[:16], ours
+        self._parsed[key] = parsed
+        return self._parsed[key]

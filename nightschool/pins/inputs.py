@@ -1,20 +1,79 @@
-"""What the sources hold now, so that a change to any of them makes ingest stale."""
+"""The hashes of what a stage reads from outside the graph: sources, models, plug-ins, corpora."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from nightschool.config.base import is_plugin
-from nightschool.config.data import HUB, DataSettings
+from nightschool.config.data import HUB, DataSettings, Source
+from nightschool.config.endpoint import ServedModel
+from nightschool.config.judge import require_url
+from nightschool.config.settings import Settings
 from nightschool.config.tools import ToolSettings
 from nightschool.core.hashing import FileHashes, digest
 from nightschool.core.plugins import plugin_digest
+from nightschool.core.stages import Stage
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.by_grader import find_databases
 from nightschool.data.sources import hub, local
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.data.sources.origin import Origin
-from nightschool.pins import code, libraries
+from nightschool.models.checkpoint import named_checkpoint
+from nightschool.pins.legacy import legacy_tool_hash
 from nightschool.rollouts.tools.corpus_files import corpus_files
+
+
+def stage_inputs(
+    workspace: Workspace, stage: Stage, settings: Settings, *, as_legacy: bool
+) -> dict[str, str]:
+    """By the name that `status` gives each when it changes."""
+    inputs = {
+        role: named_checkpoint(workspace, model).content
+        for role, model in outside_models(stage.name, settings).items()
+    }
+    if stage.name == "ingest":
+        inputs |= fingerprint(workspace.root, settings.data, FileHashes(workspace.state))
+    if stage.name == "prefer" and settings.prefer.pairs:
+        pairs = DataSettings(sources=[Source(path=settings.prefer.pairs)])
+        inputs |= fingerprint(workspace.root, pairs, FileHashes(workspace.state))
+    prompts = settings.enabled(stage.name) or stage.name == "synthesize"
+    if (tools := settings.prompt.tools) and "prompt" in stage.settings and prompts:
+        inputs |= tool_inputs(workspace, tools, called=stage.name != "sft", as_legacy=as_legacy)
+    if stage.name == "rl":
+        functions = filter(None, (reward.function for reward in settings.rl.rewards.values()))
+        inputs |= {name: plugin_digest(workspace.root, name) for name in functions}
+    # A GGUF file is evaluated only where there is something to run it.
+    if (
+        stage.name == "evaluate@quantize"
+        and settings.quantize.gguf
+        and shutil.which("llama-server")
+    ):
+        inputs["llama-server"] = "on the PATH"
+    return inputs
+
+
+def outside_models(stage: str, settings: Settings) -> dict[str, str]:
+    """The models that a stage uses and that no earlier stage hands to it, by their role."""
+    if stage == "ingest":  # It writes a judge's hash into the problems, for the stages that grade.
+        for served in (each for each in settings.data.judges() if isinstance(each, ServedModel)):
+            require_url("judge", served, settings.runtime.endpoint)
+        return {
+            f"the judge {each}": each for each in settings.data.judges() if isinstance(each, str)
+        }
+    if stage == "rl" and settings.rl.enabled:
+        names = filter(None, (reward.model for reward in settings.rl.rewards.values()))
+        return {f"the reward model {name}": name for name in names}
+    if stage == "synthesize" and settings.synthesize.enabled:
+        teacher = settings.synthesize.teacher or settings.model.name
+        if not isinstance(teacher, ServedModel):
+            return {"the teacher": teacher}
+        # A served model is pinned by its settings alone, but it too must be there to be found.
+        require_url("teacher", teacher, settings.runtime.endpoint)
+    if stage == "merge" and settings.merge.enabled:
+        return {f"the partner {name}": name for name in settings.merge.outsiders()}
+    if stage == "distill" and settings.distill.enabled and settings.distill.student:
+        return {"the student": settings.distill.student}
+    return {}
 
 
 def fingerprint(root: Path, data: DataSettings, file_hash: Callable[[Path], str]) -> dict[str, str]:
@@ -47,14 +106,12 @@ def _hash(address: str, path: Path, file_hash: Callable[[Path], str]) -> str:
         raise local.unreadable(address, error) from None
 
 
-def tool_inputs(workspace: Workspace, tools: ToolSettings, *, called: bool) -> dict[str, str]:
-    """`called` is false for a stage that only describes the tools."""
-    inputs = {}
-    for name in ("python", "search"):
-        if getattr(tools, name):
-            reached = code.reachable_code(f"nightschool.tools.{name}")
-            versions = libraries.versions(reached.libraries)
-            inputs[f"the tool {name}"] = digest(reached.modules, versions)[:16]
+def tool_inputs(
+    workspace: Workspace, tools: ToolSettings, *, called: bool, as_legacy: bool = False
+) -> dict[str, str]:
+    """The user's tools and corpus. `called` is false for a stage that only describes the tools."""
+    built_in = [name for name in ("python", "search") if as_legacy and getattr(tools, name)]
+    inputs = {f"the tool {name}": legacy_tool_hash(name) for name in built_in}
     for name in tools.own:
         inputs[f"the tool {name}"] = plugin_digest(workspace.root, name, docstrings=True)
     if tools.search and called:

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from nightschool.core.records import read_manifest
-from nightschool.core.workspace import MODELS
+from nightschool.core.stages import MODELS
 from nightschool.data.tables import read_rows
 
 EVALUATIONS = [f"evaluate@{model}" for model in MODELS if model != "prefer"]

@@ -100,13 +100,20 @@ class Shell:
             time.sleep(0.25)
         return result
 
-    def own_copy_of_nightschool(self):
-        """From now on commands run a copy of the package, which a test may edit."""
-        package = self.root.parent / "site/nightschool"
+    def own_copy_of_nightschool(self, site=None):
+        """From now on commands run a copy of the package in `site`, which a test may edit."""
+        package = (site or self.root.parent / "site") / "nightschool"
         shutil.copytree(REPOSITORY / "nightschool", package)
         for part in ("flows", "stages"):
             shutil.copytree(REPOSITORY / part, package / part)
         self.environment["PYTHONPATH"] = str(package.parent)
+        return package
+
+    def become_a_checkout(self):
+        """From now on the workspace holds Nightschool's source, and commands run that."""
+        package = self.own_copy_of_nightschool(self.root)
+        (package / "stages").rename(self.root / "stages")
+        (package / "stages").symlink_to(self.root / "stages")
         return package
 
 

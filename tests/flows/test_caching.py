@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nightschool.core.workspace import MODELS, STAGES
+from nightschool.core.stages import MODELS, STAGES
 
 ENABLED = [model for model in MODELS if model != "prefer"]
 EVALUATIONS = [f"evaluate@{model}" for model in MODELS]
@@ -61,33 +61,51 @@ def test_a_setting_reruns_what_follows_it_and_going_back_reruns_nothing(finished
     assert finished.metrics() == after
 
 
-@pytest.mark.slow
-def test_editing_a_module_reruns_the_stages_that_import_it(finished):
-    package = finished.own_copy_of_nightschool()
-    edit(package / "compression/quantize.py", "(128, 64, 32, 16)", "(64, 32, 16)")
-    status = finished.status()
-    assert status["stale"] == {"quantize": "compression/quantize.py changed"}
-    assert list(status["waiting"]) == AFTER_QUANTIZE
-    assert finished.run()["ran"] == ["quantize", *AFTER_QUANTIZE]
+def test_a_raised_version_reruns_the_stages_that_use_it_and_says_why(finished):
+    table = finished.own_copy_of_nightschool() / "core/versions.py"
+    edit(table, '"quantize.method awq": Part(', '"quantize.method awq": Part(changes=("New.",)')
+    assert finished.status() == {}
 
-    edit(package / "evaluation/report/report.html", "Nightschool report", "Report")
-    assert list(finished.status()["stale"]) == ["report"]
-    edit(package / "training/trainer/loop.py", "loss|grad_norm", "grad_norm|loss")
-    assert list(finished.status()["stale"]) == ["synthesize", "sft", "rl", "distill", "report"]
+    edit(table, 'method rtn": Part(', 'method rtn": Part(changes=("Ties round to even.",)')
+    status = finished.status()
+    why = "quantize.method rtn is now version 2: Ties round to even"
+    assert status["stale"] == {"quantize": why}
+    assert list(status["waiting"]) == AFTER_QUANTIZE
+    assert finished.run()["ran"] == ["quantize", "report"]  # The model came out the same.
+
+
+def test_in_a_checkout_editing_a_module_makes_the_stages_that_import_it_stale(finished):
+    package = finished.become_a_checkout()
+    finished.set("difficulty.enabled=false")
+
+    def pins():
+        finished.status()
+        return {path.stem: path.read_text() for path in finished.root.glob("artifacts/pin/*")}
+
+    def changed_by(file, old, new):
+        before = pins()
+        edit(package / file, old, new)
+        return {stage for stage, text in pins().items() if text != before[stage]}
+
+    assert changed_by("stages/sft.py", '"too_long"', '"long"') == {"sft"}
+    assert changed_by("stages/sft.py", "\ndef run", "\n# A comment.\ndef run") == set()
+    assert changed_by("compression/quantize.py", "(128, 64,", "(64,") == {"quantize"}
+    assert changed_by("evaluation/report/report.html", "Nightschool report", "Report") == {"report"}
+    assert changed_by("grading/exact.py", "Verdict(", "Verdict(0 + ") == set()
 
 
 def test_what_shapes_no_result_reruns_nothing(finished):
     package = finished.own_copy_of_nightschool()
-    finished.set("runtime.batch_size=7")
+    finished.set("runtime.batch_size=7", "sft.max_length=2048")
     finished.append("params.yaml", "# A comment.\n")
-    edit(package / "stages/sft.py", '"""The cold start', '# A comment.\n"""The first stage')
-    edit(package / "config/rl.py", "steps: PositiveInt = 100", "steps: PositiveInt = 7")
-    edit(package / "core/console.py", "SECONDS_BETWEEN_LINES = 30", "SECONDS_BETWEEN_LINES = 7")
+    edit(package / "grading/sql/grader.py", "Verdict(", "Verdict(0 + ")
+    edit(package / "stages/sft.py", "\ndef run", "\nREFACTORED = True\ndef run")
+    edit(package / "config/compression.py", "    samples: P", "    new: int = 0\n    samples: P")
     assert finished.status() == {}
     assert finished.run() == NOTHING
 
-    edit(package / "config/compression.py", "    samples: P", "    new: int = 0\n    samples: P")
-    assert list(finished.status()["stale"]) == ["quantize"]
+    edit(package / "config/rl.py", "dev_every: NonNegativeInt = 20", "dev_every: int = 7")
+    assert finished.status()["stale"] == {"rl": "rl.dev_every changed from 20 to 7"}
 
 
 def test_a_new_test_problem_reruns_no_training_and_is_the_only_thing_sampled(finished):

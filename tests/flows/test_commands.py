@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nightschool.core.workspace import STAGES
+from nightschool.core.stages import STAGES
 from nightschool.flows.dvc.migration import FORMAT
 
 OWN_STAGES = """

@@ -10,7 +10,8 @@ import time
 
 import pytest
 
-from nightschool.core.workspace import MODELS, Workspace
+from nightschool.core.stages import MODELS
+from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import stage_checkpoint
 
 # Each moment is a file that appears, and up to so many seconds after. Where a stage is named, it is

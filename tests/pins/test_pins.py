@@ -2,25 +2,36 @@ import ast
 import json
 import os
 import shutil
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Literal, get_args, get_origin
 
 import pytest
 
-from nightschool.config.settings import parse_settings
+from nightschool.config.graders import BUILT_IN
+from nightschool.config.settings import Settings, parse_settings
 from nightschool.config.yaml import read_yaml
 from nightschool.core import hashing
-from nightschool.core.plugins import syntax
-from nightschool.core.workspace import MODELS, STAGES, Workspace
-from nightschool.pins.code import reachable_code
+from nightschool.core.stages import MODELS, STAGES
+from nightschool.core.syntax import syntax
+from nightschool.core.workspace import Workspace
+from nightschool.pins.libraries import installed_versions
+from nightschool.pins.parts import VERSIONED
 from nightschool.pins.pins import current_pins
 
 EVALUATIONS = {f"evaluate@{model}" for model in MODELS if model != "prefer"}
-TRAINING = {"synthesize", "sft", "rl", "distill"}
+GRADING = {"ingest", "curate", "difficulty", "synthesize", "rl", "merge", "quantize"} | EVALUATIONS
+EXACT = {"path": "more.csv", "role": "benchmark", "grader": "exact"}
+BENCHMARK = {"data": {"sources": ["data/raw", EXACT]}}
+PYTHON = {"prompt": {"tools": {"python": {}}}}
 OFF = {"prefer", "evaluate@prefer"}
 
 
 @pytest.fixture
 def workspace(smoke, tmp_path):
-    return Workspace(shutil.copytree(smoke, tmp_path / "w"))
+    root = shutil.copytree(smoke, tmp_path / "w")
+    (root / "more.csv").touch()
+    return Workspace(root)
 
 
 def pins(workspace, **changes):
@@ -77,22 +88,75 @@ def test_pins_are_the_same_in_another_place(smoke, workspace):
     assert pins(workspace) == pins(Workspace(smoke))
 
 
-def test_a_stage_pins_only_the_libraries_that_it_imports(workspace):
-    libraries = {
-        stage: json.loads(text).get("libraries", {}) for stage, text in pins(workspace).items()
-    }
-    assert {stage for stage in libraries if "trl" in libraries[stage]} == TRAINING
-    assert {stage for stage in libraries if "llmcompressor" in libraries[stage]} == {"quantize"}
-    assert "math-verify" in libraries["rl"]
-    assert "+" not in libraries["sft"]["torch"]
+def pinned(workspace, field, **changes):
+    found = pins(workspace, **changes)
+    return {stage: json.loads(text).get(field, {}) for stage, text in found.items()}
 
 
-@pytest.mark.parametrize("stage", sorted({stage.partition("@")[0] for stage in STAGES} | {"pin"}))
-def test_no_stage_imports_dvc_or_prefect(stage):
-    libraries = reachable_code(f"nightschool.stages.{stage}").libraries
-    assert libraries
-    assert not libraries & {"dvc", "prefect"}
-    assert "torch" not in libraries or stage not in ("pin", "ingest", "curate", "report")
+def having(workspace, field, name, **changes):
+    return {stage for stage, found in pinned(workspace, field, **changes).items() if name in found}
+
+
+def test_a_stage_pins_only_the_libraries_that_it_uses(workspace):
+    assert having(workspace, "libraries", "trl") == {"sft", "rl", "distill"}
+    assert having(workspace, "libraries", "llmcompressor") == {"quantize"}
+    assert having(workspace, "libraries", "math-verify") == GRADING
+    assert having(workspace, "libraries", "sqlglot") == set()
+    assert "+" not in pinned(workspace, "libraries")["sft"]["torch"]
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "stages"),
+    [
+        ("stage sft", {}, {"sft"}),
+        ("stage evaluate", {}, EVALUATIONS),
+        ("grader math", {}, GRADING),
+        ("grader math", {"distill": {"method": "text"}}, GRADING | {"distill"}),
+        ("grader math", {"difficulty": {"enabled": False}}, GRADING - {"difficulty"}),
+        ("grader exact", {}, set()),
+        ("grader exact", BENCHMARK, {"ingest", "curate"} | EVALUATIONS),
+        ("local sampler", {}, GRADING - {"ingest", "curate"}),
+        ("rl.method dapo", {}, {"rl"}),
+        ("rl.method gspo", {}, set()),
+        ("rl.select history", {"rl": {"select": "history"}}, {"rl"}),
+        ("merge.method ties", {}, {"merge"}),
+        ("quantize.gguf", {}, {"quantize"}),
+        ("quantize.gguf", {"quantize": {"gguf": None}}, set()),
+        ("tool python", {}, set()),
+        ("tool python", PYTHON, GRADING - {"ingest", "curate"} | {"sft", "distill"}),
+    ],
+)
+@pytest.mark.parametrize("marker", [", pins: 2", ""], ids=["new", "made by 0.1"])
+def test_a_raised_version_changes_the_pins_of_its_users(
+    part, change, stages, marker, workspace, monkeypatch
+):
+    graph = workspace.root / "dvc.yaml"
+    graph.write_text(graph.read_text().replace(", pins: 2", marker))
+    before = pins(workspace, **change)
+    monkeypatch.setitem(VERSIONED, part, replace(VERSIONED[part], changes=("It is better.",)))
+    assert differing(before, pins(workspace, **change)) == stages
+
+
+def test_a_benchmark_with_its_own_grader_retrains_nothing(workspace):
+    changed = differing(pins(workspace), pins(workspace, **BENCHMARK))
+    assert changed == {"ingest", "curate"} | EVALUATIONS
+
+
+def test_every_choice_of_grader_and_method_declares_a_version():
+    choices = {f"grader {name}" for name in BUILT_IN}
+    for section, field in Settings.model_fields.items():
+        for key in {"method", "select"} & set(getattr(field.annotation, "model_fields", ())):
+            hint = field.annotation.model_fields[key].annotation
+            values = get_args(hint if get_origin(hint) is Literal else get_args(hint)[0])
+            choices |= {f"{section}.{key} {value}" for value in values}
+    assert "quantize.method awq" in choices
+    assert choices <= set(VERSIONED)
+
+
+def test_every_declared_library_is_installed_and_every_package_exists():
+    for part in VERSIONED.values():
+        assert None not in installed_versions(part.libraries).values()
+        assert not part.package or find_spec(part.package)
 
 
 @pytest.mark.parametrize(

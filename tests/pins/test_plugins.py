@@ -51,11 +51,11 @@ def test_an_edit_changes_the_pins_of_its_users(file, added, stages, workspace):
     assert {stage for stage, _ in pins(workspace) - before} == stages
 
 
-def test_the_judges_code_is_pinned_only_where_a_judge_may_be_asked(workspace):
+def test_the_judges_version_is_pinned_only_where_a_judge_may_be_asked(workspace):
     def pinning(*changes):
-        return {stage for stage, text in pins(workspace, *changes) if "grading.hearing" in text}
+        return {stage for stage, text in pins(workspace, *changes) if "grader judge" in text}
 
-    assert pinning() & {"ingest", "curate", "rl", "evaluate@rl", "report"} == {"rl", "evaluate@rl"}
+    assert pinning() & {"sft", "distill", "rl", "evaluate@rl", "report"} == {"rl", "evaluate@rl"}
     assert not pinning("data.sources=[data/raw]")
 
 

@@ -10,7 +10,8 @@ from nightschool.config.settings import read_settings
 from nightschool.core.console import tally
 from nightschool.core.errors import InputError, TransientError
 from nightschool.core.records import write_manifest
-from nightschool.core.workspace import MODELS, Workspace
+from nightschool.core.stages import MODELS
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import PROBLEMS, problem_row, write_rows
 from nightschool.examples.sums import digit_sums
 from nightschool.models.checkpoint import Checkpoint

@@ -5,7 +5,7 @@ from math import ceil
 from statistics import fmean
 from typing import Any
 
-from nightschool.core.workspace import MODELS
+from nightschool.core.stages import MODELS
 from nightschool.evaluation.report import figures
 from nightschool.evaluation.report.charts import Axis, Chart, Point, Series
 from nightschool.evaluation.report.results import RunResults

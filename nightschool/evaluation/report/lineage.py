@@ -15,7 +15,8 @@ from nightschool.config.settings import Settings
 from nightschool.config.yaml import yaml_codec
 from nightschool.core.errors import NightschoolError
 from nightschool.core.records import read_manifest
-from nightschool.core.workspace import MODELS, Workspace
+from nightschool.core.stages import lineage
+from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import REFERENCE, Checkpoint, named_checkpoint
 
 
@@ -31,8 +32,7 @@ class Parent:
 
 def stages_behind(workspace: Workspace, last: str) -> list[str]:
     """Not those that passed their input on, being disabled or having found nothing better."""
-    stages = MODELS[1 : MODELS.index(last) + 1]
-    return [stage for stage in stages if not (workspace.model(stage) / REFERENCE).is_file()]
+    return [stage for stage in lineage(last) if not (workspace.model(stage) / REFERENCE).is_file()]
 
 
 def parents(workspace: Workspace, settings: Settings, last: str) -> list[Parent]:

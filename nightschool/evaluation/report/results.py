@@ -8,7 +8,8 @@ from typing import Any, Self
 from nightschool.config.settings import Settings, parse_settings
 from nightschool.core.errors import InputError
 from nightschool.core.records import read_manifest
-from nightschool.core.workspace import MODELS, STAGES, Workspace
+from nightschool.core.stages import MODELS, STAGES
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
 from nightschool.evaluation.report.metrics import (
     Answers,

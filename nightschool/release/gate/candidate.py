@@ -11,10 +11,12 @@ from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 from nightschool.core.records import read_manifest
-from nightschool.core.workspace import MODELS, Workspace
+from nightschool.core.stages import lineage
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
 from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
 from nightschool.pins.inputs import tool_inputs
+from nightschool.pins.legacy import has_legacy_pins
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,10 @@ class Candidate:
         decoding = settings.evaluate.model_dump(include=set(Decoding.model_fields))
         rules = settings.release.gate.model_dump(), decoding, seed
         tools = settings.prompt.tools
-        inputs = [tool_inputs(self.workspace, tools, called=True)] if tools else []
+        inputs = []
+        if tools:
+            as_legacy = has_legacy_pins(self.workspace)
+            inputs.append(tool_inputs(self.workspace, tools, called=True, as_legacy=as_legacy))
         return digest(self.identity, read_rows(self.workspace.split("gate")), rules, *inputs)[:32]
 
     @cached_property
@@ -70,7 +75,7 @@ class Candidate:
 
 
 def released_stage(settings: Settings) -> str:
-    stages = MODELS[1 : MODELS.index(settings.release.model) + 1]
+    stages = lineage(settings.release.model)
     enabled = [stage for stage in stages if settings.enabled(stage)]
     if not set(enabled) - {"merge"}:
         raise InputError(

@@ -10,10 +10,9 @@ from nightschool.config.editing import edited
 from nightschool.config.settings import parse_settings, read_settings
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.core.records import read_manifest
-from nightschool.core.workspace import STAGES, Workspace
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import DIFFICULTY, PROBLEMS, problem_row, read_rows, write_rows
 from nightschool.examples.sums import digit_sum
-from nightschool.pins.code import reachable_code
 from nightschool.pins.pins import current_pins, write_pins
 from nightschool.stages.process import run_stage
 from nightschool.types.problem import Problem
@@ -121,9 +120,9 @@ def test_a_missing_url_is_found_before_any_stage_runs(workspace):
         pins(workspace)
 
 
-def test_only_synthesize_goes_stale_with_the_endpoints_code():
-    code = {s: reachable_code(f"nightschool.stages.{s.partition('@')[0]}").modules for s in STAGES}
-    assert [s for s in STAGES if any("endpoint" in name for name in code[s])] == ["synthesize"]
+def test_only_synthesize_goes_stale_with_the_endpoints_version(workspace):
+    found = pins(workspace, "runtime.endpoint.url=http://127.0.0.1/a")
+    assert [path.stem for path in found if "endpoint sampler" in found[path]] == ["synthesize"]
 
 
 @pytest.mark.parametrize(

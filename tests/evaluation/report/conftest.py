@@ -8,7 +8,8 @@ import pytest
 from nightschool.config.editing import edited
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.console import tally
-from nightschool.core.workspace import MODELS, STAGES, Workspace
+from nightschool.core.stages import MODELS, STAGES
+from nightschool.core.workspace import Workspace
 from nightschool.examples.sums import digit_sums
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightschool.core.workspace import MODELS
+from nightschool.core.stages import MODELS
 from nightschool.evaluation.report.breakdowns import MOST_CHARACTERS, shortened
 from nightschool.evaluation.report.charts import Axis, Chart, Point, Series
 from nightschool.evaluation.report.results import RunResults

@@ -28,7 +28,7 @@ def migrated(folder, text):
 def test_an_untouched_file_becomes_the_shipped_one(tmp_path):
     graph, shipped = migrated(tmp_path, FORMAT_1), read_yaml(template_folder() / "dvc.yaml")
     assert json.dumps(graph) == json.dumps(shipped)
-    assert graph["vars"] == [{"nightschool": {"format": FORMAT}}]
+    assert graph["vars"] == [{"nightschool": {"format": FORMAT, "pins": 2}}]
 
 
 def test_all_that_the_user_wrote_is_kept(tmp_path):

@@ -14,7 +14,8 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import read_settings
 from nightschool.config.training import SftSettings
 from nightschool.core.records import read_manifest
-from nightschool.core.workspace import STAGES, Workspace
+from nightschool.core.stages import STAGES
+from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
 from nightschool.examples.tiny_model import byte_tokenizer
 from nightschool.models.chat_template import ChatFormat

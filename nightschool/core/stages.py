@@ -1,0 +1,150 @@
+"""The stage table: what each stage reads, starts from and is pinned by. dvc.yaml must agree."""
+
+from dataclasses import dataclass
+
+from nightschool.core.versions import Part
+
+
+@dataclass(frozen=True)
+class Stage(Part):
+    name: str
+    settings: tuple[str, ...]
+    """The sections of params.yaml that it reads, and that its `run` function therefore takes."""
+    inputs: tuple[str, ...]
+    """The files and folders under artifacts/ that it reads, beside its pin."""
+    parent: str | None = None
+    """For a stage that makes a model: the model it starts from, and passes on when disabled."""
+    grades: tuple[str, ...] = ()
+    """The splits whose problems it may hand to their graders."""
+    suite: str | None = None
+    """The list in expectations.yaml that it checks its table against."""
+    since_format: int = 1
+    """The format of dvc.yaml that introduced it."""
+
+    @property
+    def module(self) -> str:
+        """Its module in stages/. Every `evaluate@…` has the same one, and so the same version."""
+        return self.name.partition("@")[0]
+
+
+SPLITS = ("train", "dev", "gate", "test", "benchmark")
+
+_TRAIN, _DEV = "curate/train.parquet", "curate/dev.parquet"
+_DIFFICULTY, _TRACES = "difficulty/difficulty.parquet", "synthesize/traces.parquet"
+_MODEL_LIBRARIES = ("compressed-tensors", "tokenizers", "torch", "transformers")
+_TRAINING_LIBRARIES = (*_MODEL_LIBRARIES, "datasets", "peft", "trl")
+
+_DATA_AND_TRAINING = (
+    Stage(
+        "ingest",
+        settings=("data",),
+        inputs=(),
+        grades=SPLITS,
+        libraries=("datasets", "openpyxl"),
+    ),
+    Stage(
+        "curate",
+        settings=("curate",),
+        inputs=("ingest/problems.parquet",),
+        grades=SPLITS,
+        suite="problems",
+        libraries=("datasketch", "great-expectations"),
+    ),
+    Stage(
+        "difficulty",
+        settings=("difficulty", "prompt", "seed"),
+        inputs=("base/model", _TRAIN),
+        grades=("train",),
+        suite="difficulty",
+        libraries=("great-expectations",),
+    ),
+    Stage(
+        "synthesize",
+        settings=("synthesize", "prompt", "seed"),
+        inputs=(_TRAIN, _DIFFICULTY),
+        grades=("train",),
+        suite="traces",
+        libraries=("great-expectations",),
+    ),
+    Stage(
+        "sft",
+        settings=("sft", "prompt", "seed"),
+        inputs=("base/model", _TRACES),
+        parent="base",
+        libraries=_TRAINING_LIBRARIES,
+    ),
+    Stage(
+        "prefer",
+        settings=("prefer", "prompt", "seed"),
+        inputs=("sft/model", _TRAIN, _DIFFICULTY),
+        parent="sft",
+        grades=("train",),
+        libraries=(*_TRAINING_LIBRARIES, "openpyxl"),
+        since_format=2,
+    ),
+    Stage(
+        "rl",
+        settings=("rl", "prompt", "seed"),
+        inputs=("prefer/model", _TRAIN, _DEV, _DIFFICULTY, _TRACES),
+        parent="prefer",
+        grades=("train", "dev"),
+        libraries=_TRAINING_LIBRARIES,
+    ),
+    Stage(
+        "merge",
+        settings=("merge", "prompt", "seed"),
+        inputs=("base/model", "sft/model", "prefer/model", "rl/model", _DEV),
+        parent="rl",
+        grades=("dev",),
+        libraries=(*_MODEL_LIBRARIES, "mergekit"),
+    ),
+    Stage(
+        "distill",
+        settings=("distill", "prompt", "seed"),
+        inputs=("merge/model", _TRAIN, _TRACES),
+        parent="merge",
+        grades=("train",),
+        libraries=_TRAINING_LIBRARIES,
+    ),
+    Stage(
+        "quantize",
+        settings=("quantize", "prompt"),
+        inputs=("distill/model", _TRACES, _DEV),
+        parent="distill",
+        grades=("dev",),
+        libraries=(*_MODEL_LIBRARIES, "datasets", "llmcompressor"),
+    ),
+)
+
+MODELS = ("base", *(stage.name for stage in _DATA_AND_TRAINING if stage.parent))
+"""Every model of a run, each after its parent."""
+
+_EVALUATIONS = tuple(
+    Stage(
+        f"evaluate@{model}",
+        settings=("evaluate", "prompt", "seed"),
+        inputs=(f"{model}/model", "curate/test.parquet", "curate/benchmark.parquet"),
+        grades=("test", "benchmark"),
+    )
+    for model in MODELS
+)
+
+_REPORT = Stage(
+    "report",
+    settings=("model",),
+    inputs=(
+        *(f"{stage.name}/manifest.json" for stage in _DATA_AND_TRAINING),
+        _TRAIN,
+        _DIFFICULTY,
+        *(f"evaluate/{model}" for model in MODELS),
+    ),
+)
+
+STAGES = {stage.name: stage for stage in (*_DATA_AND_TRAINING, *_EVALUATIONS, _REPORT)}
+"""Our own stages, in the order in which they run. `pin` writes their pins, and has none itself."""
+
+
+def lineage(model: str) -> list[str]:
+    """The stages that lead from the base model to `model`, in order."""
+    parent = STAGES[model].parent if model in STAGES else None
+    return [*lineage(parent), model] if parent else []

@@ -1,0 +1,65 @@
+"""The declared version of each grader, tool, method and sampler. `stages` has those of the stages.
+
+A stage is pinned to these versions in place of our code. When a change alters what a part gives,
+add a sentence to its `changes`. That raises its version, and reruns exactly the stages that use it.
+The results recorded in tests/pins/recorded fail a change that forgets to.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    changes: tuple[str, ...] = ()
+    """For each version after the first, what it changed, as a sentence that `status` shows."""
+    libraries: tuple[str, ...] = ()
+    """The distributions whose version can change its result."""
+    package: str | None = None
+    """Its own module or package, if a table such as the graders' imports it for every stage."""
+
+    @property
+    def version(self) -> int:
+        return 1 + len(self.changes)
+
+
+PARTS = {
+    "local sampler": Part(libraries=("compressed-tensors", "tokenizers", "torch", "transformers")),
+    "endpoint sampler": Part(),
+    "grader math": Part(
+        libraries=("latex2sympy2-extended", "math-verify", "sympy"),
+        package="nightschool.grading.math",
+    ),
+    "grader choice": Part(package="nightschool.grading.choice"),
+    "grader exact": Part(package="nightschool.grading.exact"),
+    "grader code": Part(package="nightschool.grading.code"),
+    "grader sql": Part(libraries=("sqlglot",), package="nightschool.grading.sql"),
+    "grader judge": Part(package="nightschool.grading.judge"),
+    "grader plug-in": Part(package="nightschool.grading.plugin"),
+    "tool calling": Part(),
+    "tool python": Part(package="nightschool.rollouts.tools.python"),
+    "tool search": Part(libraries=("bm25s",), package="nightschool.rollouts.tools.search"),
+    "synthesize.self_training": Part(libraries=("datasets", "peft", "trl")),
+    "rl.method grpo": Part(),
+    "rl.method dr_grpo": Part(),
+    "rl.method dapo": Part(),
+    "rl.method gspo": Part(),
+    "rl.method nsr": Part(),
+    "rl.select uniform": Part(),
+    "rl.select history": Part(),
+    "rl.select posterior": Part(),
+    "rl.select bandit": Part(),
+    "rl.select easy_to_hard": Part(),
+    "merge.method linear": Part(),
+    "merge.method slerp": Part(),
+    "merge.method task_arithmetic": Part(),
+    "merge.method ties": Part(),
+    "merge.method dare_ties": Part(),
+    "distill.method logits": Part(),
+    "distill.method text": Part(),
+    "distill.method on_policy": Part(),
+    "quantize.method gptq": Part(),
+    "quantize.method awq": Part(),
+    "quantize.method rtn": Part(),
+    "quantize.gguf": Part(libraries=("gguf",)),
+}
+"""By the name that pins and `status` give each. A sampler's version also keys the sample cache."""

@@ -1,0 +1,73 @@
+"""Which versioned parts a stage uses under given settings."""
+
+from collections.abc import Iterator
+
+from nightschool.config.base import is_plugin
+from nightschool.config.compression import listed
+from nightschool.config.endpoint import ServedModel
+from nightschool.config.settings import Settings
+from nightschool.core.stages import STAGES, Stage
+from nightschool.core.versions import PARTS, Part
+
+VERSIONED: dict[str, Part] = {f"stage {each.module}": each for each in STAGES.values()} | PARTS
+"""All that declares a version, by its name in a pin."""
+
+
+def parts_used(stage: Stage, settings: Settings) -> dict[str, Part]:
+    """The stage itself, and each grader, tool, method and sampler that it may call."""
+    names = [f"stage {stage.module}"]
+    # Even when it is disabled, synthesize grades the worked solutions and runs their tool calls.
+    if settings.enabled(stage.name) or stage.name == "synthesize":
+        names += _tools(stage, settings)
+        if _grades(stage, settings):
+            names += _graders(stage, settings)
+    if settings.enabled(stage.name):
+        names += [*_samplers(stage, settings), *_methods(stage, settings)]
+    return {name: VERSIONED[name] for name in sorted(set(names))}
+
+
+def _grades(stage: Stage, settings: Settings) -> bool:
+    if stage.name == "prefer":
+        return not settings.prefer.pairs
+    return stage.name != "distill" or settings.distill.method == "text"
+
+
+def _graders(stage: Stage, settings: Settings) -> Iterator[str]:
+    """A benchmark's grader is no part of training, so adding a benchmark retrains nothing."""
+    for source in settings.data.sources:
+        if stage.grades and source.role in ("split", *stage.grades):
+            yield f"grader {'plug-in' if is_plugin(source.grader) else source.grader}"
+            if source.judge.model and "prompt" in stage.settings:
+                yield _sampler(source.judge.model)
+
+
+def _tools(stage: Stage, settings: Settings) -> Iterator[str]:
+    if "prompt" in stage.settings and (tools := settings.prompt.tools):
+        yield "tool calling"
+        yield from (f"tool {name}" for name in ("python", "search") if getattr(tools, name))
+
+
+def _samplers(stage: Stage, settings: Settings) -> Iterator[str]:
+    match stage.module:
+        case "synthesize":
+            yield _sampler(settings.synthesize.teacher)
+        case "prefer" if not settings.prefer.pairs:
+            yield "local sampler"
+        case "distill" if settings.distill.method != "logits":
+            yield "local sampler"
+        case "difficulty" | "rl" | "merge" | "quantize" | "evaluate":
+            yield "local sampler"
+
+
+def _sampler(model: str | ServedModel | None) -> str:
+    return "endpoint sampler" if isinstance(model, ServedModel) else "local sampler"
+
+
+def _methods(stage: Stage, settings: Settings) -> Iterator[str]:
+    """A part is named for the setting that turns it on, with the value that chooses it."""
+    section = getattr(settings, stage.name, None)
+    for key, value in section or ():
+        if value and f"{stage.name}.{key}" in PARTS:
+            yield f"{stage.name}.{key}"
+        elif key in ("method", "select"):
+            yield from (f"{stage.name}.{key} {choice}" for choice in listed(value))

@@ -1,0 +1,150 @@
+"""What the first release stored, made here by that release's own code, opens with today's."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from nightschool.core.stages import STAGES
+
+RELEASE = "9e11eec"
+REPOSITORY = Path(__file__).parents[2]
+NOTHING = {"ran": [], "cached": list(STAGES), "samples": {}}
+
+DEPLOY = """
+import json
+from pathlib import Path
+from nightschool.{workspace} import Workspace
+from nightschool.flows.{flow} import configure
+workspace = Workspace(Path.cwd())
+configure(workspace)
+from prefect import get_client
+from prefect.flows import load_flow_from_entrypoint
+from nightschool.config.nightly import NightlySettings
+from nightschool.flows.night import scheduled_night
+from nightschool.flows.{schedule} import _deployment
+with get_client(sync_client=True) as client:
+    stored = [load_flow_from_entrypoint(each.entrypoint) for each in client.read_deployments()]
+applied = _deployment(scheduled_night, workspace, NightlySettings()).apply()
+print(json.dumps([str(applied), [each is scheduled_night for each in stored]]))
+"""
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """The release's package, laid out as its wheel has it."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=REPOSITORY, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this copy of the repository has no commit {RELEASE}")
+    source, package = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
+    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+    package = (source / "nightschool").rename(package / "nightschool")
+    for part in ("flows", "stages"):
+        (source / part).rename(package / part)
+    source.rename(package / "template")
+    return package
+
+
+@pytest.fixture
+def old(new, release):
+    """A smoke workspace with the release's own dvc.yaml and settings."""
+    shutil.copy(release / "template/dvc.yaml", new.root)
+    shutil.copy(release / "template/recipes/smoke.yaml", new.root / "params.yaml")
+    return new
+
+
+@contextmanager
+def running(release, shell):
+    shell.environment["PYTHONPATH"] = str(release.parent)
+    yield
+    del shell.environment["PYTHONPATH"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["seed=0"],
+        ["difficulty.enabled=false", "synthesize.enabled=false", "prompt.tools={python: {}}"],
+        [
+            "prompt.tools={search: {corpus: notes.txt}, own: ['mine.py:f']}",
+            "prefer={enabled: true, pairs: more.csv, lora: {}}",
+            "rl.rewards={mine: {function: 'mine.py:f'}}",
+            "rl.filter={}",
+            "data.sources=[{path: data/raw, grader: 'mine.py:f'},"
+            " {path: more.csv, grader: judge, judge: {model: models/teacher}}]",
+        ],
+        [
+            "runtime.endpoint.url=http://127.0.0.1/v1",
+            "synthesize.teacher={model: big, extra: {top_k: [1, {a: null}]}}",
+            "synthesize.few_shot=[{question: a, response: b}]",
+            "merge.partner=[[base, sft], ./models/teacher]",
+        ],
+    ],
+    ids=["smoke", "stages off", "plug-ins and a judge", "a served teacher"],
+)
+def test_its_pins_keep_their_bytes(settings, old, release):
+    def pins():
+        old("nightschool-stage", "pin")
+        return {path.name: path.read_text() for path in old.root.glob("artifacts/pin/*")}
+
+    old.append("mine.py", 'def f(text: str):\n    """Mine."""')
+    old.append("notes.txt", "Some notes.")
+    old.append("more.csv", "question,answer\n")
+    old.set(*settings)
+    with running(release, old):
+        before = pins()
+    assert "nightschool.solver" in before["difficulty.json"]
+    assert pins() == before
+
+
+@pytest.mark.slow
+def test_a_finished_workspace_is_adopted_as_it_stands(old, release):
+    with running(release, old):
+        old.set("rl.steps=4", "merge.method=linear", "quantize.method=rtn")
+        champion = old.night()["release"]
+        answer = old("nightschool", "ask", "1 + 2 + 3").stdout
+        names = {"workspace": "workspace", "flow": "pipeline", "schedule": "schedule"}
+        deployment, _ = json.loads(old(sys.executable, "-c", DEPLOY.format(**names)).stdout)
+        old.set("quantize.scheme=W4A16")
+        old("dvc", "repro", "quantize")
+        old.set("rl.steps=40", "runtime.checkpoint_minutes=0")
+        interrupted = old.start("dvc", "repro", "rl")
+        old.wait_until(lambda: any(old.root.glob(".nightschool/checkpoints/rl/*/*/complete")))
+        os.killpg(interrupted.pid, signal.SIGINT)
+        interrupted.communicate()
+        old.set("rl.steps=4", "quantize.scheme=W8A16")
+        assert old.run() == NOTHING
+    stored = {name: (old.root / name).read_text() for name in ("dvc.yaml", "dvc.lock")}
+
+    assert old.status() == {}
+    assert old.run() == NOTHING
+    assert old("dvc", "repro").stdout.count("Running stage") == 1  # Only pin.
+    assert {name: (old.root / name).read_text() for name in stored} == stored
+    assert champion in old("nightschool", "releases").stdout
+    old("nightschool", "pull", "champion")
+    pulled, made = (
+        old.root / f / "model.safetensors" for f in ("champion", "artifacts/quantize/model")
+    )
+    assert pulled.read_bytes() == made.read_bytes()
+    assert "right: " in old("nightschool", "show", "rl").stdout
+    assert old("nightschool", "ask", "1 + 2 + 3").stdout == answer
+
+    forced = old.run("difficulty", "evaluate@sft", "report", "--force")["samples"]
+    assert [each["generated"] for each in forced.values()] == [0, 0]
+
+    old.set("quantize.scheme=W4A16")
+    assert old.run("quantize")["ran"] == []
+    old.set("rl.steps=40", "runtime.checkpoint_minutes=10")
+    assert "Resuming after step" in old("nightschool", "run", "rl").stderr
+
+    old.set("rl.steps=4", "quantize.scheme=W8A16")
+    assert old.night()["decision"] == "unchanged"
+    names = {"workspace": "core.workspace", "flow": "prefect.flow", "schedule": "prefect.schedule"}
+    again = json.loads(old(sys.executable, "-c", DEPLOY.format(**names)).stdout)
+    assert again == [deployment, [True]]
