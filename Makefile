@@ -40,7 +40,7 @@ bench: install
 lint: install
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/mypy --strict nightschool flows stages benchmarks
+	.venv/bin/mypy --strict nightschool flows stages benchmarks scripts
 	@# The import checker goes by folders, so it is shown the package as a wheel lays it out.
 	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 		cp -R nightschool "$$scratch" && cp -R flows stages "$$scratch/nightschool" && \

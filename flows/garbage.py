@@ -27,7 +27,7 @@ class Garbage:
 
 
 def find_garbage(workspace: Workspace, settings: Settings, registry: Registry) -> Iterator[Garbage]:
-    """What needs the store comes last, so that the rest can be freed while the store is down."""
+    """Each kind of garbage. Those that need the store come last, since the store may be down."""
     yield _local("left by runs that were stopped", _leftovers(workspace))
     yield _local("earlier runs in DVC's cache", earlier_runs(workspace))
     old = registry.expendable(settings.release.keep)
@@ -47,7 +47,10 @@ def _leftovers(workspace: Workspace) -> list[Path]:
 
 
 def _old_samples(workspace: Workspace, settings: Settings, registry: Registry) -> list[Path]:
-    """A served teacher's are in a folder below, and stay: they may have been paid for."""
+    """The sample caches of models that are no longer in use.
+
+    Those of a served teacher are in a folder below, and stay: they may have been paid for.
+    """
     if not workspace.pin("synthesize").exists():  # Nothing says which models are current.
         return []
     ledger = registry.ledger()

@@ -20,7 +20,7 @@ GRACE_SECONDS = 5
 
 
 def guard(lock: int) -> None:
-    """The guardian shares the descriptor `lock`, so no new run starts before it has finished."""
+    """Start the guardian. It shares the descriptor `lock`, so no new run starts until it ends."""
     mark = f"NIGHTSCHOOL_RUN_{uuid.uuid4().hex}"
     waited_on, _open_until_we_end = os.pipe()
     subprocess.Popen(
@@ -36,7 +36,10 @@ def guard(lock: int) -> None:
 
 
 def end(processes: Collection[psutil.Process]) -> None:
-    """Ask, and then insist. They are not reaped: DVC would take a lost exit status for success."""
+    """Terminate the processes, and kill those that are left after a grace period.
+
+    They are not reaped, because DVC would take a lost exit status for success.
+    """
     for stop in (psutil.Process.terminate, psutil.Process.kill):
         for process in processes:
             with suppress(psutil.Error):
@@ -64,10 +67,10 @@ def _marked(mark: str) -> set[psutil.Process]:
 
 @contextmanager
 def ending_new_children() -> Iterator[None]:
-    """Ctrl-C reaches a whole process group, but `kill` reaches us alone and would orphan a stage.
+    """On SIGTERM, SIGHUP or an error, end the processes that were started within this block.
 
-    On such a signal, end the processes started within this block, and then leave as Ctrl-C does.
-    They are ended after an error too.
+    Ctrl-C reaches a whole process group, but `kill` reaches this process alone and would orphan a
+    stage. After such a signal, KeyboardInterrupt is raised as for Ctrl-C.
     """
     older = set(psutil.Process().children(recursive=True))
     signalled = False
@@ -97,7 +100,7 @@ def ending_new_children() -> Iterator[None]:
 
 @contextmanager
 def sparing_from_ctrl_c() -> Iterator[None]:
-    """Ctrl-C goes to every child, but one that is started within this block has it blocked."""
+    """Block Ctrl-C in the processes started within this block. It would go to every child."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield

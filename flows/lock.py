@@ -19,7 +19,7 @@ from .dvc import recovery
 from .guardian import GRACE_SECONDS, guard, is_alive
 
 PATIENCE_SECONDS = 1
-"""Outlasts a `status`."""
+"""How long to wait for the lock. It is longer than a `status` holds it."""
 
 
 @contextmanager

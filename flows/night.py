@@ -58,7 +58,7 @@ def one_night(workspace: Workspace) -> Outcome:
 
 
 def _stopped(flow: Any, flow_run: Any, state: Any) -> None:
-    """Called by whichever process outlives the night."""
+    """Tell the webhook of a night that crashed or was cancelled, from whichever process lives."""
     why = f"The night was {'cancelled' if state.is_cancelling() else 'stopped'}. {INTACT}"
     webhook.notify(Workspace(Path(flow_run.parameters["root"])), "failed", why)
 
@@ -72,7 +72,7 @@ def scheduled_night(root: str) -> None:
     try:
         with _reporting_failure(workspace), exclusive(workspace, "nightly"):
             outcome = _night(workspace)
-    except KeyboardInterrupt:  # A stage was stopped. Prefect tells by this signal if it asked.
+    except KeyboardInterrupt:  # Prefect expects SIGTERM from a cancellation.
         signal.raise_signal(signal.SIGTERM)
         raise
     except Exception as error:
@@ -134,15 +134,15 @@ def _tidy(workspace: Workspace, settings: Settings, registry: Registry) -> None:
 
 
 def _attempt(nightly: NightlySettings, deadline: float, name: str, work: Callable[[], T]) -> T:
-    """As a task, tried again after a passing fault and after no other."""
+    """Do `work` as a Prefect task, which is retried after a transient error and after no other."""
     pauses = [nightly.retry_seconds * 2**tries for tries in range(nightly.retries)]
 
     def worth_retrying(_: Any, task_run: Any, state: Any) -> bool:
         error = state.result(raise_on_failure=False)
-        if passing := isinstance(error, TransientError) and task_run.run_count <= len(pauses):
+        if transient := isinstance(error, TransientError) and task_run.run_count <= len(pauses):
             pause = duration(pauses[task_run.run_count - 1])
             console.print(f"warning: {printable(str(error))} Trying again in {pause}.")
-        return passing
+        return transient
 
     @task(
         name=name,

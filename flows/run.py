@@ -59,7 +59,7 @@ class Run:
         write_pins(self.pins)
 
     def up_to(self, targets: Collection[str]) -> None:
-        """With no targets, the whole graph."""
+        """Bring the targets and all that they depend on up to date. None means every stage."""
         needed = set(targets or self.graph)
         for stage in reversed(self.graph):
             if stage in needed:
@@ -93,7 +93,10 @@ class Run:
                 self.cached.append(stage)
 
     def _libraries(self, due: Iterable[StagePlan]) -> set[str]:
-        """What the stages are likely to import. One that is only forced has its samples cached."""
+        """The libraries that the stages will probably import.
+
+        A stage that is only forced is left out, because its samples are cached.
+        """
         working = [p.stage for p in due if p.stage in STAGES and not p.is_cached]
         return {
             library
@@ -103,7 +106,7 @@ class Run:
         }
 
     def step(self, stage: str, server: ForkServer | None = None) -> None:
-        """Give a stage its turn, judged afresh: what ran before it may have changed nothing."""
+        """Run, restore or skip a stage. It is planned anew, now that the earlier ones have run."""
         if stage == "pin":
             self._reproduce(stage, server)
             write_pins(self.pins)  # It read params.yaml again, which may have been edited since.

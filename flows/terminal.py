@@ -58,7 +58,7 @@ def stdout_to_stderr() -> Iterator[None]:
 
 
 def named_stages(names: Iterable[str], stages: Collection[str]) -> list[str]:
-    """`evaluate` stands for every `evaluate@…`."""
+    """The stages that these names mean. `evaluate` stands for every `evaluate@…`."""
     found = []
     for name in names:
         matches = [stage for stage in stages if name in (stage, stage.partition("@")[0])]

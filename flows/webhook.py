@@ -29,7 +29,7 @@ def notify(
     champion: str | None = None,
     warnings: Sequence[str] = (),
 ) -> None:
-    """A webhook that is down does not fail the night."""
+    """Post a night's outcome to the webhook, if one is set. One that is down fails nothing."""
     import httpx
 
     if not (url := os.environ.get(VARIABLE, "").strip()):

@@ -93,7 +93,7 @@ def _exit_status(arguments: list[str]) -> int:
 
 
 def _run_and_report(workspace: Workspace, stage: str) -> int:
-    # Its default is among the checkpoints, which are deleted when the stage ends.
+    # By default TensorBoard writes among the checkpoints, which are deleted when the stage ends.
     os.environ.setdefault("TENSORBOARD_LOGGING_DIR", f"{workspace.root}/logs/tensorboard/{stage}")
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
     logging.getLogger("nightschool").setLevel(logging.INFO)

@@ -13,15 +13,18 @@ from nightschool.models.checkpoint import named_checkpoint
 @dataclass(frozen=True)
 class Footprint:
     memory: dict[str, int]
-    """By stage: weights, gradients and the optimiser's state. Activations come on top."""
+    """Each stage's bytes of weights, gradients and optimiser state, without activations."""
     disk: dict[str, int]
-    """By stage: its output."""
+    """The bytes of each stage's output."""
     checkpoints: int
     """The most that checkpoints take: two of the largest, while one replaces the other."""
 
 
 def footprint(workspace: Workspace, settings: Settings, *, bytes_per_weight: int) -> Footprint:
-    """`bytes_per_weight` is for a model that is only run: 4 on a CPU, and 2 on a GPU."""
+    """Estimate what the recipe needs.
+
+    `bytes_per_weight` is for a model that is run and not trained: 4 on a CPU, and 2 on a GPU.
+    """
 
     def size(name: object) -> int:
         if not isinstance(name, str):
@@ -61,7 +64,7 @@ def footprint(workspace: Workspace, settings: Settings, *, bytes_per_weight: int
 
 
 def parameter_count(config: dict[str, Any]) -> int:
-    """Exact but for norms and biases in a model of Llama's shape, and 0 for an unknown shape."""
+    """Count a Llama-shaped model's weights, without norms and biases. Other shapes may give 0."""
     config = config.get("text_config") or config
 
     def first(*keys: str, default: int = 0) -> int:

@@ -25,7 +25,10 @@ class DoubtError(NightschoolError):
 
 
 def quick_checks(workspace: Workspace, settings: Settings, stages: Collection[str]) -> None:
-    """`stages` may have to run. Nothing here imports torch unless a device or ranks are named."""
+    """Check the sandbox, device, disk and memory for the `stages` that may have to run.
+
+    Nothing here imports torch, unless the settings name a device or several processes.
+    """
     runtime = settings.runtime
     with suppress(DoubtError):
         check_sandbox(settings)

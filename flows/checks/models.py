@@ -25,7 +25,10 @@ def check_before(stage: str, workspace: Workspace, settings: Settings) -> None:
 
 
 def check_pairs(workspace: Workspace, settings: Settings) -> None:
-    """Also due after any run: a new gate problem makes no stage that uses the pairs stale."""
+    """Refuse preference pairs whose questions are held out.
+
+    This is also checked after each run, because a new gate problem does not make prefer stale.
+    """
     if settings.prefer.enabled and settings.prefer.pairs:
         from nightschool.data.curation.preferences import check_not_held_out
 

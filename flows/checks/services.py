@@ -17,7 +17,7 @@ TIMEOUT_SECONDS = 10
 
 
 def check_store(registry: Registry) -> str:
-    """Some stores accept a conditional write and ignore its condition, so one is tried."""
+    """Try conditional writes to the store, since some stores ignore the condition."""
     store, ledger = registry.store, registry.ledger()
     probe = f".probe-{uuid.uuid4().hex}"
     try:

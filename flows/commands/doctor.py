@@ -43,7 +43,7 @@ def doctor() -> None:
 
 
 def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[], str | None]]:
-    """A check gives None if the recipe has no use for what it checks."""
+    """Each check by name. One gives None if the recipe has no use for what it checks."""
     from nightschool.pins.pins import current_pins
     from nightschool.release.registry.registry import Registry, open_store
 

@@ -80,7 +80,7 @@ _GENERATED = {
     "calculator": (_build_calculator, [f"data/raw/{name}.jsonl" for name in large_numbers.FILES]),
     "sql": (shop.write_shop, [shop.DATABASE, *(f"data/raw/{name}.jsonl" for name in shop.FILES)]),
 }
-"""The recipes whose files are made and not copied: by what, and which."""
+"""For each recipe whose files are generated: the function that makes them, and their paths."""
 
 
 def _add_lines(source: Path, target: Path) -> None:

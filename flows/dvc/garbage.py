@@ -17,7 +17,7 @@ from .repo import repository
 
 
 def earlier_runs(workspace: Workspace) -> list[Path]:
-    """Their files and their entries in the run cache. Nothing, if the cache may be shared."""
+    """The cached files and run-cache entries of earlier runs. None if the cache may be shared."""
     with repository(workspace) as repo:
         objects, runs = Path(repo.cache.local.path), Path(repo.stage_cache.cache_dir)
         current = {out.hash_info.value for out in repo.index.outs if out.hash_info}

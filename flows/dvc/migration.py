@@ -20,7 +20,7 @@ DROPPED_DEPS = {2: [("rl", "artifacts/sft/model")]}
 
 
 def migrate(workspace: Workspace) -> None:
-    """The earlier file is kept beside the new one."""
+    """Rewrite an older dvc.yaml in the present format, and keep the earlier file beside it."""
     path = workspace.root / "dvc.yaml"
     version = read_marker(path)["format"]
     check_format(path, version, FORMAT)
@@ -74,5 +74,5 @@ def _add_missing(own: Any, shipped: Any) -> None:
 
 
 def _name(entry: object) -> object:
-    """An entry of a list is a name, or a mapping from a name to its options."""
+    """The name of a list entry, which is a name or a mapping from a name to its options."""
     return next(iter(entry), None) if isinstance(entry, dict) else entry

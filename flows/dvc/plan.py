@@ -40,7 +40,10 @@ class StagePlan:
 def plan_stages(
     workspace: Workspace, pins: Mapping[Path, str] | None = None, only: str | None = None
 ) -> dict[str, StagePlan]:
-    """`pins` stand in for those on disk. With `only`, all earlier stages are taken as done."""
+    """Plan each stage, as if `pins` were those on disk.
+
+    With `only`, plan that one stage, and take all earlier ones as done.
+    """
     with repository(workspace) as repo:
         future = _Future(repo, pins or {}, paths_being_written(workspace))
         return {

@@ -19,7 +19,7 @@ CLOCK_SLACK_SECONDS = 2
 
 
 def recover(workspace: Workspace) -> None:
-    """Call with the workspace's lock held."""
+    """Clear DVC's stale locks and mend dvc.lock. Call this with the workspace's lock held."""
     written, read = _live_locks(workspace)
     if written:
         raise BusyError(
@@ -38,7 +38,7 @@ def paths_being_written(workspace: Workspace) -> set[str]:
 
 @contextmanager
 def sparing_lock_file(workspace: Workspace) -> Iterator[None]:
-    """DVC rewrites dvc.lock in place, so a copy is kept while it may be doing so."""
+    """Keep a copy of dvc.lock during this block, because DVC rewrites the file in place."""
     lock_file = workspace.root / "dvc.lock"
     replace_text(_spare(workspace), lock_file.read_text() if lock_file.exists() else "")
     try:
@@ -50,7 +50,7 @@ def sparing_lock_file(workspace: Workspace) -> Iterator[None]:
 
 
 def mend_run_cache(repo: Any) -> None:
-    """DVC makes an entry's folder before the entry, and fails on a folder that is empty."""
+    """Remove empty folders from the run cache, which a kill can leave and DVC fails on."""
     for folder in Path(repo.stage_cache.cache_dir).glob("*/*"):
         with suppress(OSError):
             folder.rmdir()
@@ -71,7 +71,7 @@ def _put_back_lock_file(workspace: Workspace) -> None:
 
 
 def _stages(lock_file: Path) -> set[str] | None:
-    """None if DVC could not read it."""
+    """The names of the stages in a lock file, or None if DVC could not read it."""
     from dvc.schema import COMPILED_LOCKFILE_SCHEMA
     from voluptuous import Invalid
 
@@ -81,7 +81,10 @@ def _stages(lock_file: Path) -> set[str] | None:
 
 
 def _live_locks(workspace: Workspace) -> tuple[dict[str, int], bool]:
-    """DVC asks only whether a pid exists, which holds of a zombie, and after a restart."""
+    """The paths that live DVC processes write, with their pids, and whether any is reading.
+
+    DVC asks only whether a pid exists, which is also true of a zombie, or after a restart.
+    """
     with suppress(AttributeError, KeyError, OSError, TypeError, ValueError):
         locks = json.loads(_rwlock(workspace).read_bytes())
         written = _rwlock(workspace).stat().st_mtime + CLOCK_SLACK_SECONDS

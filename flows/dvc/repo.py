@@ -67,7 +67,7 @@ def stage_graph(workspace: Workspace) -> dict[str, list[str]]:
 
 
 def ordered_stages(repo: Any) -> dict[Any, list[str]]:
-    """Each stage with the names of those it depends on, and after them."""
+    """Each stage with the names of those it depends on, in an order in which they can run."""
     from networkx import lexicographical_topological_sort
 
     graph = repo.index.graph
@@ -128,14 +128,14 @@ def _forking(server: ForkServer, stage: str) -> AbstractContextManager[object]:
 
 
 def _uncached_metrics(repo: Any, stage: str) -> dict[Path, bytes]:
-    """DVC deletes these before it runs the stage, and a checkout does not bring them back."""
+    """The stage's metrics and plots that DVC does not cache, and so deletes and cannot restore."""
     outs = [out for each in repo.stage.collect(stage) for out in each.outs]
     files = [Path(o.fs_path) for o in outs if (o.is_metric or o.is_plot) and not o.use_cache]
     return {file: file.read_bytes() for file in files if file.is_file()}
 
 
 def _tracked_by_git(workspace: Workspace) -> bool:
-    """DVC refuses a dvc.yaml that git ignores, as it does in a scratch folder of a repository."""
+    """Whether DVC may use git here. It refuses a dvc.yaml that git ignores."""
     try:
         with SCM(str(workspace.root)) as git:
             return not any(

@@ -6,6 +6,6 @@ import nightschool
 
 
 def template_folder() -> Path:
-    """Within the package when it came as a wheel, or else the checkout's."""
+    """The folder of the template: within the package in a wheel, or else the checkout itself."""
     package = Path(nightschool.__file__).parent
     return package / "template" if (package / "template").is_dir() else package.parent

@@ -37,7 +37,10 @@ def run_flow(
 
 
 def configure(workspace: Workspace) -> None:
-    """Call before Prefect is imported. The history is the workspace's unless the user says not."""
+    """Keep Prefect's history in the workspace, unless the environment says otherwise.
+
+    Call this before Prefect is imported.
+    """
     if not os.environ.get("PREFECT_API_URL"):
         os.environ.pop("PREFECT_API_URL", None)
     defaults = {
@@ -53,7 +56,10 @@ def configure(workspace: Workspace) -> None:
 
 @contextmanager
 def making_database(workspace: Workspace) -> Iterator[None]:
-    """Around a server's start. One killed while it made its tables would never start on them."""
+    """Wrap a server's start, and discard a database that an earlier start left half made.
+
+    A server that was killed while it made its tables would never start on them again.
+    """
     home = workspace.state / "prefect"
     unfinished = home / "unfinished"
     if unfinished.exists() or not (home / "prefect.db").exists():

@@ -63,7 +63,7 @@ def deploy_nights(night: Any, workspace: Workspace, nightly: NightlySettings, po
 
 
 def cancel_missed_nights() -> None:
-    """After downtime every late run would execute. The one that is starting does for them all."""
+    """Cancel the nights that were missed during downtime, since this one does their work."""
     if this_deployment.id is None:
         return
     late = filters.FlowRunFilter(
@@ -79,7 +79,7 @@ def cancel_missed_nights() -> None:
 
 
 def _close_lost_nights(workspace: Workspace, deployment_id: object) -> None:
-    """Those that were under way when the process that served them died, or the machine."""
+    """Mark as crashed the nights that were under way when their serving process died."""
     lost = filters.FlowRunFilter(
         deployment_id={"any_": [deployment_id]}, state={"type": {"any_": ["PENDING", "RUNNING"]}}
     )

@@ -24,7 +24,10 @@ RESTART_SECONDS = 2
 
 @contextmanager
 def own_server(workspace: Workspace, port: int) -> Iterator[None]:
-    """Call before Prefect is imported. Port 0 is any free one. A server that dies is restarted."""
+    """Run a server on `port`, or on any free port for 0, and restart it if it dies.
+
+    Enter this before Prefect is imported.
+    """
     port = _free(port)
     api = os.environ["PREFECT_API_URL"] = f"http://{HOST}:{port}/api"
     log = workspace.log("prefect")

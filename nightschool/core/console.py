@@ -91,7 +91,7 @@ def divert_output(log: Path) -> None:
 
 @contextmanager
 def diverting_output(log: Path) -> Iterator[None]:
-    """The same, for a while."""
+    """Send stdout and stderr to the log during this block only."""
     terminal, descriptors = console.file, {number: os.dup(number) for number in (1, 2)}
     try:
         divert_output(log)

@@ -14,7 +14,7 @@ class InputError(NightschoolError):
 
 
 class TransientError(NightschoolError):
-    """A fault that may be gone at the next try, which a night therefore makes."""
+    """A fault that may be gone at the next try. A night retries after it."""
 
 
 class UnreachableError(TransientError):

@@ -11,7 +11,7 @@ import psutil
 
 
 def share_cores() -> None:
-    """Call before importing torch. What the user has set stays as it is."""
+    """Keep OpenMP's idle threads from spinning for long. Call this before importing torch."""
     # OpenMP's threads wait for each other by spinning, 300,000 times by default. When another
     # program has one of the cores, every small operation then waits that long, and a stage takes
     # many times as long. With much less than this, they fall asleep between operations.
@@ -20,7 +20,7 @@ def share_cores() -> None:
 
 
 def keep_freed_memory() -> None:
-    """glibc returns each large tensor to the system, and the next step faults it in again."""
+    """Have glibc keep the memory of freed tensors, which the next step would fault in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
@@ -53,4 +53,4 @@ def hardware(gpu: str | None, cores: int, processor: str) -> str:
 
 
 MOST_AT_ONCE = 16
-"""Each running program may take all the memory that its source allows."""
+"""The most sandboxed programs at a time, since each may take all the memory that it is allowed."""

@@ -18,7 +18,7 @@ from nightschool.core.syntax import PACKAGE, DottedName, imports, syntax
 
 
 def plugin_digest(root: Path, name: str, *, docstrings: bool = False) -> str:
-    """Of its file and the workspace modules that it imports, without comments."""
+    """A hash of a plug-in's file and the workspace modules that it imports, without comments."""
     trees = _trees(root, name)
     nodes = (node for tree in trees.values() for node in ast.walk(tree) if docstrings)
     told = [ast.get_docstring(n) for n in nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)]
@@ -96,7 +96,7 @@ def _parsed(root: Path, file: str) -> ast.Module:
 
 
 def _files(root: Path, module: DottedName) -> list[str]:
-    """The module's own file and its packages'. A checkout is a workspace too, and holds ours."""
+    """The workspace files that importing `module` runs, apart from Nightschool's in a checkout."""
     stems = ["/".join(module[: depth + 1]) for depth in range(len(module)) if module[0] != PACKAGE]
     files = (stem + ending for stem in stems for ending in (".py", "/__init__.py"))
     return [file for file in files if (root / file).is_file()]

@@ -27,7 +27,7 @@ def listing(client: Any, bucket: str, prefix: str) -> Iterator[dict[str, Any]]:
 
 @contextmanager
 def s3_client(address: str, cures: Mapping[str, str]) -> Iterator[Any]:
-    """`cures` says what to do about each of the store's error codes."""
+    """A boto3 client whose failures become our errors. `cures` has advice by the store's codes."""
     import boto3
     from botocore import exceptions
     from botocore.config import Config

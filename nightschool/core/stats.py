@@ -15,7 +15,7 @@ def wilson_interval(correct: int, total: int) -> tuple[float, float]:
 
 
 def mean_interval(chances: Sequence[float]) -> tuple[float, float]:
-    """For the mean of one number from 0 to 1 for each problem, such as its pass rate.
+    """The interval of a mean over problems of a number from 0 to 1, such as a pass rate.
 
     About two problems are added at each end, so that on zeros and ones it is Agresti and Coull's.
     """

@@ -16,6 +16,6 @@ _NO_TELEMETRY = {
 
 
 def disable_telemetry() -> None:
-    """Call before importing the libraries. What the user has set stays as it is."""
+    """Opt out wherever the user has not chosen. Call this before importing the libraries."""
     for name, value in _NO_TELEMETRY.items():
         os.environ.setdefault(name, value)

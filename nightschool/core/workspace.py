@@ -19,7 +19,7 @@ COMPLETE = "complete"
 class Workspace:
     root: Path
     origin: Path | None = None
-    """The workspace of which this is a passing copy, made by `dvc exp run --temp` or `--queue`."""
+    """The original, if this is a temporary copy made by `dvc exp run --temp` or `--queue`."""
 
     @classmethod
     def find(cls) -> Self:
@@ -47,12 +47,12 @@ class Workspace:
 
     @property
     def state(self) -> Path:
-        """Caches and locks, which are no stage's output."""
+        """The folder of caches and locks, which are no stage's output."""
         return self.root / ".nightschool"
 
     @property
     def _lasting_state(self) -> Path:
-        """For what must outlive an experiment's copy."""
+        """The state folder of the original workspace, which outlives an experiment's copy."""
         return Workspace(self.origin or self.root).state
 
     def artifacts(self, stage: str) -> Path:
@@ -77,7 +77,10 @@ class Workspace:
         return self._lasting_state / "samples"
 
     def checkpoints(self, stage: str) -> Path:
-        """A stage deletes those of other settings, so an experiment keeps its own apart."""
+        """The folder of a stage's training checkpoints.
+
+        A stage deletes those made under other settings, so an experiment keeps its own apart.
+        """
         params = self.params.read_text() if self.origin else None
         if self.origin and params != Workspace(self.origin).params.read_text():
             return self.experiments / digest(params)[:16] / stage
@@ -92,7 +95,7 @@ class Workspace:
         return self._lasting_state / "timings" / f"{stage}.json"
 
     def scratch(self) -> Path:
-        """For temporary files, on the same disk as the outputs."""
+        """A folder for temporary files, on the same disk as the outputs."""
         folder = self.state / "scratch"
         folder.mkdir(parents=True, exist_ok=True)
         return folder
@@ -119,7 +122,7 @@ class Workspace:
 
 
 def _origin_of(folder: Path) -> Path | None:
-    """DVC sets DVC_ROOT for every stage, and makes an experiment's copy within that folder."""
+    """The workspace that `folder` is an experiment's copy of, which DVC names in DVC_ROOT."""
     root = os.environ.get("DVC_ROOT")
     return Path(root) if root and folder.is_relative_to(Path(root, ".dvc/tmp").resolve()) else None
 
