@@ -1,4 +1,4 @@
-"""The settings of params.yaml. These modules hold values and checks, never behaviour.
+"""The typed settings of params.yaml. These modules hold values and checks, never behaviour.
 
-A stage is pinned to its resolved values and not to this code, so an edit here reruns nothing.
+Each field's docstring is its entry in docs/settings.md, so run `make docs` after changing one.
 """

@@ -7,14 +7,16 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 
 
 class Section(BaseModel):
-    """Strict: an unknown key, or a value of the wrong type, is an error."""
+    """A group of settings, in which an unknown key or a value of the wrong type is an error."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
 class Switchable(Section):
+    """The settings of a stage that can be turned off."""
+
     enabled: bool = True
-    """When false, the stage does no work and passes its input on."""
+    """Whether the stage does its work. If not, it passes on the model that it was given."""
 
 
 _NAME = re.compile(r"(?:\w[\w -]*/)*\w[\w -]*\.py:[^\W\d]\w*")
@@ -34,4 +36,4 @@ def _checked(name: str) -> str:
 
 
 PluginName = Annotated[str, AfterValidator(_checked)]
-"""`path/in/workspace.py:function`."""
+"""The name of a user's function, as `path/in/workspace.py:function`."""

@@ -1,4 +1,4 @@
-"""The stages that make a model briefer or smaller. A list in place of a value is tried on dev."""
+"""The settings of merge, distill and quantize, which make a model briefer or smaller."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self, overload
@@ -20,7 +20,7 @@ from nightschool.config.sampling import Share
 from nightschool.config.training import Supervised
 
 EARLIER = ("base", "sft", "prefer")
-"""The stages whose models merge can take, beside the policy."""
+"""The stages whose models can be merged with the RL policy."""
 
 
 @overload
@@ -28,14 +28,14 @@ def listed(choices: str | Sequence[str] | None) -> list[str]: ...
 @overload
 def listed(choices: float | Sequence[float]) -> list[float]: ...
 def listed(choices: object) -> list[Any]:
-    """A setting's values, each once, whether it has none, one or a list."""
+    """A setting that holds null, one value or a list, as a list without repeats."""
     if isinstance(choices, list):
         return list(dict.fromkeys(choices))
     return [] if choices is None else [choices]
 
 
 def _one_or_more(kind: Any) -> BeforeValidator:
-    """Left to the union, one mistake would be reported once for each of its members."""
+    """Validate one `kind` or a list of them. A union would report a mistake once per member."""
     several: Any = Annotated[list[kind], Field(min_length=1)]
 
     def validate(value: object) -> object:
@@ -63,15 +63,28 @@ GgufType = Literal["F16", "Q8_0", "Q4_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M"]
 
 
 class Choosing(Switchable):
+    """The settings of a stage that makes several candidate models and picks one on dev."""
+
     margin: Share = 0.01
+    """How much accuracy on dev the stage may give up to keep a cheaper candidate. 0.01 is one
+    percentage point."""
     max_tokens: PositiveInt = 512
+    """The most tokens in a candidate's answer to a dev problem."""
 
 
 class MergeSettings(Choosing):
     method: Annotated[MergeMethod | list[MergeMethod], _one_or_more(MergeMethod)] = "linear"
+    """The mergekit method, or a list of methods to try. `task_arithmetic`, `ties` and `dare_ties`
+    merge each model's difference from the base model."""
     partner: Annotated[str | list[str | list[str]], _one_or_more(Partners)] = "sft"
+    """The model to merge with the RL policy: `base`, `sft`, `prefer`, a hub model as `owner/name`,
+    or `./folder`. Each entry of a list is tried in turn. A list within the list is merged all at
+    once, in equal shares, by any method but `slerp`."""
     weights: Annotated[list[Share], Field(min_length=1)] = [0.5]
+    """The RL policy's weights to try in a merge. The partners share what is left of 1."""
     density: Annotated[float | list[float], _one_or_more(Density)] = 0.8
+    """The share of each model's difference from the base model that `ties` and `dare_ties` keep,
+    above 0 and at most 1, or a list of shares to try."""
 
     def groups(self) -> list[tuple[str, ...]]:
         """Each set of models to merge with the policy. A list within the list is one set."""
@@ -79,6 +92,7 @@ class MergeSettings(Choosing):
         return list(dict.fromkeys(tuple(listed(entry)) for entry in entries))
 
     def outsiders(self) -> list[str]:
+        """The partners that are hub names or folders, and not models of this workspace's stages."""
         return listed([name for group in self.groups() for name in group if name not in EARLIER])
 
     @model_validator(mode="after")
@@ -90,18 +104,45 @@ class MergeSettings(Choosing):
 
 class DistillSettings(Supervised):
     method: Literal["logits", "text", "on_policy"] = "logits"
+    """What the student learns from. `logits`: the teacher's distribution at each token of the
+    traces. `text`: the teacher's right answers to the training problems. `on_policy`: the teacher's
+    distribution at each token of the student's own answers."""
     student: ModelName | None = None
+    """The model to train, as a hub name or a folder. With `null`, the student is the teacher with
+    some of its layers removed."""
     prune: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of the teacher's layers to remove when `student` is `null`. At least one goes.
+    Those that change the direction of the hidden state least, on 16 traces, go first."""
     temperature: PositiveFloat = 1.0
+    """The temperature that softens the teacher's and the student's distributions in the loss, and
+    at which `text` and `on_policy` sample."""
     label_weight: Share = 0.5
+    """The share of the `logits` method's loss that is cross-entropy on the trace. The rest is the
+    KL divergence from the teacher."""
     beta: Share = 1.0
+    """The divergence that the `on_policy` method minimises: 1 is reverse KL, 0 is forward KL, and a
+    value between them gives the generalised Jensen-Shannon divergence."""
     retries: NonNegativeInt = 4
+    """How many samples the `text` method draws from the teacher for a problem whose greedy answer
+    was wrong."""
     max_tokens: PositiveInt = 512
+    """The most tokens in a sample of the `text` and `on_policy` methods."""
+    max_length: PositiveInt = 2048
+    """The most tokens in a training example, prompt included. A longer one is left out and counted.
+    With `on_policy`, a prompt must leave room for `max_tokens` within it."""
 
 
 class QuantizeSettings(Choosing):
     scheme: Annotated[Scheme | list[Scheme], _one_or_more(Scheme)] = "W8A16"
+    """The bits of the weights (W) and of the activations (A), or a list of schemes to try. See
+    docs/compression.md#quantize."""
     method: Annotated[Rounding | list[Rounding], _one_or_more(Rounding)] = "gptq"
+    """The quantization algorithm, or a list to try. `gptq` and `awq` calibrate on the traces, and
+    `rtn` rounds each weight to the nearest value."""
     samples: PositiveInt = 256
+    """The most traces that `gptq` and `awq` calibrate on."""
     max_length: PositiveInt = 2048
+    """The most tokens in a calibration trace, prompt included. A longer trace is not used."""
     gguf: Annotated[GgufType | list[GgufType], _one_or_more(GgufType)] | None = None
+    """The type of GGUF file to export for llama.cpp and Ollama, or a list of types to try. With
+    `null`, none is written. See docs/compression.md#gguf."""

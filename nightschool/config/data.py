@@ -1,4 +1,4 @@
-"""Where the problems come from, and how they are deduplicated and split."""
+"""The settings of ingest and curate: the sources of problems, deduplication and splits."""
 
 from collections import Counter
 from typing import Annotated, Literal, Self
@@ -21,65 +21,86 @@ UNLABELLED = "unlabelled"
 
 
 class Columns(Section):
-    """Each is a column's name, or a template such as `{Body} {Question}`."""
+    """Where a source's rows hold each part of a problem."""
 
     question: Text | None = None
-    """The question, as text or as chat messages."""
+    """The column that holds the question, as text or as chat messages."""
     answer: Text | None = None
-    """The final answer, or a solution that ends in one."""
+    """The column that holds the final answer, or a solution that ends in one."""
     solution: str | None = None
-    """A worked solution. The empty string reads none."""
+    """The column that holds a worked solution. With the empty string, no solution is read."""
     choices: Text | list[Text] | None = None
-    """One column that holds a list of options, or one column for each option."""
+    """The options of a multiple-choice question: one column that holds a list of them, or a list of
+    columns that hold one each."""
     tags: str | None = None
-    """A list of tags, or text that has commas between them. The empty string reads none."""
+    """The column that holds the row's tags, as a list or as text with commas between them. With the
+    empty string, no tags are read."""
     entry_point: str | None = None
-    """For the code grader: the function to hand to tests that only define `check(candidate)`."""
+    """The column that names the function under test, which the `code` grader passes to tests that
+    only define `check(candidate)`."""
     database: Text | None = None
-    """For the sql grader: the name of the row's database, where sql.database is a folder."""
+    """The column that names the row's database for the `sql` grader, where `sql.database` is a
+    folder."""
 
 
 class Source(Section):
     path: Text
-    """A file, a folder, a glob, `s3://bucket/prefix` or `hf://owner/name`."""
+    """Where the problems are: a file, a folder, a glob, `s3://bucket/prefix` or `hf://owner/name`.
+    A relative path starts at the workspace."""
     name: Text | None = None
-    """Makes all the files under `path` one source. Otherwise each is named by its stem."""
+    """A name that makes all the files under `path` one source. With `null`, each file is a source
+    named by its stem."""
     role: Role = "split"
-    """The split that the problems go to. `split` shares them out by hash."""
+    """The split that the source's problems go to. `split` divides them among train, dev, gate and
+    test by a hash of the question. A `benchmark` is only evaluated."""
     unlabelled: bool = False
-    """The questions have no answers. They go to train, for rewards that need none."""
+    """Whether the questions come without answers. Such problems go to train, where only
+    `rl.majority_reward` and `rl.cluster_reward` can score their answers."""
     cap: Annotated[int, Field(gt=0, lt=2**63)] | None = None
-    """The most problems that curation keeps from the source."""
+    """The most problems that curation keeps from the source, which is each file unless `name` is
+    set. With `null` there is no limit."""
     tags: list[Text] = Field(default=[])
-    """Given to every problem, beside those in its own row."""
+    """Tags to give every problem of the source, beside those in its own row."""
     grader: GraderName = "math"
-    """How a response is compared with the answer."""
+    """The grader that decides whether a response is right: `math`, `choice`, `exact`, `code`,
+    `sql`, `judge`, or your own as `path/to/file.py:function`. See docs/grading.md."""
     code: CodeSettings = CodeSettings()
-    """For the code grader."""
+    """The settings of the `code` grader, which runs a Python program against tests. See
+    docs/code-and-sql.md#code."""
     sql: SqlSettings = SqlSettings()
-    """For the sql grader."""
+    """The settings of the `sql` grader, which runs a query on an SQLite database. See
+    docs/code-and-sql.md#sql."""
     judge: JudgeSettings = JudgeSettings()
-    """For the judge grader."""
+    """The settings of the `judge` grader, which asks a model for the verdict. See docs/judge.md."""
     columns: Columns = Columns()
-    """Which columns to read, where their names are not the usual ones."""
+    """The columns to read. Each value is a column's name, or a template such as `{Body}
+    {Question}`. A part left `null` is looked for under its usual names. See
+    docs/data.md#columns."""
     format: Format | None = None
-    """The files' format, where their names do not tell it."""
+    """The format of the source's files. With `null`, each file's ending decides. Once it is set,
+    every file in a folder is read, whatever its ending."""
     encoding: Text | None = None
-    """The encoding of text files, where it is not UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    """The encoding of the source's text files, by a name that Python knows, such as `cp1251`. With
+    `null` it is detected. See docs/data.md#formats."""
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n ]$')] | None = None
-    """What stands between cells, where it is not a comma, a semicolon, a tab or a bar."""
+    """The one character between the cells of a CSV or TSV file. With `null`, a comma, a semicolon,
+    a tab or a bar is detected."""
     decimal: Literal["point", "comma"] | None = None
-    """The decimal mark of the answers. Without it, an answer such as `3,5` is set aside."""
+    """The decimal mark of the answers. With `null`, an ambiguous answer such as `3,5` is set
+    aside."""
     first_choice: Literal[0, 1] | None = None
-    """The number of the first option, where answers give the right option by its number."""
+    """The number of the first option, where a multiple-choice answer gives the right option by its
+    number. With `null`, a number is taken as an option's text."""
     sheet: Text | None = None
-    """The sheet of a workbook. Otherwise every visible sheet that has problems is read."""
+    """The sheet to read from an Excel workbook. With `null`, every visible sheet that has problems
+    is read."""
     config: Text | None = None
-    """The configuration of a hub data set."""
+    """The configuration to read from an `hf://` data set. With `null`, its default one."""
     split: Text | None = None
-    """The split of a hub data set, `train` unless given."""
+    """The split to read from an `hf://` data set. With `null`, `train`. It is `role` that decides
+    which of Nightschool's splits the problems go to."""
     revision: Text | None = None
-    """The branch, tag or commit of a hub data set."""
+    """The branch, tag or commit to read from an `hf://` data set. With `null`, `main`."""
 
     @field_validator("encoding")
     @classmethod
@@ -138,13 +159,15 @@ class Source(Section):
 
 class Limits(Section):
     row_characters: int = Field(default=1_000_000, ge=100, le=100_000_000)
-    """A longer row is set aside."""
+    """The most characters in one row. A longer row is set aside."""
     nesting: int = Field(default=32, ge=4, le=200)
-    """A row with more levels of lists and objects is set aside."""
+    """The most levels of lists and objects in one JSON row. A deeper row is set aside."""
     unpacked_megabytes: int = Field(default=8_000, gt=0)
-    """A compressed file that unpacks to more is refused."""
+    """The most megabytes that a gzip, xlsx or Parquet file may unpack to. A larger one is
+    refused."""
     packing_ratio: int = Field(default=250, gt=0)
-    """A gzip or xlsx file that grows more times than this, and beyond 16 MB, is refused."""
+    """How many times its own size a gzip or xlsx file may unpack to. One that grows more, and
+    beyond 16 MB, is refused."""
 
 
 def _spelled_out(source: object) -> object:
@@ -161,11 +184,13 @@ class DataSettings(Section):
         Field(min_length=1),
         BeforeValidator(_listed),
     ] = Field(default=[Source(path="data/raw")])
-    """Each is a path, or a mapping with a path and its settings."""
+    """The sources of problems. Each entry is a path, or a section with a `path` and that source's
+    settings."""
     max_set_aside: float = Field(default=0.05, ge=0, le=1)
-    """The run stops when a greater share of all the rows read is set aside."""
+    """The greatest share of all the rows read that may be set aside as unusable. Beyond it, the run
+    stops."""
     limits: Limits = Limits()
-    """Bounds that turn a damaged file into a quick refusal."""
+    """Size limits, by which a damaged file is refused before it uses up memory or time."""
 
     @field_validator("sources")
     @classmethod
@@ -178,7 +203,7 @@ class DataSettings(Section):
     @field_validator("sources")
     @classmethod
     def _have_their_judges(cls, sources: list[Source]) -> list[Source]:
-        """Not asked of a source alone, since `check` can read one without a model."""
+        """Checked here and not in `Source`, since `check` can read a source that has no judge."""
         for source in sources:
             if source.grader == "judge" and source.judge.model is None:
                 raise ValueError(f"{source.path} has no judge. Name one in its judge.model")
@@ -189,16 +214,17 @@ class DataSettings(Section):
 
 
 class Splits(Section):
-    """The shares of a source whose role is `split`. Train gets the rest."""
+    """The shares into which a source whose role is `split` is divided. Train gets the rest."""
 
     dev: float = Field(default=0.05, ge=0, le=1)
-    """The share on which stages make their choices."""
+    """The share of the problems that go to dev, on which stages choose among their candidates."""
 
     gate: float = Field(default=0.05, ge=0, le=1)
-    """The share that no stage sees, kept for deciding on a release."""
+    """The share of the problems that go to gate, which no stage reads and which decides on a
+    release."""
 
     test: float = Field(default=0.1, ge=0, le=1)
-    """The share that is only reported."""
+    """The share of the problems that go to test, whose scores are reported and decide nothing."""
 
     @model_validator(mode="after")
     def _fit_in_the_whole(self) -> Self:
@@ -210,10 +236,11 @@ class Splits(Section):
 
 class CurateSettings(Section):
     splits: Splits = Splits()
-    """How a source whose role is `split` is divided."""
+    """How a source whose role is `split` is divided. Train gets what the three shares leave."""
 
     near_duplicates: bool = True
-    """Whether to drop reworded copies too. Exact copies are always dropped."""
+    """Whether to drop reworded copies of a problem. Exact copies are always dropped."""
 
     similarity: float = Field(default=0.6, ge=0.5, le=1)
-    """How alike in wording two problems with the same numbers and answer must be to be copies."""
+    """The least Jaccard similarity of wording at which two problems with the same numbers and
+    answer count as copies."""

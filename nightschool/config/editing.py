@@ -13,7 +13,7 @@ from nightschool.config.yaml import read_yaml, yaml_codec
 from nightschool.core.errors import InputError
 
 _TEXT_KEYS = ("prompt.system",)
-"""Prose, in which a colon or a `#` is not YAML."""
+"""The settings whose values `set` takes as plain text, since prose may hold a colon or a `#`."""
 
 
 def edited(path: Path, assignments: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""A teacher behind an OpenAI-compatible endpoint: what it is, and apart from that, how to ask."""
+"""The settings of a model behind an OpenAI-compatible endpoint, and of the connection to it."""
 
 import re
 from datetime import date
@@ -21,13 +21,16 @@ _RESERVED = ("model", "messages", "n", "stream", "max_tokens", "max_completion_t
 
 
 class ServedModel(Section):
-    """All that shapes the samples. It is pinned, and keys the sample cache."""
+    """A model behind an OpenAI-compatible endpoint. Its fields key the sample cache."""
 
     model: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    """The name by which the server at `runtime.endpoint.url` knows the model."""
     revision: str = ""
-    """Any text. A server cannot be asked whether its weights have changed, so the user says so."""
+    """Any text, which is never sent. Change it when the weights behind the name change, since
+    Nightschool cannot tell and would reuse the old samples. A date needs quotes."""
     extra: dict[str, JsonValue] = {}
-    """Further fields of each request. A null takes one of ours out."""
+    """Further fields to send in each request. Giving `temperature`, `top_p` or `seed` the value
+    `null` leaves that field out."""
 
     @model_validator(mode="before")
     @classmethod
@@ -54,15 +57,26 @@ class ServedModel(Section):
 
 
 class EndpointSettings(Section):
-    """No message about these repeats a value, which may be a key put in the wrong place."""
+    """How to reach the endpoint. No error repeats a value, which could be a misplaced API key."""
 
     url: str | None = None
+    """The base URL of the API, such as `http://localhost:8000/v1`, without a password or a query. A
+    served teacher or judge needs it."""
     key_variable: str | None = None
+    """The name of the environment variable that holds the API key, which is sent as a bearer token.
+    With `null`, no key is sent."""
     concurrency: PositiveInt = 8
+    """The most requests in flight at once."""
     timeout: PositiveFloat = 600
+    """The seconds that one request may take, its wait in the server's queue included."""
     retries: NonNegativeInt = 6
+    """How many more times a sample is requested after a temporary failure."""
     token_budget: NonNegativeInt | None = None
+    """The most tokens, of prompts and samples together, that one run of a stage may spend on each
+    served model. With `null` there is no limit."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    """The name under which a request gives its token limit. Some servers accept only
+    `max_completion_tokens`."""
 
     @field_validator("url")
     @classmethod

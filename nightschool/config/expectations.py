@@ -22,16 +22,16 @@ class Expectation(Section):
     """One rule, in the form that Great Expectations stores."""
 
     type: str = Field(min_length=1)
-    """Its name in Great Expectations, such as `expect_column_values_to_be_unique`."""
+    """The rule's name in Great Expectations, such as `expect_column_values_to_be_unique`."""
 
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Its arguments, such as `column` and `mostly`."""
+    """The rule's arguments, such as `column` and `mostly`."""
 
     description: str | None = None
-    """What to call it in messages and in the Data Docs."""
+    """What to call the rule in messages and in the Data Docs."""
 
     severity: Literal["critical", "warning"] = "critical"
-    """A critical rule stops the run when it fails. A warning is only shown."""
+    """Whether a failure stops the run (`critical`) or is only shown (`warning`)."""
 
     @field_validator("kwargs")
     @classmethod
@@ -45,13 +45,13 @@ class Expectation(Section):
 
 class Expectations(Section):
     problems: list[Expectation] = Field(default_factory=list)
-    """Checked by curate, on the problems that it keeps."""
+    """The rules that curate checks on the problems that it keeps."""
 
     difficulty: list[Expectation] = Field(default_factory=list)
-    """Checked by difficulty, on its table of pass rates."""
+    """The rules that the difficulty stage checks on its table of pass rates."""
 
     traces: list[Expectation] = Field(default_factory=list)
-    """Checked by synthesize, on its chains of thought."""
+    """The rules that synthesize checks on its chains of thought."""
 
 
 def read_expectations(root: Path) -> Expectations:

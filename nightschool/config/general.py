@@ -20,13 +20,21 @@ Route = Literal["easy", "learnable", "hard"]
 
 class ModelSettings(Section):
     name: ModelName = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """The base model: a folder, a hub name as `owner/name`, or `owner/name@revision`."""
 
 
 class PromptSettings(Section):
     system: str = "Solve step by step. Put the answer in \\boxed{}."
+    """The system message of every prompt. Send the same one when you serve the model."""
     tools: ToolSettings | None = None
+    """The tools that a model may call while it answers. With `null` it has none. See
+    docs/tools.md."""
 
 
 class Lora(Section):
+    """A LoRA adapter on every linear layer, which is merged into the model before that is saved."""
+
     rank: PositiveInt = 16
+    """The rank of the LoRA adapter's matrices."""
     alpha: PositiveInt = 32
+    """LoRA's alpha. The adapter's update is scaled by `alpha` / `rank`."""

@@ -13,20 +13,25 @@ Criterion = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1
 
 
 class Judging(Section):
-    """All that shapes a verdict, beside the problem and the response."""
+    """The settings that a judge's verdict depends on."""
 
     model: ModelName | ServedModel | None = None
+    """The model that judges: a hub name or a folder, which `runtime.engine` runs, or a section that
+    names a model at `runtime.endpoint`. The `judge` grader needs it."""
     against: Literal["reference", "rubric"] = "reference"
-    """Whether a row's answer is a reference, or criteria that are each judged alone."""
+    """What a row's answer holds: a `reference` that the response must agree with, or a `rubric` of
+    criteria that are judged one at a time."""
     prompt: str | None = None
-    """In place of ours, with `{question}`, `{response}` and `{expected}` in it."""
+    """A prompt for the judge in place of the built-in one. It must hold `{response}` and
+    `{expected}` (the reference, or one criterion), may hold `{question}`, and must ask for `PASS`
+    or `FAIL`."""
     max_tokens: PositiveInt = 512
-    """For the judge's reply."""
+    """The most tokens in the judge's reply. A reasoning model needs more than the default."""
 
     @field_validator("model", mode="before")
     @classmethod
     def _by_its_shape(cls, model: object) -> object:
-        """Left to the union, one mistake would be reported once for each of its members."""
+        """Pick the union's member by the value's shape, so that a mistake is reported once."""
         if isinstance(model, dict | ServedModel):
             return ServedModel.model_validate(model)
         return TypeAdapter(ModelName | None).validate_python(model, strict=True)
@@ -41,7 +46,8 @@ class Judging(Section):
 
 class JudgeSettings(Judging):
     criteria: list[Criterion] = []
-    """For every row, beside its own."""
+    """Criteria added to every row's rubric, so that a row needs only a question. They need
+    `against: rubric`."""
 
     @model_validator(mode="after")
     def _has_a_rubric(self) -> Self:

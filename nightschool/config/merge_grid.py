@@ -14,7 +14,7 @@ class MergeCandidate:
     method: str
     partners: tuple[str, ...]
     weight: float
-    """The policy's share."""
+    """The RL policy's weight in the merge. The partners share the rest."""
     density: float | None = None
 
     @property
@@ -24,7 +24,7 @@ class MergeCandidate:
 
 
 def merge_grid(settings: MergeSettings) -> list[MergeCandidate]:
-    """The whole grid, but for the merges that would give the policy back."""
+    """Every combination of the settings, except those that would leave the policy unchanged."""
     grid = product(listed(settings.method), settings.groups(), listed(settings.weights))
     return [
         MergeCandidate(method, partners, weight, density)

@@ -1,4 +1,4 @@
-"""When a night runs, and what it takes to release its model. Nothing here is pinned."""
+"""The settings of the nightly schedule, the gate and releases. No stage depends on them."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Literal
@@ -20,26 +20,48 @@ from nightschool.config.sampling import Share
 
 class GateSettings(Section):
     alpha: Annotated[float, Field(gt=0, lt=0.5)] = 0.025
+    """The significance level of each of the gate's one-sided tests."""
     margin: Share = 0.02
+    """The most accuracy that a smaller or briefer candidate may lose and still be promoted. 0.02 is
+    two percentage points."""
     saving: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The least share by which a candidate must cut the champion's size or tokens to be promoted
+    without being more accurate. With 1, only a gain in accuracy promotes."""
     min_format_rate: Share = 0.8
+    """The least share of a candidate's answers that must be in the form that their grader asks for,
+    such as `\\boxed{}`."""
     max_truncated_rate: Share = 0.2
+    """The greatest share of a candidate's answers that may be cut off."""
 
 
 class ReleaseSettings(Section):
     store: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = "releases"
+    """Where releases are kept: a folder, or `s3://bucket/prefix`."""
     model: Literal["sft", "prefer", "rl", "merge", "distill", "quantize"] = "quantize"
+    """The stage whose model is the candidate for release. If that stage is disabled, the last
+    enabled one before it is used."""
     keep: PositiveInt = 5
+    """How many of the latest releases `nightschool gc` keeps. It also keeps the champion and the
+    most accurate release."""
     gate: GateSettings = GateSettings()
+    """The thresholds that a candidate must meet to replace the champion. See docs/gate.md."""
 
 
 class NightlySettings(Section):
     cron: str = "0 2 * * *"
+    """When each night starts, as a cron expression of five fields."""
     timezone: str = "UTC"
+    """The time zone of `cron`, by a name such as `Europe/Paris`."""
     max_hours: Annotated[float, Field(gt=0, le=10_000)] = 20.0
+    """The hours after which a night is stopped. The next night resumes from its checkpoint."""
     retries: Annotated[int, Field(ge=0, le=20)] = 4
+    """How many more times a night tries a task after a temporary fault, such as a network or a
+    store that is down."""
     retry_seconds: NonNegativeFloat = 60.0
+    """The pause before a night's first retry of a task, in seconds. It doubles with each further
+    retry."""
     port: Annotated[NonNegativeInt, Field(lt=2**16)] = 4200
+    """The port of the Prefect server that `nightschool nightly` starts. 0 takes any free port."""
 
     @field_validator("cron")
     @classmethod

@@ -19,36 +19,54 @@ from nightschool.config.endpoint import EndpointSettings
 
 class ClusterSettings(Section):
     workers: PositiveInt | None = None
-    """The most that sample. By default one for each GPU or group of them, or else for each node."""
+    """The most Ray workers that sample. With `null`, there is one for each GPU or tensor-parallel
+    group of GPUs, and on CPUs as many as fit."""
     threads: PositiveInt | None = None
-    """The cores of each. By default one for each GPU, or else as many as there are to share."""
+    """The CPU cores of each Ray worker. With `null`, a worker has one for each of its GPUs. On
+    CPUs, the cores are then divided among `workers`, or else among as many workers as there are
+    nodes."""
     store: Annotated[str, StringConstraints(pattern=r"^s3://[^\s/]+\S*$")] | None = None
-    """Where models are put for the nodes. Without it, they must see the workspace's folder."""
+    """An `s3://bucket/prefix` through which models reach the sampling workers. With `null`, every
+    node must see the workspace at the same path. `ray_address: local` ignores it."""
     cache: Annotated[str, StringConstraints(pattern=r"^[~/]")] = "~/.cache/nightschool"
-    """Where each node keeps what it has fetched from the store."""
+    """The folder in which each node keeps the models that it has fetched from `store`."""
     timeout: PositiveFloat = 60.0
-    """Seconds for the cluster to answer, and to find room for a worker."""
+    """The seconds to wait for the cluster to answer, and for it to find room for a first worker."""
     worker_timeout: PositiveFloat = 1800.0
-    """Seconds for a worker to load its model, or to finish another sample."""
+    """The seconds that a worker may take to load its model or to finish another sample, before it
+    is replaced."""
     retries: NonNegativeInt = 3
-    """How often a lost worker's batch is tried again."""
+    """How many more times a batch, or the loading of a model, is tried after a worker is lost."""
 
 
 class ParallelSettings(Section):
     processes: PositiveInt = 1
-    """In all, over every node. On GPUs, each takes one."""
+    """The number of training processes over all nodes. On GPUs, each takes one. With 1, a stage
+    trains in its own process, even if there is a cluster."""
     sharding: Literal["ddp", "fsdp"] = "ddp"
+    """How the processes share the model. `ddp` gives each a whole copy. `fsdp` divides the weights,
+    gradients and optimiser state among them. A stage with `lora` always uses `ddp`."""
     timeout_minutes: Annotated[float, Field(ge=0.1, le=7 * 24 * 60)] = 30.0
-    """The longest that one process waits for another."""
+    """The longest that one training process waits for another. It must cover grading one RL step,
+    and writing a checkpoint."""
 
 
 class VllmSettings(Section):
     tensor_parallel: PositiveInt = 1
+    """The number of GPUs that vLLM splits one model over, outside RL."""
     memory: Annotated[float, Field(gt=0, le=1)] = 0.85
+    """The share of each GPU's memory that vLLM takes, outside RL."""
     rollout_memory: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    """The share of the GPU's memory that vLLM takes when it runs beside the RL trainer."""
     judge_memory: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """The share of the GPU's memory that vLLM takes for each local judge, on top of `memory` or
+    `rollout_memory`."""
     server: Annotated[str, StringConstraints(pattern=r"^https?://\S*[^\s/]$")] | None = None
+    """The URL of a `vllm serve` that draws RL's rollouts, with no final slash. With `null`, vLLM
+    shares the trainer's GPU."""
     max_drift: PositiveFloat = 0.1
+    """The largest mean gap between vLLM's log-probabilities and the policy's, in nats a token. A
+    larger gap suggests that vLLM has stale weights, and stops RL."""
 
     @field_validator("server")
     @classmethod
@@ -59,20 +77,42 @@ class VllmSettings(Section):
 
 
 class RuntimeSettings(Section):
-    """How the work is done. Nothing here is pinned, so a change reruns nothing."""
+    """Where and how the work runs. None of it is pinned, so a change reruns no stage."""
 
     engine: Literal["auto", "torch", "vllm"] = "auto"
+    """The engine that samples: `torch` is the embedded one, and `vllm` is vLLM. `auto` takes vLLM
+    where it is installed and the device is `cuda`."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """The device that models run on. `auto` takes the first of `cuda`, `mps` and `cpu` that is
+    present."""
     batch_size: PositiveInt = 64
+    """The most samples that an engine generates at once. The embedded engine halves it when a CUDA
+    device runs out of memory."""
     micro_batch_size: PositiveInt = 8
+    """The most examples in one forward and backward pass of training. Gradients accumulate up to
+    the stage's own batch size."""
     gradient_checkpointing: bool = False
+    """Whether to save memory by recomputing activations, from the first step. If not, a single
+    training process turns it on when a CUDA device runs out of memory, and that one step loses the
+    micro-batches that it had done."""
     checkpoint_minutes: NonNegativeFloat = 10.0
+    """The minutes between training checkpoints. With 0, one is saved at every step."""
     report_to: list[str] = []
+    """The experiment trackers that training logs to, by their names in transformers, such as
+    `wandb`, `mlflow` or `tensorboard`. Install them yourself. TensorBoard's files go to
+    `logs/tensorboard`."""
     vllm: VllmSettings = VllmSettings()
+    """The settings of the vLLM engine, which the embedded engine ignores. See docs/vllm.md."""
     endpoint: EndpointSettings = EndpointSettings()
+    """How to reach the OpenAI-compatible server of a served teacher or judge. See
+    docs/endpoint.md."""
     ray_address: Annotated[str, StringConstraints(pattern=r"^\S+$")] | None = None
+    """The Ray cluster to sample and train on, as `HOST:PORT`, or `local` to start Ray on this
+    machine for sampling. With `null`, Ray is not used. See docs/scaling.md."""
     cluster: ClusterSettings = ClusterSettings()
+    """The workers, storage and timeouts of the Ray cluster at `ray_address`."""
     training: ParallelSettings = ParallelSettings()
+    """How many processes train, and how they share the model. See docs/distributed-training.md."""
 
     @model_validator(mode="after")
     def _one_trainer_for_a_server(self) -> Self:

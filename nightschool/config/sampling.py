@@ -1,4 +1,4 @@
-"""The stages that sample a model without training it: difficulty, synthesize and evaluate."""
+"""The settings of difficulty, synthesize and evaluate, the stages that mainly sample a model."""
 
 from typing import Annotated, Literal, Self
 
@@ -21,15 +21,28 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Decoding(Section):
+    """How a stage samples responses from a model."""
+
     temperature: NonNegativeFloat = 0.7
+    """The temperature at which responses are sampled. 0 is greedy decoding."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Top-p sampling: each token is drawn from the likeliest tokens whose probabilities add up to
+    this. With 1, none is excluded."""
     max_tokens: PositiveInt = 512
+    """The most tokens in one sampled response. A longer response is cut off."""
 
 
 class DifficultySettings(Decoding, Switchable):
+    enabled: bool = True
+    """Whether to measure pass rates. If not, nothing is sampled and every problem is
+    `learnable`."""
     samples: PositiveInt = 8
+    """The responses to sample from the base model for each training problem."""
     easy_from: Share = 1.0
+    """The pass rate at or above which a problem is `easy`."""
     hard_up_to: Share = 0.0
+    """The pass rate at or below which a problem is `hard`. A problem that is neither easy nor hard
+    is `learnable`."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -40,32 +53,58 @@ class DifficultySettings(Decoding, Switchable):
 
 class Example(Section):
     question: str
+    """The question of a few-shot example."""
     response: str
+    """The response that the example shows, in the form that the teacher should copy."""
 
 
 class SelfTraining(Section):
     rounds: PositiveInt = 1
+    """The most rounds of fine-tuning and sampling again. They end early when one finds no new
+    trace."""
     learning_rate: PositiveFloat = 2e-5
+    """The peak learning rate of each round's fine-tuning."""
     epochs: PositiveFloat = 2.0
+    """The passes over the traces in each round. It may be a fraction."""
     batch_size: PositiveInt = 16
+    """The traces in one optimiser step."""
     max_length: PositiveInt = 2048
+    """The most tokens in a trace, prompt included. A longer one is not trained on."""
     lora: Lora | None = None
+    """The LoRA adapter that each round trains. With `null`, every weight is trained."""
 
 
 class SynthesizeSettings(Decoding, Switchable):
+    enabled: bool = True
+    """Whether to ask a teacher for traces. If not, the traces are the worked solutions of all
+    training problems, whatever their route."""
     teacher: ModelName | ServedModel | None = None
+    """The model that writes traces: a hub name, a folder, or a section that names a model at
+    `runtime.endpoint`. With `null`, the base model is its own teacher."""
     routes: Annotated[list[Route], Field(min_length=1)] = ["learnable", "hard"]
+    """The training problems that get a trace, by the route that the difficulty stage gave them."""
     samples: PositiveInt = 4
+    """The responses to sample from the teacher for each problem that is not `hard`."""
     hard_samples: PositiveInt = 8
+    """The responses to sample from the teacher for each `hard` problem."""
     min_tokens: NonNegativeInt = 16
+    """The fewest tokens in a teacher's trace. A shorter response is taken for a guess, and
+    rejected."""
     solutions: Literal["first", "compete", "last"] = "first"
+    """How a worked solution in the data ranks against the teacher's traces. `first`: it is used,
+    and the teacher is not asked. `compete`: the shortest is used, which favours a weak teacher's
+    lucky guesses. `last`: it is used only where the teacher fails."""
     few_shot: list[Example] = []
+    """Examples to show the teacher before each question."""
     self_training: SelfTraining | None = None
+    """Further rounds, in which the base model is fine-tuned on the traces so far and asked the
+    problems that still lack one. It needs `teacher: null`. With `null` there are none. See
+    docs/methods.md#self-training."""
 
     @field_validator("teacher", mode="before")
     @classmethod
     def _by_its_shape(cls, teacher: object) -> object:
-        """Left to the union, one mistake would be reported once for each of its members."""
+        """Pick the union's member by the value's shape, so that a mistake is reported once."""
         if not isinstance(teacher, dict | ServedModel):
             return TypeAdapter(ModelName | None).validate_python(teacher, strict=True)
         return ServedModel.model_validate(teacher)
@@ -80,15 +119,28 @@ class SynthesizeSettings(Decoding, Switchable):
 
 
 class ScalingSettings(Section):
-    """Spending more tokens on each problem. Off unless `samples` or `rounds` is above 1."""
+    """Test-time scaling, which is off unless `samples` or `rounds` is above 1."""
 
     samples: PositiveInt = 1
+    """The responses to sample for each test problem, for pass@k and majority vote. With 1, neither
+    is measured."""
     temperature: PositiveFloat = 0.7
+    """The temperature of the samples for pass@k and majority vote."""
     rounds: PositiveInt = 1
+    """The rounds of multi-round thinking, in which the model is asked again with its previous
+    answer. With 1, it is not measured."""
     problems: PositiveInt | None = None
+    """The most test problems on which scaling is measured, chosen by hash. With `null`, all of
+    them."""
 
 
 class EvaluateSettings(Decoding):
     temperature: NonNegativeFloat = 0.0
+    """The temperature of the one answer that each model gives to each problem. 0 is greedy
+    decoding."""
     speed_trials: NonNegativeInt = 3
+    """How many times an answer is timed to measure a model's speed. With 0, speed is not
+    measured."""
     scaling: ScalingSettings = ScalingSettings()
+    """Test-time scaling: how accuracy grows when more tokens are spent on each problem. See
+    docs/evaluation.md#what-more-tokens-buy."""

@@ -1,4 +1,4 @@
-"""params.yaml as a whole, and errors in it put into words."""
+"""Reading and validating params.yaml, with a plain message for each mistake in it."""
 
 import difflib
 import reprlib
@@ -23,23 +23,55 @@ from nightschool.core.errors import InputError
 
 
 class Settings(Section):
+    """The whole of params.yaml."""
+
     seed: Seed = 0
+    """The seed of all sampling and training. It has no effect on the splits."""
     model: ModelSettings = ModelSettings()
+    """The model that training starts from."""
     prompt: PromptSettings = PromptSettings()
+    """What every model is given beside the question."""
     data: DataSettings = DataSettings()
+    """The ingest stage reads problems from files, S3 or the Hugging Face hub. See docs/data.md."""
     curate: CurateSettings = CurateSettings()
+    """The curate stage drops copies, and divides the problems into train, dev, gate and test. See
+    docs/curation.md."""
     difficulty: DifficultySettings = DifficultySettings()
+    """The difficulty stage measures the base model's pass rate on each training problem, and gives
+    the problem a route: `easy`, `learnable` or `hard`. See docs/methods.md#difficulty."""
     synthesize: SynthesizeSettings = SynthesizeSettings()
+    """The synthesize stage gives each training problem one trace, a right chain of thought, from
+    its worked solution or from a teacher. See docs/methods.md#synthesize."""
     sft: SftSettings = SftSettings()
+    """The sft stage fine-tunes the base model on the traces."""
     prefer: PreferSettings = PreferSettings()
+    """The prefer stage trains the SFT model by DPO, on pairs of a better and a worse response. See
+    docs/methods.md#prefer."""
     rl: RlSettings = RlSettings()
+    """The rl stage trains the model by reinforcement learning, with rewards from the grader. See
+    docs/methods.md#rl."""
     merge: MergeSettings = MergeSettings()
+    """The merge stage merges the RL policy with other models. Of the candidates within `margin` of
+    the most accurate on dev, it keeps the one with the shortest answers. See
+    docs/compression.md#merge."""
     distill: DistillSettings = DistillSettings()
+    """The distill stage trains a smaller student to follow the merged model, its teacher. See
+    docs/compression.md#distill."""
     quantize: QuantizeSettings = QuantizeSettings()
+    """The quantize stage stores the student in fewer bits. Of several candidates, it keeps the
+    smallest within `margin` of the unquantized student on dev. See docs/compression.md#quantize."""
     evaluate: EvaluateSettings = EvaluateSettings()
+    """The evaluate stage asks each model the test and benchmark problems. The gate samples its
+    answers with the same settings, and `nightschool ask` uses `max_tokens`. See
+    docs/evaluation.md."""
     runtime: RuntimeSettings = RuntimeSettings()
+    """Where and how the work runs. Changing these settings reruns no stage."""
     release: ReleaseSettings = ReleaseSettings()
+    """Which model is released, where to and on what conditions. Changing these settings reruns no
+    stage. See docs/releases.md."""
     nightly: NightlySettings = NightlySettings()
+    """The schedule of `nightschool nightly`. Changing these settings reruns no stage. See
+    docs/nightly.md."""
 
     def enabled(self, stage: str) -> bool:
         """Whether a stage does its work. `evaluate@rl` does so when `rl` does."""
@@ -51,13 +83,13 @@ def read_settings(path: Path) -> Settings:
 
 
 def read_section(path: Path, name: str) -> Settings:
-    """One section, whatever state the others are in. They take their defaults."""
+    """Read only the section `name`. The others take their defaults, even if they are invalid."""
     values = read_yaml(path)
     return parse_settings({name: values.get(name) if isinstance(values, dict) else None}, path.name)
 
 
 def parse_whole(values: object, origin: str) -> Settings:
-    """All of params.yaml, whose sections must also agree with each other."""
+    """Validate each section of params.yaml, and then that the sections agree with each other."""
     settings = parse_settings(values, origin)
     if faults := list(_disagreements(settings)):
         raise _to_correct(origin, faults)
@@ -65,7 +97,7 @@ def parse_whole(values: object, origin: str) -> Settings:
 
 
 def parse_settings(values: object, origin: str) -> Settings:
-    """Any of the sections, each checked alone."""
+    """Validate the sections that are given, without checking that they agree with each other."""
     if values is None:
         values = {}
     if not isinstance(values, dict):

@@ -1,4 +1,4 @@
-"""The tools that a model is offered."""
+"""The settings of the tools that a model may call while it answers."""
 
 from typing import Annotated, Literal, Self
 
@@ -10,20 +10,29 @@ from nightschool.config.graders import Sandbox
 
 class Search(Section):
     corpus: str = Field(pattern=r"^[^\x00]+$")
-    """A file or a folder, of plain text or of rows with a `text` column."""
+    """The documents to search: a file, a folder or a glob, of plain text or of rows with a `text`
+    column."""
     results: PositiveInt = 3
+    """The most passages that one search returns."""
 
 
 class ToolSettings(Section):
     python: Sandbox | None = None
+    """Offers a Python interpreter in a sandbox, with these limits. `{}` takes the default limits,
+    and `null` leaves the tool out."""
     search: Search | None = None
+    """Offers BM25 search over your documents. `null` leaves the tool out."""
     own: list[PluginName] = []
+    """Your own functions to offer as tools, each as `path/to/file.py:function`."""
 
     calls: PositiveInt = 4
-    """The most in one response, which therefore has at most one more turn than this."""
+    """The most tool calls in one response. A response that makes more is cut off."""
     output_bytes: Annotated[int, Field(ge=16)] = 2000
-    """The most that a model is shown of one call's output."""
+    """The most bytes of one call's output that the model is shown. A longer output loses its
+    middle."""
     format: Literal["auto", "tags"] = "auto"
+    """How the model writes a call. `auto` uses the chat template's own JSON format if it has one,
+    and otherwise tags such as `<python>`. `tags` always uses tags."""
 
     @model_validator(mode="after")
     def _each_named_once(self) -> Self:
