@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,vllm)
 
-.PHONY: install run smoke test test-slow acceptance bench lint constraints
+.PHONY: install run smoke test test-slow acceptance bench lint docs constraints
 
 install: .venv/installed
 
@@ -45,6 +45,9 @@ lint: install
 	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 		cp -R nightschool "$$scratch" && cp -R flows stages "$$scratch/nightschool" && \
 		cd "$$scratch" && cp "$(CURDIR)/pyproject.toml" . && "$(BIN)/lint-imports" --no-cache --no-logo
+
+docs: install
+	.venv/bin/python scripts/settings_reference.py
 
 constraints: | .venv/bin/uv
 	head -n 1 constraints.txt > constraints.new

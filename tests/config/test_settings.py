@@ -2,7 +2,6 @@ import re
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
 
 from nightschool.config.editing import edited
 from nightschool.config.settings import Settings, read_settings
@@ -84,12 +83,3 @@ def test_an_edit_reaches_into_lists_and_takes_prose_as_it_is(params):
 def test_a_wrong_edit_is_refused(change, params):
     with pytest.raises(InputError):
         edited(params("seed: 0\nmerge: {weights: [0.5]}\n"), [change])
-
-
-def test_the_docs_name_every_setting():
-    pages = ("settings", "methods", "compression", "evaluation")
-    docs = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
-    for section, value in Settings():
-        if section not in ("data", "curate") and isinstance(value, BaseModel):
-            text = docs.partition(f"## `{section}`")[2].partition("\n## ")[0]
-            assert [key for key, _ in value if not re.search(rf"`{key}[`.]", text)] == [], section
