@@ -1,60 +1,68 @@
-"""A file's bytes as lines of text, whatever encoding and line ends it was saved with."""
+"""Reading a file's bytes as numbered lines of text, whatever its encoding and line ends."""
 
-import codecs
 import io
-import re
 from collections.abc import Iterator
+from functools import partial
+from itertools import filterfalse, islice
 from typing import IO
+
+import chardet
 
 from nightschool.data.formats.rows import Reading
 
 HEAD_BYTES = 65_536
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
+_ACCEPTED = (
+    *("ascii", "utf-8", "utf-8-sig", "cp1252"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
-_STRAY = re.compile("[\udc80-\udcff]")
-_REAL_UTF8 = re.compile("[^\0-\x7f\udc80-\udcff]")
-# Western words have an accent here and there. A whole word of such bytes is another script.
-_FOREIGN_WORD = re.compile("[\udc80-\udcff]{5}")
+"""The encodings that are read without the source's `encoding` setting."""
+_OTHER_SCRIPTS = (
+    *("cp1251", "koi8-r", "cp866", "cp1253", "cp1255", "cp1256", "cp874"),
+    *("gb18030", "big5hkscs", "cp932", "cp949"),
+)
+"""Encodings that are recognised only to refuse the file, and to suggest the setting."""
+_LEAST_CONFIDENCE = 0.25
+"""A weaker guess of another script is ignored: a French à alone passes for a Russian word."""
 
 
 class Text:
-    """Lines end in \\n, \\r\\n or \\r and nowhere else, and each comes with its number."""
+    """The text of a file. Lines end in \\n, \\r\\n or \\r and nowhere else."""
 
     def __init__(self, stream: IO[bytes], reading: Reading) -> None:
         self._stream = stream
         self._reading = reading
-        start = stream.read(HEAD_BYTES)
+        self._encoding = reading.settings.encoding or _detect_encoding(stream, reading)
         stream.seek(0)
-        self._encoding = reading.settings.encoding or _encoding(start)
-        head = start.decode(self._encoding, errors="ignore").lstrip("\ufeff")
+        head = stream.read(HEAD_BYTES).decode(self._encoding, errors="ignore").lstrip("\ufeff")
+        stream.seek(0)
         self.head = head.replace("\r\n", "\n").replace("\r", "\n")
-        """The start of the text, from which to guess its form."""
-        if self._encoding != "utf-8" and not reading.settings.encoding:
-            reading.note(f"read as {self._encoding.upper()}")
+        """The start of the text, from which its format and delimiter are guessed."""
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line. One over the limit is cut just beyond it, and so is still too long."""
+        """Each line with its number. A line over the row limit is cut just beyond that limit."""
         previous = 0
         for number, piece in self.pieces():
             if number != previous:
                 previous = number
-                yield number, piece.removeprefix("\ufeff")  # Joined files have several marks.
+                # Concatenated files have a byte order mark at the start of each part.
+                yield number, piece.removeprefix("\ufeff")
 
     def pieces(self) -> Iterator[tuple[int, str]]:
-        """The text a line at a time, or a part at a time where a line is over the limit."""
+        """All the text with line numbers. A line over the row limit comes in several pieces.
+
+        A byte that cannot be decoded becomes a lone surrogate, for which its row is set aside.
+        """
         size = self._reading.limits.row_characters + len("\ufeff\n")
+        is_guess = self._encoding == "cp1252" and not self._reading.settings.encoding
         number = 1
         try:
             with io.TextIOWrapper(self._stream, self._encoding, errors="surrogateescape") as text:
                 while piece := text.readline(size):
-                    yield number, piece if piece.isascii() else self._repaired(piece, number)
+                    if is_guess and not piece.isascii():
+                        warning = "not UTF-8, so read as Windows-1252; set encoding if it is not"
+                        self._reading.note(warning, number)
+                    yield number, piece
                     number += piece[-1] == "\n"
         except UnicodeError:
             raise self._reading.refusal(
@@ -62,26 +70,29 @@ class Text:
                 "Save it as UTF-8, or set the source's encoding."
             ) from None
 
-    def _repaired(self, piece: str, line: int) -> str:
-        """Read as Windows-1252 a line that is not UTF-8. One that is part of each stays damaged."""
-        if not _STRAY.search(piece) or _REAL_UTF8.search(piece) or self._reading.settings.encoding:
-            return piece
-        if _FOREIGN_WORD.search(piece):
-            raise self._reading.refusal(
+
+def _detect_encoding(stream: IO[bytes], reading: Reading) -> str:
+    # chardet is shown the start and the first bytes outside ASCII, which may be megabytes in.
+    # The sample is small so that damage further on costs one row, and not the file's encoding.
+    blocks = iter(partial(stream.read, 64), b"")
+    sample = b"".join([*islice(blocks, 2), *islice(filterfalse(bytes.isascii, blocks), 4)])
+    guesses = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        include_encodings=_ACCEPTED + _OTHER_SCRIPTS,
+        compat_names=False,
+    )
+    for guess in guesses:
+        encoding = guess["encoding"]
+        if encoding in _OTHER_SCRIPTS and guess["confidence"] > _LEAST_CONFIDENCE:
+            raise reading.refusal(
                 "is neither UTF-8 nor Windows-1252 text. Save it as UTF-8, "
-                "or set the source's encoding, such as cp1251 or gbk.",
-                line,
+                f"or set the source's encoding, which may be {encoding}."
             )
-        self._reading.note("not UTF-8, so read as Windows-1252; set encoding if it is not", line)
-        return piece.encode(errors="surrogateescape").decode("cp1252", errors="surrogateescape")
-
-
-def _encoding(start: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
+        if encoding in _ACCEPTED:
+            if encoding.startswith(("utf-16", "utf-32")):
+                reading.note(f"read as {encoding.upper()}")
             return encoding
-    # Without a mark, UTF-16 shows in the zero byte that goes with each ASCII character.
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(len(start) / 10, 4 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+    raise reading.refusal(
+        "does not look like text. Save it as UTF-8, or set the source's encoding."
+    )

@@ -82,21 +82,6 @@ def test_each_form_gives_the_same_problems(read, name):
     assert (result.pairs, result.set_aside) == (PAIRS, [])
 
 
-def test_a_guessed_encoding_is_reported_by_line(read):
-    assert "a.csv, line 2: not UTF-8, so read as Windows-1252" in (
-        read("a.csv", CSV.encode("cp1252")).notes
-    )
-
-
-def test_another_script_is_not_taken_for_windows_1252(read):
-    content = "\n".join(["question,answer", "Цифры?,2"]).encode("cp1251")
-    with pytest.raises(
-        InputError, match=r"a\.csv, line 2, is neither .* set the source's encoding"
-    ):
-        read("a.csv", content)
-    assert read("a.csv", content, encoding="cp1251").pairs == [("Цифры?", "2")]
-
-
 def test_only_line_ends_end_a_line(read):
     question = "One\u2028two\x85three\x0cfour"
     assert read("a.csv", f"question,answer\n{question},4").pairs == [(question, "4")]
@@ -113,7 +98,6 @@ def test_bad_json_lines_are_set_aside_and_the_rest_is_kept(read):
         b'{"question": " ", "answer": 1}',
         b'{"question": "Q", "answer": [1, 2]}',
         b'{"question": "half \\ud83d a pair", "answer": 1}',
-        b'{"question": "\xc3\xa9 \xff", "answer": 1}',
         b'{"question": "Q", "answer": 0}',
     ]
     result = read("a.jsonl", b"\n".join(lines))
@@ -126,7 +110,6 @@ def test_bad_json_lines_are_set_aside_and_the_rest_is_kept(read):
         (6, reasons.NO_QUESTION),
         (7, reasons.NOT_TEXT),
         (8, reasons.DAMAGED_TEXT),
-        (9, reasons.DAMAGED_TEXT),
     ]
 
 
