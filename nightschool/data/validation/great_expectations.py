@@ -1,4 +1,7 @@
-"""Running expectations through Great Expectations, and what comes back as plain values."""
+"""Running expectations with Great Expectations, and turning its results into plain values.
+
+The library takes seconds to import, so it is imported only when a table is checked.
+"""
 
 import difflib
 import json
@@ -8,20 +11,7 @@ from string import Template
 from textwrap import shorten
 from typing import Any
 
-import great_expectations as gx
 import pyarrow as pa
-from great_expectations.core.batch import Batch
-from great_expectations.data_context.types.base import (
-    DataContextConfig,
-    InMemoryStoreBackendDefaults,
-    ProgressBarsConfig,
-)
-from great_expectations.execution_engine import PandasExecutionEngine
-from great_expectations.expectations.registry import (
-    get_expectation_impl,
-    list_registered_expectation_implementations,
-)
-from great_expectations.validator.validator import Validator
 
 from nightschool.config.expectations import Expectation
 
@@ -33,15 +23,15 @@ _RESULT_FORMAT = {"result_format": "SUMMARY", "partial_unexpected_count": EXAMPL
 
 @dataclass(frozen=True)
 class Finding:
-    """How one rule fared."""
+    """The result of applying one expectation to a table."""
 
     rule: Expectation
     sentence: str
-    """The rule in the words of Great Expectations."""
+    """The description of the rule that Great Expectations generates."""
     passed: bool
     observed: str
     examples: Sequence[Mapping[str, str]] = ()
-    """The first rows that broke it."""
+    """The first few rows that broke the rule."""
     misuse: bool = False
     """Whether the rule could not be applied at all, which `observed` then explains."""
 
@@ -55,27 +45,40 @@ class Finding:
 
 
 def examine(table: pa.Table, rules: Sequence[Expectation]) -> list[Finding]:
+    """Apply each rule to the table, in order."""
+    import great_expectations as gx
+    from great_expectations.core.batch import Batch
+    from great_expectations.data_context.types.base import (
+        DataContextConfig,
+        InMemoryStoreBackendDefaults,
+        ProgressBarsConfig,
+    )
+    from great_expectations.execution_engine import PandasExecutionEngine
+    from great_expectations.validator.validator import Validator
+
     settings = DataContextConfig(
         store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
         analytics_enabled=False,
         progress_bars=ProgressBarsConfig(globally=False),
     )
     context = gx.get_context(mode="ephemeral", project_config=settings)
-    # A data source would pickle the whole table for every rule, only to fingerprint it.
+    # The batch is passed directly, as a data source would pickle it for every rule to hash it.
     validator = Validator(
         PandasExecutionEngine(), data_context=context, batches=[Batch(table.to_pandas())]
     )
     return [_apply(rule, validator, table) for rule in rules]
 
 
-def _apply(rule: Expectation, validator: Validator, table: pa.Table) -> Finding:
-    known = list_registered_expectation_implementations()
+def _apply(rule: Expectation, validator: Any, table: pa.Table) -> Finding:
+    from great_expectations.expectations import registry
+
+    known = registry.list_registered_expectation_implementations()
     if rule.type not in known:
         nearest = difflib.get_close_matches(rule.type, known, n=1)
         hint = f"; the nearest is {nearest[0]}" if nearest else ""
         return _misused(rule, f"Great Expectations has no such type{hint}")
     try:
-        expectation = get_expectation_impl(rule.type)(**rule.kwargs)
+        expectation = registry.get_expectation_impl(rule.type)(**rule.kwargs)
         (result,) = validator.graph_validate(
             [expectation.configuration], {"result_format": dict(_RESULT_FORMAT)}
         )
@@ -99,7 +102,7 @@ def _misused(rule: Expectation, cause: str) -> Finding:
 
 
 def _causes(exceptions: Mapping[str, Any]) -> Iterator[str]:
-    """An exception is recorded either directly, or under the metric that raised it."""
+    """The messages of a result's exceptions, which it lists directly or under each metric."""
     for record in [exceptions] if "raised_exception" in exceptions else exceptions.values():
         if record["raised_exception"]:
             yield record["exception_message"]

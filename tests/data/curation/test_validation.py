@@ -1,5 +1,7 @@
 import json
 import socket
+import subprocess
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -215,3 +217,10 @@ def test_the_example_in_the_docs_works(curate, row, tmp_path):
     curate([row("Solved?", 1, solution="So.")], expectations=expectations)
     with pytest.raises(InputError, match=r"(?s)failed 2 .*Questions are short.*Half of train"):
         curate([row("Why? " * 200, 1)], expectations=expectations)
+
+
+def test_great_expectations_is_not_imported_until_a_table_is_checked():
+    program = "import sys, nightschool.data.validation.validate; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "nightschool.data.validation.great_expectations" in modules
+    assert "great_expectations" not in modules
