@@ -19,6 +19,12 @@ def unit_interval(*parts: object) -> float:
     return int(digest(*parts)[:13], 16) / 16**13
 
 
+def file_hash(path: Path) -> str:
+    """The SHA-256, in hex, of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 # A file written twice within one tick of its clock keeps its times, and some clocks tick slowly.
 SETTLE_SECONDS = 2
 
@@ -36,8 +42,7 @@ class FileHashes:
         match self._known.get(str(path)):
             case [known_stamp, str(content)] if known_stamp == stamp:
                 return content
-        with path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").hexdigest()
+        content = file_hash(path)
         # Small files are quicker to hash again than to remember.
         if status.st_size > 2**20 and time.time() - status.st_ctime > SETTLE_SECONDS:
             self._known[str(path)] = [stamp, content]

@@ -5,6 +5,7 @@ from typing import Any
 
 from nightschool.config.data import HUB, Source
 from nightschool.core.errors import InputError, UnreachableError
+from nightschool.core.text import excerpt
 from nightschool.data.sources.origin import Origin
 
 TIMEOUT_SECONDS = 20
@@ -79,4 +80,4 @@ def _split(source: Source) -> str:
 
 
 def _gist(error: Exception) -> str:
-    return " ".join(str(error).split())[:400].rstrip(".") or type(error).__name__
+    return excerpt(str(error), 400).rstrip(".") or type(error).__name__

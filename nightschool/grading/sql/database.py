@@ -1,12 +1,12 @@
 """The SQLite files that queries run on: where one is, what it holds, and a safe way into it."""
 
-import hashlib
 import sqlite3
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
 from nightschool.core.errors import InputError
+from nightschool.core.hashing import file_hash
 
 _READING = {
     sqlite3.SQLITE_SELECT,
@@ -47,8 +47,7 @@ def content_hash(path: Path) -> str:
 
 @lru_cache(maxsize=1024)
 def _hash(path: Path, *stamp: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_hash(path)
 
 
 def read_schema(path: Path, address: str) -> str:

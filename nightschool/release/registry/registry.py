@@ -15,9 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from nightschool.core.errors import InputError, NightschoolError, TransientError
+from nightschool.core.hashing import file_hash
 from nightschool.core.records import parse_record, record_text
 from nightschool.release.registry.download import MANIFEST, download
+from nightschool.release.registry.folder_store import FolderStore
 from nightschool.release.registry.ledger import RELEASE_ID, Entry, Ledger
+from nightschool.release.registry.s3_store import S3Store
 from nightschool.release.registry.store import Store
 
 POINTER = "champion.json"
@@ -148,12 +151,14 @@ class Registry:
         return {name for entry in entries for name in (entry.id, entry.most_accurate)}
 
     def _put(self, key: str, source: Path | bytes) -> dict[str, object]:
-        with source.open("rb") if isinstance(source, Path) else BytesIO(source) as content:
-            checksum = hashlib.file_digest(content, "sha256").hexdigest()
-            size = content.seek(0, os.SEEK_END)
-            content.seek(0)
+        """Write a file or bytes to the store, and return their entry in the manifest."""
+        if isinstance(source, bytes):
+            self.store.write(key, BytesIO(source))
+            return {"sha256": hashlib.sha256(source).hexdigest(), "size": len(source)}
+        entry = {"sha256": file_hash(source), "size": source.stat().st_size}
+        with source.open("rb") as content:
             self.store.write(key, content)
-        return {"sha256": checksum, "size": size}
+        return entry
 
     def _withdraw(self, release: str) -> None:
         with suppress(NightschoolError):
@@ -176,9 +181,6 @@ class Registry:
 
 def open_store(address: str, root: Path) -> Store:
     """A relative folder is taken from `root`."""
-    from nightschool.release.registry.folder_store import FolderStore
-    from nightschool.release.registry.s3_store import S3Store
-
     if address.startswith("s3://"):
         return S3Store(address)
     if "://" in address:
