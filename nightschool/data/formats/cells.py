@@ -1,4 +1,4 @@
-"""The text of a cell, whatever type its file gave it."""
+"""Converting a cell to text, whatever type its file gave it."""
 
 import datetime
 import json
@@ -8,14 +8,17 @@ from decimal import Decimal
 from nightschool.data.formats import reasons
 from nightschool.data.formats.rows import BadRow
 
-# Beyond this, writing a number out in full helps nobody, and 1e999999999 would fill the memory.
+# A number with more zeros keeps its exponent: 1e999999999 in full would fill the memory.
 _MOST_ZEROS = 100
 _DAMAGE = re.compile("[\0\ud800-\udfff]")
 _INVISIBLE = "\ufeff\u200b"
 
 
 def cell_text(cell: object) -> str:
-    """Text is only trimmed. A number is written plainly, so 72.0 gives 72. A gap gives ""."""
+    """A cell as text: a string is trimmed, 72.0 gives "72", and an empty cell gives "".
+
+    Raises BadRow for damaged text, and for a cell that holds several values.
+    """
     if isinstance(cell, str):
         return _trimmed(cell)
     match cell:
@@ -41,7 +44,7 @@ def cell_text(cell: object) -> str:
 
 
 def cell_structure(cell: object) -> object:
-    """The cell, or the JSON list that it spells: a table has no other way to hold one."""
+    """The parsed list if the cell is JSON text of one, as in a CSV file, or else the cell."""
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         try:
             return json.loads(cell, parse_float=Decimal)
@@ -61,7 +64,7 @@ def _trimmed(text: str) -> str:
 
 
 def _number(number: Decimal) -> str:
-    if number.is_nan():  # How pandas writes a gap.
+    if number.is_nan():  # pandas writes an empty cell as NaN.
         return ""
     if abs(number.adjusted()) > _MOST_ZEROS:
         return str(number)

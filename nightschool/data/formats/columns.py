@@ -12,19 +12,19 @@ from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_text
 from nightschool.data.formats.rows import BadRow
 
-# The first name that a row has wins.
+# The usual names of each column. Of those that a row has, the first listed is used.
 QUESTION = ("question", "problem", "prompt", "query", "instruction", "input", "questions")
 CHAT = ("messages", "conversations", "conversation")
 ANSWER = (
     *("final_answer", "answer", "expected_answer", "correct_answer", "ground_truth", "target"),
     *("reward_model.ground_truth", "answers"),
 )
-# Without options beside them, these are more likely to hold a verdict than an answer.
+# Names of the answer in a row with options. Without options, they more likely hold a verdict.
 RIGHT_CHOICE = ("answer_key", "correct", "label")
 SOLUTION = ("solution", "rationale", "reasoning", "explanation", "response", "completion", "output")
 CHOICES = ("choices", "options")
 TAGS = ("tags",)
-# These come before the usual names, under the grader that they belong to.
+# Names of the answer that are particular to a grader. They are tried before the usual ones.
 OWN_ANSWER = {
     "code": ("tests", "test", "test_list", "test_code", "unit_tests", "test_cases", "input_output"),
     "sql": ("sql_query", "gold_sql", "query", "sql"),
@@ -35,7 +35,8 @@ OWN_SOLUTION = {"code": ("canonical_solution", "solution", "code")}
 ENTRY_POINT = ("entry_point",)
 DATABASE = ("db_id", "database", "db")
 
-# A question that leaves these behind cannot be answered, and nothing later would notice.
+# Pairs of columns that are joined to make the question, with the text that joins them. One half
+# alone cannot be answered, and nothing later would notice.
 _HALVES = (
     ("body", " ", "question"),
     ("context", "\n\n", "question"),
@@ -47,7 +48,7 @@ _NOT_IN_KEY = re.compile(r"[\s_\-\ufeff\u200b]+")
 
 
 def key(name: str) -> str:
-    """The same for `Ground Truth `, `groundTruth` and `ground_truth`."""
+    """A column's name in a form that ignores letter case, spaces, underscores and hyphens."""
     return _NOT_IN_KEY.sub("", name).rstrip(":*").casefold()
 
 
@@ -55,7 +56,7 @@ def key(name: str) -> str:
 class Column:
     name: str
     inside: tuple[str, ...] = ()
-    """The way down to a nested value: keys of objects, and positions in lists."""
+    """The path to a value nested in the cell: keys of objects, and positions in lists."""
 
     def of(self, cells: Mapping[str, object]) -> object:
         value = cells[self.name]
@@ -74,10 +75,12 @@ class Column:
 
 @dataclass(frozen=True)
 class Template:
+    """Text with columns filled in, as in `{Body} {Question}`."""
+
     parts: tuple[str | Column, ...]
 
     def of(self, cells: Mapping[str, object]) -> str:
-        """Empty when every column is, since the template's own words are no question."""
+        """The filled template, or "" if all its columns are empty in this row."""
         texts = {part: cell_text(part.of(cells)) for part in self.parts if isinstance(part, Column)}
         if not any(texts.values()):
             return ""
@@ -92,12 +95,14 @@ Getter = Column | Template
 
 @dataclass(frozen=True)
 class Layout:
+    """Where each part of a problem is found in a row. A part that the row lacks is None."""
+
     question: Getter | None
     answer: Getter | None
     solution: Getter | None
     tags: Getter | None
     choices: tuple[Getter, ...]
-    """One getter of a list, or one for each option."""
+    """The options of a multiple-choice question: one column that lists them, or a column each."""
     entry_point: Getter | None
     database: Getter | None
     missing: tuple[str, ...]
@@ -106,7 +111,10 @@ class Layout:
 
     @classmethod
     def of(cls, names: Collection[str], source: Source) -> Self:
-        """Raises BadRow where a column that is needed has a twin."""
+        """Find the layout of rows with these column names.
+
+        Raises BadRow if two columns share a name that is needed.
+        """
         header, given, grader = _Header(names), source.columns, source.grader
         if given.choices:
             listed = [given.choices] if isinstance(given.choices, str) else given.choices
@@ -124,7 +132,8 @@ class Layout:
             )
             solution = header.find(given.solution, OWN_SOLUTION.get(grader, ()) + SOLUTION)
         tags = header.find(given.tags, TAGS)
-        # A query or prose can be taught as it stands, where a bare number would teach guessing.
+        # A solution that only repeats the answer is dropped, as training on a bare number would
+        # teach guessing. A query or prose is kept if the settings name it as the solution.
         repeats_answer = solution == answer and not (grader in ("sql", "judge") and given.solution)
         if repeats_answer or (solution == question and not given.solution):
             solution = None
@@ -151,7 +160,7 @@ class Layout:
 
     @property
     def names(self) -> set[str]:
-        """The columns that are read."""
+        """The names of the columns that this layout reads."""
         for_grader = (*self.choices, self.entry_point, self.database)
         getters = (self.question, self.answer, self.solution, self.tags, *for_grader)
         parts = (p for g in getters for p in (g.parts if isinstance(g, Template) else (g,)))
@@ -166,6 +175,8 @@ def could_hold_problems(names: Collection[str], source: Source) -> bool:
 
 
 class _Header:
+    """Looks up columns by name, and records which of those named in the settings are missing."""
+
     def __init__(self, names: Collection[str]) -> None:
         self.missing: list[str] = []
         self._names: dict[str, list[str]] = {}
@@ -198,7 +209,7 @@ class _Header:
         return ()
 
     def given(self, spec: str) -> Getter | None:
-        """What a setting names: a column, or a template over columns."""
+        """The column or template that a setting names, or None if a column is missing."""
         if key(spec) in self._names or not _PLACEHOLDER.search(spec):
             return self._required(spec)
         parts: list[str | Column | None] = []

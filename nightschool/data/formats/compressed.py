@@ -1,4 +1,4 @@
-"""Compressed files, and how far they may grow."""
+"""Unpacking gzip files, and the limits on a file's unpacked size."""
 
 import gzip
 import io
@@ -12,7 +12,7 @@ _ANY_RATIO_UP_TO = 16 * MEGABYTE
 
 
 def is_gzipped(stream: IO[bytes]) -> bool:
-    """By content, since browsers unpack a .gz file and leave its name."""
+    """Whether the content is gzip. The name cannot tell, as browsers unpack a file and keep it."""
     start = stream.read(2)
     stream.seek(0)
     return start == b"\x1f\x8b"

@@ -1,4 +1,4 @@
-"""CSV and TSV."""
+"""Reading CSV and TSV files."""
 
 import csv
 import re
@@ -14,14 +14,14 @@ from nightschool.data.formats.text import Text
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"
-"""A delimiter that no text holds, so that a list of questions keeps its commas."""
+"""The delimiter for a file of one column. No text holds it, so the questions keep their commas."""
 _EXCEL_HINT = re.compile(r'"?sep=([^"\n ])"?\n', re.IGNORECASE)
 _EXCEL_TEXT = re.compile(r'="([^"]*)"')
 _MOST_REREADS = 20
 
 
 def read(text: Text, reading: Reading) -> Iterator[Row | Unreadable]:
-    csv.field_size_limit(2**31 - 1)  # This one is global, so `_Lines` keeps the real limit.
+    csv.field_size_limit(2**31 - 1)  # The setting is global, so `_Lines` applies our limit.
     delimiter = reading.settings.delimiter
     if delimiter is None:
         delimiter = _delimiter(text.head, reading.settings)
@@ -32,7 +32,10 @@ def read(text: Text, reading: Reading) -> Iterator[Row | Unreadable]:
 
 
 def _delimiter(head: str, source: Source) -> str:
-    """The one that makes a header of an early line. Counting would be misled by the prose."""
+    """Guess the delimiter: the one that splits an early line into a usable header.
+
+    The most frequent candidate would often be the comma of the questions' prose.
+    """
     if hint := _EXCEL_HINT.match(head):
         return hint[1]
     lines = [line for line in head.split("\n") if line.strip()][: MOST_TITLE_ROWS + 1]
@@ -67,7 +70,7 @@ def _split(lines: "_Lines", delimiter: str) -> Iterator[Line | Unreadable]:
 
 
 def _salvaged(lines: "_Lines", delimiter: str) -> Line | Unreadable:
-    """Make what can be made of a row that breaks the rules, and lose none of those after it."""
+    """Recover a row that the csv module rejected, or set it aside. Later rows are not lost."""
     if lines.overflowed:
         number, line = lines.accept_first()
         return Unreadable(number, reasons.TOO_LONG, line)
@@ -77,7 +80,7 @@ def _salvaged(lines: "_Lines", delimiter: str) -> Line | Unreadable:
     except csv.Error:
         number, line = lines.accept_first()
         cells = line.split(delimiter)
-        # As in `"Ten" she said`: typed by hand, with quotes that belong to the text.
+        # Quotes in pairs are taken as part of the text, as in `"Ten" she said`.
         if any(cell.count('"') % 2 for cell in cells):
             return Unreadable(number, reasons.BAD_QUOTES, line)
         return number, cells
@@ -85,13 +88,16 @@ def _salvaged(lines: "_Lines", delimiter: str) -> Line | Unreadable:
 
 
 def _unguarded(cell: str) -> str:
-    """`="007"` is how programs keep Excel from retyping a cell."""
+    """Unwrap `="007"`, which programs write to keep Excel from turning text into a number."""
     guarded = cell.startswith("=") and _EXCEL_TEXT.fullmatch(cell)
     return guarded[1] if guarded else cell
 
 
 class _Lines:
-    """Feeds the csv module, and can go back: an unclosed quote takes in the rows that follow."""
+    """The lines that the csv module reads, with a way to put some back.
+
+    An unclosed quote makes it take the following rows as part of one, and those are read again.
+    """
 
     def __init__(self, text: Text, reading: Reading) -> None:
         self._reading = reading
@@ -121,13 +127,13 @@ class _Lines:
         return "".join(line for _, line in self._row)
 
     def accept(self) -> int:
-        """End the row after the lines that were taken, and give the number of the first."""
+        """End the current row with the lines read so far, and return its first line's number."""
         number = self._row[0][0]
         self._row, self._characters = [], 0
         return number
 
     def accept_first(self) -> tuple[int, str]:
-        """End the row after its first line. The others will be read again."""
+        """End the current row after its first line, return that line, and put the others back."""
         (number, line), *others = self._row
         self._returned.extendleft(reversed(others))
         self._rereads += len(others)

@@ -1,4 +1,4 @@
-"""Which reader a file gets. Its first bytes count for more than its name, which is often wrong."""
+"""Choosing a file's reader: by its first bytes before its name, which is often wrong."""
 
 import re
 from collections.abc import Iterator

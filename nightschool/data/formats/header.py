@@ -1,4 +1,4 @@
-"""Tables: finding the header, and naming each row's cells by it."""
+"""Finding a table's header, and naming each row's cells by it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -13,7 +13,7 @@ from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable
 MOST_TITLE_ROWS = 50
 
 Line = tuple[int, Sequence[object]]
-"""A row's number and its cells, before they have names."""
+"""A row of a table before its cells have names: its line number and its cells."""
 
 
 class NoHeader(InputError):
@@ -25,7 +25,7 @@ def is_header(cells: Sequence[object], source: Source) -> bool:
 
 
 def checked_layout(names: Sequence[str], reading: Reading) -> Layout:
-    """The layout of a table, whose rows would all fail alike if it were wrong."""
+    """The layout of a table with this header. Refuses the file if a needed column is missing."""
     try:
         layout = Layout.of([name for name in names if name], reading.settings)
     except BadRow as twins:
@@ -40,7 +40,10 @@ def checked_layout(names: Sequence[str], reading: Reading) -> Layout:
 def named_rows(
     lines: Iterable[Line | Unreadable], reading: Reading, *, allow_remarks: bool = False
 ) -> Iterator[Row | Unreadable]:
-    """The rows under the header. Blank rows are no rows. Remarks stand in unnamed columns."""
+    """The rows under the header, without the blank ones.
+
+    A row with text to the right of the last named column is set aside, unless `allow_remarks`.
+    """
     filled = (line for line in lines if isinstance(line, Unreadable) or _has_text(line[1]))
     names = _header(filled, reading)
     places = [(name, place) for place, name in enumerate(names) if name]

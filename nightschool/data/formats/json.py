@@ -1,4 +1,4 @@
-"""A JSON file, read a row at a time so that memory stays flat and each row has its line."""
+"""Reading a JSON file a row at a time, so that memory stays flat and each row has its line."""
 
 import json
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def _list(cursor: Cursor, reading: Reading) -> Iterator[Row | Unreadable]:
 
 
 def _object(cursor: Cursor, reading: Reading) -> Iterator[Row | Unreadable]:
-    """The lists of problems in an object, or else whatever the object itself holds."""
+    """Read the rows of an object's lists of problems or, if it has none, of the object itself."""
     line = cursor.line
     members: list[tuple[str, Value]] = []
     has_lists = False
@@ -53,7 +53,7 @@ def _object(cursor: Cursor, reading: Reading) -> Iterator[Row | Unreadable]:
 def _members(
     line: int, members: list[tuple[str, Value]], reading: Reading
 ) -> Iterator[Row | Unreadable]:
-    """An object without lists holds problems by id or by column, or is itself one."""
+    """Read an object that holds problems by id, holds them by column, or is one problem."""
     source, limits = reading.settings, reading.limits
     cells = {name: member.value for name, member in members}
     is_problem = _is_problem(cells, source)

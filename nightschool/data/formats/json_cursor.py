@@ -1,4 +1,7 @@
-"""Stepping through JSON text one value at a time, knowing the line of each."""
+"""Stepping through JSON text one value at a time, knowing the line of each.
+
+Streaming parsers such as ijson give no line numbers, and reject last commas and Markdown fences.
+"""
 
 import json
 import re
@@ -10,7 +13,7 @@ from nightschool.data.formats.jsonl import DECODER
 from nightschool.data.formats.rows import Reading
 from nightschool.data.formats.text import Text
 
-# Comments and Markdown fences count as blank.
+# Comments and Markdown fences are skipped like white space.
 _BLANK = re.compile(r"(?:[\s\ufeff\x1a]+|//.*|```.*|/\*(?s:.*?)\*/)*")
 
 
@@ -21,7 +24,7 @@ class Value(NamedTuple):
 
 
 class Cursor:
-    """A place in the text, with at least the longest allowed row in memory ahead of it."""
+    """A position in JSON text, which keeps at least the longest allowed row buffered ahead."""
 
     def __init__(self, text: Text, reading: Reading) -> None:
         self.line = 1
@@ -46,7 +49,10 @@ class Cursor:
         return found
 
     def items(self, closing: str) -> Iterator[None]:
-        """Stop before each item of the list or object that opens here. A last comma is allowed."""
+        """Yield before each item of the list or object that starts here, for the caller to read.
+
+        A comma after the last item is allowed.
+        """
         self._at += 1
         while not self.skip(closing):
             yield
@@ -61,7 +67,7 @@ class Cursor:
         raise self.invalid("a name in double quotes and a colon are expected")
 
     def first_item(self) -> object:
-        """Look into the list that opens here, without moving."""
+        """The first item of the list that starts here, or None if it has none. Does not move."""
         blank = _BLANK.match(self._buffer, self._at + 1)
         try:
             return DECODER.raw_decode(self._buffer, blank.end() if blank else self._at)[0]
@@ -109,7 +115,7 @@ class Cursor:
         self._at = position
 
     def _fill(self) -> None:
-        # The margin keeps a row of the greatest length clear of the buffer's ragged end.
+        # With the margin, a row of the greatest allowed length ends before the buffer does.
         wanted = self._reading.limits.row_characters + 16
         ahead = len(self._buffer) - self._at
         if self._has_all or ahead > wanted:

@@ -1,4 +1,4 @@
-"""JSON Lines, and what a JSON row is wherever it is found."""
+"""Reading JSON Lines, and the decoder and row checks that the JSON reader shares."""
 
 import json
 from collections.abc import Iterator
@@ -11,7 +11,10 @@ from nightschool.data.formats.text import Text
 
 
 def _object(members: list[tuple[str, object]]) -> dict[str, object]:
-    """Keep a repeated key as a twin, where JSON would silently keep its last value."""
+    """Build an object, keeping each different value of a repeated key and not only the last.
+
+    The others go under the key plus a space, so the row is set aside if that column is needed.
+    """
     cells = dict(members)
     if len(cells) < len(members):
         cells |= {f"{name} ": value for name, value in members if value != cells[name]}
@@ -21,7 +24,7 @@ def _object(members: list[tuple[str, object]]) -> dict[str, object]:
 DECODER = json.JSONDecoder(
     object_pairs_hook=_object, parse_float=Decimal, parse_int=Decimal, strict=False
 )
-"""Numbers keep every digit, and a string may hold a raw tab."""
+"""The decoder of rows. It keeps every digit of a number, and allows a raw tab in a string."""
 
 
 def read(text: Text, reading: Reading) -> Iterator[Row | Unreadable]:

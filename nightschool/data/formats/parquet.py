@@ -1,4 +1,4 @@
-"""Parquet files and hub data sets, which both come as Arrow batches."""
+"""Reading Parquet files and hub data sets, which both come as Arrow batches."""
 
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -43,7 +43,7 @@ def read_dataset(dataset: Any, reading: Reading) -> Iterator[Row | Unreadable]:
 
 
 def _needed(names: list[str], reading: Reading) -> list[str]:
-    """Leave the other columns unread: they may hold images or embeddings."""
+    """The columns that problems are made from. The others may hold images, and are not read."""
     needed = checked_layout(names, reading).names
     if unused := [name for name in names if name not in needed]:
         reading.note(f"columns not used: {excerpt(', '.join(unused))}")
@@ -61,7 +61,7 @@ def _rows(batches: Iterable[Any], reading: Reading) -> Iterator[Row | Unreadable
 
 
 def _with_short_floats(batch: Any) -> Any:
-    """Widen by way of text, or a 32-bit 0.1 would become 0.10000000149011612."""
+    """Convert float32 columns to float64 through text, or 0.1 would be 0.10000000149011612."""
     for index, field in enumerate(batch.schema):
         if pa.types.is_float32(field.type):
             wide = batch.column(index).cast(pa.string()).cast(pa.float64())

@@ -1,4 +1,4 @@
-"""Why a row is set aside, and what to do about it."""
+"""The reasons for which a row is set aside. `CURES` tells the user what to do about each."""
 
 CURES: dict[str, str] = {}
 

@@ -1,4 +1,4 @@
-"""What every reader is given, and what it gives back."""
+"""The types that all readers share: rows, bad rows, and the state of reading one file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,8 +11,10 @@ LINES_PER_NOTE = 5
 
 
 class Row(NamedTuple):
+    """One row of a source, with its cells by column name."""
+
     line: int
-    """Where the row starts in a text file or a sheet. Elsewhere its position, counted from 1."""
+    """The row's first line in a text file or a sheet. In other formats its position, from 1."""
     cells: Mapping[str, object]
     sheet: str = ""
 
@@ -27,7 +29,7 @@ class Unreadable(NamedTuple):
 
 
 class BadRow(Exception):
-    """Sets one row aside. The reason is one of `reasons`, so that rows can be counted by it."""
+    """Raised to set one row aside. `reason` is one of `reasons`, by which rows are counted."""
 
     def __init__(self, reason: str, shown: str = "") -> None:
         super().__init__(reason)
@@ -37,7 +39,7 @@ class BadRow(Exception):
 
 @dataclass
 class Note:
-    """A guess or a warning, how many rows it is about, and the first of them."""
+    """The rows that one warning is about: how many there are, and the lines of the first few."""
 
     rows: int = 0
     lines: list[int] = field(default_factory=list)
@@ -50,14 +52,14 @@ class Note:
 
 @dataclass
 class Reading:
-    """One pass over one file."""
+    """The state of reading one file: its settings, its limits, and the warnings so far."""
 
     address: str
     settings: Source
     limits: Limits
     notes: dict[str, Note] = field(default_factory=dict)
     comma_may_be_decimal: bool = False
-    """Set on a sign that the file comes from a country that writes 3,5."""
+    """Whether the file shows a sign of coming from a country that writes 3,5 for 3.5."""
 
     def note(self, message: str, line: int | None = None) -> None:
         note = self.notes.setdefault(message, Note())
@@ -65,5 +67,5 @@ class Reading:
             note.add(line)
 
     def refusal(self, message: str, line: int | None = None) -> InputError:
-        """An error about the whole file. The message carries on from the file's name."""
+        """An error that refuses the whole file. `message` is a sentence without its subject."""
         return InputError(f"{self.address}{f', line {line},' if line else ''} {message}")

@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reading Excel workbooks."""
 
 import re
 import warnings
@@ -79,7 +79,7 @@ def _lines(sheet: Any, reading: Reading) -> Iterator[Line]:
 
 
 def _typed(cell: Any) -> object:
-    """What was typed. The format tells 007 from 7, 25% from 0.25, and 1/3 from 0.333."""
+    """A cell's value as it was typed, which its number format tells: 007, 25% or 1/3."""
     value = cell.value
     if isinstance(value, str):
         return value.replace("_x000D_", "\r")
@@ -100,7 +100,7 @@ def _typed(cell: Any) -> object:
 
 @contextmanager
 def _guarded(reading: Reading) -> Iterator[None]:
-    """openpyxl warns of features that it leaves out, and fails on damage with any kind of error."""
+    """Silence openpyxl's warnings, and turn its errors, which are of any type, into a refusal."""
     with warnings.catch_warnings(action="ignore"):
         try:
             yield

@@ -1,4 +1,4 @@
-"""Undoing what spreadsheets and exports do to an answer, or saying that it cannot be undone."""
+"""Cleaning up answers that spreadsheets have changed, and finding answers in worked solutions."""
 
 import re
 from decimal import Decimal
@@ -41,7 +41,10 @@ def refuse_cell_error(text: str) -> None:
 
 
 def math_answer(text: str, decimal: str | None) -> str:
-    """The answer with `.0` dropped and a declared decimal comma made a point. All else stays."""
+    """A math answer without a final `.0`, and with a point for the comma if `decimal` says so.
+
+    Raises BadRow for prose, a date, or an ambiguous sign or comma.
+    """
     if text.isdecimal():
         return text
     if sum(word.isalpha() for word in text.split()) > _MOST_WORDS:
@@ -62,17 +65,17 @@ def math_answer(text: str, decimal: str | None) -> str:
 
 
 def reads_two_ways(text: str) -> bool:
-    """Whether it is like 1,234 or 1.234: a thousand in one country and one in the next."""
+    """Whether a number is like 1,234 or 1.234, whose mark may be for thousands or decimals."""
     return bool(_EITHER_WAY.fullmatch(text))
 
 
 def looks_shortened(text: str) -> bool:
-    """Whether it is like 1.23457E+11, which is how Excel saves a long number in a CSV file."""
+    """Whether a number is like 1.23457E+11, as Excel saves a long one in a CSV file."""
     return bool(_SHORTENED.fullmatch(text))
 
 
 def are_different_numbers(one: str, other: str) -> bool:
-    """False unless both are plain numbers: comparing anything else is a grader's work."""
+    """Whether both texts are plain numbers, and unequal. Other comparisons are left to graders."""
     texts = (one, other)
     if one == other or not all(_PLAIN.fullmatch(t) or _GROUPED.fullmatch(t) for t in texts):
         return False
@@ -80,27 +83,29 @@ def are_different_numbers(one: str, other: str) -> bool:
 
 
 def _is_only_continental(number: re.Match[str]) -> bool:
-    """Whether it is no number in English spelling, like 3,5 or 1.234.567."""
+    """Whether a number makes sense only with a decimal comma, like 3,5 or 1.234.567."""
     whole, fraction = number["whole"], number["fraction"]
     return not _GROUPED.fullmatch(f"{whole},{fraction}") if fraction else whole.count(".") > 1
 
 
-# No space may follow <<, which keeps the shifts in `a << 2 == b >> 1`.
+# GSM8K's notes such as <<2+1=3>>. No space may follow <<, so `a << 2 == b >> 1` is not one.
 _CALCULATION = re.compile(r"<<[^<>=\s][^<>=\n]{0,200}=[^<>\n]{0,100}>>")
 _NUMBER = re.compile(r"-?[0-9][0-9,]*(?:[./][0-9]+)?\s*")
 _WRAPPING = re.compile(r"\$|\\[()\[\]]|\\boxed|\\fbox|[\s.{}]")
 
 
 class Worked(NamedTuple):
+    """A worked solution, split into its steps and its final answer."""
+
     solution: str
-    """Empty where the text was only an answer."""
+    """The steps, or "" if the text was only an answer."""
     answer: str
-    """Empty where the text marks none."""
+    """The final answer, or "" if the text marks none."""
     is_boxed: bool = False
 
 
 def split_solution(text: str) -> Worked:
-    """Take out GSM8K's `<<2+1=3>>` notes and its line `#### 3`, or else find a box."""
+    """Split off the answer in a line `#### 3` or in the last box, and drop GSM8K's notes."""
     if "<<" in text:
         text = _CALCULATION.sub("", text)
     steps, marker, ending = text.rpartition("####")

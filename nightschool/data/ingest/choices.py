@@ -1,4 +1,4 @@
-"""Multiple choice: the options join the question, and the answer becomes a letter."""
+"""Multiple-choice rows: adding the options to the question, and making the answer a letter."""
 
 import re
 from collections.abc import Sequence
@@ -18,11 +18,11 @@ _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
 class Options:
     texts: tuple[str, ...]
     labels: tuple[str, ...] = ()
-    """What the data calls each option, if it says."""
+    """The data's own label for each option, if it has any."""
 
     @classmethod
     def of(cls, cells: Sequence[object]) -> Self:
-        """From one cell for each option, or from one with a list or an object of them."""
+        """Read the options from one cell each, or from one cell with a list or an object."""
         labels: Sequence[object] = ()
         match cell_structure(cells[0]) if len(cells) == 1 else list(cells):
             case {"text": list(items), "label": list(given)}:
@@ -75,7 +75,7 @@ class Options:
 
 
 def _without_letters(texts: list[str]) -> tuple[str, ...]:
-    """Drop `A)`, `B)` and so on, but only where every option starts with its own."""
+    """The options without their leading `A)`, `B)` and so on, if every one has its letter."""
     matches = [match for text in texts if (match := _LETTERED.fullmatch(text))]
     if "".join(match[1].upper() for match in matches) == ascii_uppercase[: len(texts)]:
         return tuple(match[2] for match in matches)

@@ -1,4 +1,4 @@
-"""From a row's cells to a problem."""
+"""Converting a row's cells to a problem."""
 
 import datetime
 import re
@@ -46,7 +46,7 @@ class Converter:
         self._read_two_ways = Note()
 
     def problem(self, row: Row) -> Problem:
-        """Raises BadRow."""
+        """The problem in a row. Raises BadRow if the row must be set aside."""
         layout = self._layout(tuple(row.cells))
         said = self._exchange(layout, row)
         question, answer, solution, extra = self._pose(layout, row, said)
@@ -65,7 +65,7 @@ class Converter:
         )
 
     def finish(self) -> None:
-        """Note what only the whole file can tell."""
+        """Add the warnings that depend on the whole file. Call it after the last row."""
         if self._reading.comma_may_be_decimal and self._read_two_ways.rows:
             message = (
                 "an answer like 1,234 or 1.234 is ambiguous in this file. It is kept as written, "
@@ -123,6 +123,7 @@ class Converter:
         return posed
 
     def _as_written(self, layout: Layout, row: Row, said: Exchange) -> tuple[str, str]:
+        """The reference and the solution, uncleaned, for a judge or for the user's own grader."""
         if self._settings.unlabelled:
             return "", ""
         cell, judge = _cell(layout.answer, row), self._settings.judge
@@ -162,13 +163,14 @@ class Converter:
         raise BadRow(reasons.NO_ANSWER, _lacking(layout))
 
     def _marked(self, worked: Worked, line: int) -> str:
-        # In LaTeX, 1,3 is a list, unless the settings say otherwise.
+        """The answer that a worked solution marks with `####` or with a box."""
+        # In a LaTeX box, 1,3 is a list and no decimal number, unless the settings say otherwise.
         if worked.is_boxed and self._settings.decimal != "comma":
             return worked.answer
         return self._stated(worked.answer, worked.answer, line)
 
     def _stated(self, answer: str, cell: object, line: int) -> str:
-        """The answer as a person typed it, and as a spreadsheet may have changed it."""
+        """Clean up an answer typed into a cell, which a spreadsheet may have changed."""
         if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
             if self._settings.grader != "exact":
                 raise BadRow(reasons.DATE, answer)
@@ -221,14 +223,14 @@ def _reply(cell: object) -> str:
 
 
 def _steps(cell: object) -> object:
-    """A solution may come as a list of its steps."""
+    """Join a solution that is a list of steps into one text. Any other cell is unchanged."""
     if isinstance(cell, list) and all(isinstance(step, str) for step in cell):
         return "\n".join(cell)
     return cell
 
 
 def _indent(cell: object) -> str:
-    """That of the cell's first line, which reading it as text trims."""
+    """The indentation of a cell's first line, which `cell_text` trims and code needs."""
     if not isinstance(cell, str):
         return ""
     return cell.removesuffix(cell.lstrip()).rpartition("\n")[2]

@@ -1,4 +1,4 @@
-"""Rows that hold a conversation."""
+"""Reading cells that hold a conversation."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,10 @@ class Exchange(NamedTuple):
 
 
 def exchange(cell: object) -> Exchange | None:
-    """What was said, if the cell is a list of messages in OpenAI's or ShareGPT's form."""
+    """The messages in a cell of OpenAI's or ShareGPT's form, or None for any other cell.
+
+    Raises BadRow for a conversation of several turns, or with anything but text.
+    """
     messages = cell_structure(cell)
     if not isinstance(messages, list) or not messages or not all(map(_is_message, messages)):
         return None
@@ -24,7 +27,7 @@ def exchange(cell: object) -> Exchange | None:
     for message in messages:
         role = cell_text(message.get("role", message.get("from"))).lower()
         role = _ROLES.get(role, role)
-        # A later question may lean on an earlier one, and alone it would have another answer.
+        # Only one turn is accepted: a later question may depend on an earlier one.
         if role in said or role not in Exchange._fields:
             raise BadRow(reasons.BAD_CHAT)
         said[role] = _content(message.get("content", message.get("value")))

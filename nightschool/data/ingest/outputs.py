@@ -23,7 +23,7 @@ CHARACTERS_PER_BATCH = 32_000_000
 
 @contextmanager
 def writing(folder: Path) -> Iterator[Callable[[Origin, Kept | SetAside], None]]:
-    """Yield a function that puts an outcome in problems.parquet or in set_aside.parquet."""
+    """Yield a function that writes a row to problems.parquet or to set_aside.parquet."""
     with (
         _table(folder / "problems.parquet", INGESTED) as keep,
         _table(folder / "set_aside.parquet", SET_ASIDE) as set_aside,

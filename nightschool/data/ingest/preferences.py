@@ -22,7 +22,7 @@ class Preference(NamedTuple):
 
 
 def read_preferences(root: Path, path: str) -> list[Preference]:
-    """The first bad row is an InputError."""
+    """Read all the pairs under `path`. Raises InputError at the first bad row."""
     data = DataSettings(sources=[Source(path=path, unlabelled=True)])
     found = []
     for origin in catalogue(root, data.sources):

@@ -1,4 +1,4 @@
-"""Reading an origin to its end: each row becomes a problem, or is set aside."""
+"""Reading a file or a data set: each row becomes a problem, or is set aside."""
 
 import json
 import tempfile
@@ -34,7 +34,7 @@ class SetAside(NamedTuple):
 
 
 def read(origin: Origin, reading: Reading) -> Iterator[Kept | SetAside]:
-    """One outcome for each row, in order. Guesses and warnings gather in `reading.notes`."""
+    """Yield each row as kept or set aside, in order. Warnings are added to `reading.notes`."""
     if not origin.readable:
         reading.note(f"skipped, since it is not named as {KINDS_READ}")
         return
@@ -66,7 +66,7 @@ def read_rows(origin: Origin, reading: Reading) -> Iterator[Row | Unreadable]:
 
 @contextmanager
 def _opened(origin: Origin, reading: Reading) -> Iterator[IO[bytes]]:
-    """The unpacked bytes, on disk: Parquet and xlsx are read from the end."""
+    """Open a file's unpacked bytes as a seekable stream, which Parquet and xlsx need."""
     with ExitStack() as files:
         stream: IO[bytes]
         if origin.path:
@@ -88,7 +88,7 @@ def _is_named_like_a_test_set(origin: Origin) -> bool:
 
 
 def _shown(row: Row) -> str:
-    """Each cell is cut short, so that a long question does not hide the others."""
+    """A row as one line for a message, with each cell cut short so that all can be seen."""
     texts = (
         (name, cell if isinstance(cell, str) else json.dumps(cell, default=str).strip('"'))
         for name, cell in row.cells.items()

@@ -1,4 +1,4 @@
-"""The account of a run of reading: rows read = kept + set aside, by source and by reason."""
+"""Counting the rows that were kept and set aside, by source and by reason."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ EXAMPLES_PER_REASON = 3
 
 
 class Account:
-    """What became of some rows."""
+    """Counts of rows kept and set aside, with a few examples of each reason."""
 
     def __init__(self) -> None:
         self.kept = 0
@@ -34,7 +34,7 @@ class Account:
         return {"read": self.kept + set_aside, "kept": self.kept, "set_aside": set_aside}
 
     def explanation(self, *, with_rows: bool = True) -> Iterator[str]:
-        """Each reason with its cure, and some of its rows."""
+        """Lines for the user: each reason with its count and its cure, and example rows."""
         for reason, rows in self.reasons.most_common():
             yield f"{reason} ({rows:,}). {CURES[reason]}"
             if with_rows:
@@ -45,6 +45,8 @@ class Account:
 
 
 class Ledger:
+    """Reads sources, and collects their counts and warnings."""
+
     def __init__(self, data: DataSettings) -> None:
         self.total = Account()
         self._data = data
@@ -53,7 +55,7 @@ class Ledger:
         self._origins: defaultdict[str, list[Origin]] = defaultdict(list)
 
     def read(self, origin: Origin) -> Iterator[Kept | SetAside]:
-        """Read an origin, entering each of its rows."""
+        """Read a file or a data set, counting each row that is yielded."""
         reading = Reading(origin.address, origin.settings, self._data.limits)
         before = self.total.counts["read"]
         for outcome in read(origin, reading):
@@ -68,7 +70,7 @@ class Ledger:
             self._places[message].append(_place(origin, note))
 
     def notes(self, most_files: int | None = None) -> list[str]:
-        """Guesses and warnings by file. A folder of shards may repeat one many times."""
+        """The warnings, each naming its file. One warning is shown for at most `most_files`."""
         notes = []
         for message, places in self._places.items():
             shown = places[:most_files]
@@ -78,7 +80,7 @@ class Ledger:
         return notes
 
     def details(self) -> dict[str, object]:
-        """For the manifest."""
+        """The counts and warnings for the ingest stage's manifest."""
         return {
             "reasons": dict(sorted(self.total.reasons.items())),
             "sources": {name: self._source_details(name) for name in sorted(self._origins)},
@@ -86,13 +88,13 @@ class Ledger:
         }
 
     def objection(self) -> str | None:
-        """Why a run must not go on with these rows, if there is a reason."""
+        """The message with which to stop the run, or None if enough rows are usable."""
         for name, (origin, *others) in self._origins.items():
             account = self._accounts[name]
             where = f"The source {name}" if others else origin.address
             if account.reasons and not account.kept:
                 return _explained(f"{where} has no usable row: {account}.", account)
-            # One empty file in a folder is no disaster, but an empty held-out set would be.
+            # An empty file in a folder of training data is allowed. An empty held-out set is not.
             is_spare = not origin.named and origin.settings.role in {"split", "train"}
             if not account.kept and not (is_spare and self.total.kept):
                 return f"{where} has no rows. Put problems in it, or name another source."

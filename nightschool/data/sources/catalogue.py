@@ -1,4 +1,4 @@
-"""Everything that the settings name, each once and with the name of its source."""
+"""Listing the files and data sets that `data.sources` names, each once and with a source name."""
 
 import os
 from collections import Counter, defaultdict
@@ -14,17 +14,24 @@ from nightschool.data.sources.origin import KINDS_READ, Origin, is_glob, unzippe
 
 
 def catalogue(root: Path, sources: Sequence[Source]) -> list[Origin]:
-    """Sorted by address. A file that several entries reach goes to the narrowest of them."""
+    """List what the sources name, sorted by address.
+
+    A file that several entries match gets the settings of the narrowest entry.
+    """
     return _merged([_find(root, source) for source in sources])
 
 
 def as_configured(asked: list[Origin], root: Path, sources: Sequence[Source]) -> list[Origin]:
-    """Give each origin its settings and name in `sources`, where it has none of its own."""
+    """Fill in the settings and source name that each of `asked` has in the workspace's `sources`.
+
+    The settings that `asked` states itself, from the command line, take precedence.
+    """
     sheet = asked[0].settings.sheet
     remotes = tuple(kind for kind in (S3, HUB) if asked[0].address.startswith(kind))
     listings = []
     for source in sources:
-        # One file can be checked while another source is missing, and without the network.
+        # Missing sources and other kinds of remote are skipped, so that a local file can be checked
+        # offline.
         if "://" not in source.path or source.path.startswith(remotes):
             with suppress(InputError):
                 listings.append(_find(root, source))
@@ -59,7 +66,7 @@ def _merged(listings: list[list[Origin]]) -> list[Origin]:
 
 
 def _place(origin: Origin) -> Hashable:
-    """The same however a path is spelled."""
+    """What identifies a file, however its path is spelled."""
     return origin.path.resolve() if origin.path else origin.address
 
 
@@ -92,12 +99,13 @@ def _find(root: Path, source: Source) -> list[Origin]:
 
 
 def _breadth(listing: list[Origin]) -> tuple[bool, int, int]:
+    """A sort key that puts the narrowest entry of `data.sources` first."""
     first = listing[0]
     return (not first.named, len(listing), -len(first.settings.path))
 
 
 def _with_sources(origins: list[Origin]) -> list[Origin]:
-    """Give each origin the first of its possible names that no other origin could ask for."""
+    """Name each origin's source with the first of its possible names that no other one has."""
     options = [_possible_names(origin) for origin in origins]
     wanted = Counter(name for names in options for name in set(names))
     return [
@@ -107,7 +115,7 @@ def _with_sources(origins: list[Origin]) -> list[Origin]:
 
 
 def _possible_names(origin: Origin) -> list[str]:
-    """From short to long: train, gsm8k-train, train.jsonl, and at last the whole address."""
+    """Names for a source, shortest first: train, gsm8k-train, train.jsonl, the whole address."""
     settings = origin.settings
     if settings.name:
         return [settings.name]

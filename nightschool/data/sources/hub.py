@@ -23,7 +23,7 @@ def possible_names(source: Source) -> list[str]:
 
 
 def commit(source: Source) -> str:
-    """The commit that the source's revision stands for now. One given in full needs no network."""
+    """The commit that the source's revision points to. A full hash needs no network."""
     if source.revision and re.fullmatch("[0-9a-f]{40}", source.revision):
         return source.revision
 

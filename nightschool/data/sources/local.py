@@ -11,7 +11,7 @@ from nightschool.data.sources.origin import Origin, is_clutter, is_glob
 
 
 def find(root: Path, source: Source) -> list[Origin]:
-    """The files that a path, a folder or a glob stands for."""
+    """List the files that a source's path, folder or glob names."""
     try:
         return list(_find(root, source))
     except OSError as error:
@@ -58,7 +58,10 @@ def _matching(root: Path, source: Source) -> Iterator[Origin]:
 
 
 def _under(spelled: Path, path: Path, source: Source, above: frozenset[Path]) -> Iterator[Origin]:
-    """The file itself, or each file in the folder. Links are followed, though not in circles."""
+    """Yield the file itself, or each file under the folder.
+
+    Links are followed. `above` holds the folders that lead here, to stop a loop of links.
+    """
     if path.is_file():
         yield Origin(spelled.as_posix(), source, named=False, path=path)
     elif path.is_dir() and (real := path.resolve()) not in above:

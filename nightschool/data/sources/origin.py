@@ -1,4 +1,4 @@
-"""One thing to read, and which files count as such."""
+"""A file or data set to read, and the rules for which files in a folder count as data."""
 
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -25,16 +25,16 @@ class Origin:
     """A file, an S3 object, or one split of a hub data set."""
 
     address: str
-    """As the settings spell it, so that it is the same on a second machine."""
+    """The path or URL as the settings spell it, so that it is the same on another machine."""
     settings: Source
     named: bool
-    """Whether its entry names it alone, and not a folder, a glob or a prefix that holds it."""
+    """Whether `data.sources` names it directly, and not through a folder, a glob or a prefix."""
     path: Path | None = None
     etag: str = ""
     source: str = ""
-    """The name of its source, which the catalogue gives once it knows all the others."""
+    """The name of its source. The catalogue sets it, once it knows which names would clash."""
     root: Path = Path()
-    """Where the relative paths in its settings start."""
+    """The folder from which relative paths in its settings start."""
 
     @property
     def format(self) -> Format | None:
@@ -51,7 +51,7 @@ def unzipped(address: str) -> PurePosixPath:
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is one that people and programs leave beside their data."""
+    """Whether a file or folder is no data: hidden, a lock file, a README and the like."""
     path = PurePosixPath(name.lower())
     return (
         name.startswith((".", "~$", "__MACOSX"))

@@ -19,7 +19,7 @@ _CURES = {
 
 
 def find(source: Source) -> list[Origin]:
-    """The object with this very key, or else those under the prefix or matching the glob."""
+    """List the object with exactly this key, or those under the prefix or matching the glob."""
     bucket, key = bucket_and_key(source.path)
     with s3_client(source.path, _CURES) as client:
         entries = listing(client, bucket, re.split(r"[*?\[]", key)[0])
@@ -35,7 +35,7 @@ def find(source: Source) -> list[Origin]:
 
 
 def download(origin: Origin, target: IO[bytes]) -> None:
-    """Fetch the very version that was listed."""
+    """Download an object, and fail if it has changed since it was listed."""
     bucket, key = bucket_and_key(origin.address)
     with s3_client(origin.address, _CURES) as client:
         response = client.get_object(Bucket=bucket, Key=key, IfMatch=f'"{origin.etag}"')
@@ -44,7 +44,11 @@ def download(origin: Origin, target: IO[bytes]) -> None:
 
 
 def _matches(key: Sequence[str], pattern: Sequence[str]) -> bool:
-    """As on a disk: `*` stays within a folder, `**` does not, and a folder brings its files."""
+    """Whether a key matches a glob, both split at their slashes.
+
+    As on a disk, `*` stays within a folder and `**` does not, a matching folder brings its files,
+    and no wildcard matches what `is_clutter` rejects.
+    """
     if not pattern:
         return not any(map(is_clutter, key))
     if not key or (is_glob(pattern[0]) and is_clutter(key[0])):

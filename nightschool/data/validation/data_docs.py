@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 from nightschool.core.records import replace_text
 from nightschool.data.validation.great_expectations import Finding
 
-# The template lives here and not in a file of its own so that it is pinned with the code.
+# The page's Jinja template. Its policy forbids scripts, and loading from any host.
 _PAGE = """\
 <!doctype html>
 <html lang="en">

@@ -25,7 +25,7 @@ def _each(column: str, must: str, description: str, **kwargs: JsonValue) -> Expe
 
 
 def _filled(*columns: str) -> list[Expectation]:
-    # Every expectation but the first of these skips nulls.
+    # Both rules are needed, as match_regex skips nulls.
     return [
         rule
         for column in columns
@@ -77,7 +77,10 @@ EXAMPLES_IN_MESSAGE = 3
 def validate(
     workspace: Workspace, stage: str, suite: Suite, table: pa.Table, expectations: Expectations
 ) -> None:
-    """Write the Data Docs among the stage's outputs, or raise and leave them as its evidence."""
+    """Check a table, and write the Data Docs among the stage's outputs.
+
+    If a critical rule fails, write them among the stage's logs instead, and raise InputError.
+    """
     own = getattr(expectations, suite)
     findings = examine(table, [*BUILT_IN[suite], *own])
     for finding in findings:

@@ -1,4 +1,7 @@
-"""One try at one sample over HTTP, and what each way of failing calls for."""
+"""Sending one request over HTTP, classifying its failure, and keeping the API key secret.
+
+The openai library is not used: it sends the OPENAI_* variables' key and ids to any endpoint.
+"""
 
 import asyncio
 import os
@@ -17,15 +20,17 @@ from nightschool.core.errors import InputError
 from nightschool.core.text import excerpt
 from nightschool.engines.openai.protocol import Reply, read_reply
 
-STRUCK = "[key]"
+REDACTED = "[key]"
 SHORTEST_SECRET = 8
-"""Less is a placeholder such as `EMPTY` or `x`, which an honest sample may well contain."""
+"""A shorter key is a placeholder such as `EMPTY`, and is not redacted from samples."""
 
 
 class Key:
+    """The endpoint's API key, read from the environment variable that the settings name."""
+
     def __init__(self, variable: str | None) -> None:
         self._secret = os.environ.get(variable, "").strip() if variable else ""
-        # An HTTP library that met such a header would quote it in its error.
+        # httpx would reject such a header with an error that quotes the key.
         if variable and not re.fullmatch("[!-~]+", self._secret):
             fault = "holds a space or a character outside ASCII" if self._secret else "is not set"
             raise InputError(
@@ -36,17 +41,19 @@ class Key:
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._secret}"} if self._secret else {}
 
-    def struck_from_sample(self, text: str) -> str:
-        return text.replace(self._secret, STRUCK) if len(self._secret) >= SHORTEST_SECRET else text
+    def redact_sample(self, text: str) -> str:
+        return (
+            text.replace(self._secret, REDACTED) if len(self._secret) >= SHORTEST_SECRET else text
+        )
 
-    def struck_from_error(self, text: str) -> str:
-        """Any word with a piece of the key goes, since an echo may be cut short or escaped."""
+    def redact_error(self, text: str) -> str:
+        """Redact each word that holds part of the key, which a server may echo cut or escaped."""
         if not self._secret:
             return text
         starts = range(max(0, len(self._secret) - SHORTEST_SECRET) + 1)
         pieces = {self._secret[start : start + SHORTEST_SECRET] for start in starts}
         return re.sub(
-            r"\S+", lambda word: STRUCK if any(p in word[0] for p in pieces) else word[0], text
+            r"\S+", lambda word: REDACTED if any(p in word[0] for p in pieces) else word[0], text
         )
 
 
@@ -57,20 +64,22 @@ _ABOUT_THE_PROMPT = re.compile(
     "context[ _](length|size|window)|prompt is too long|content_filter|invalid_prompt", re.I
 )
 _UNREADABLE_SAMPLE = "Failed to parse input at pos"
-"""llama-server, of a sample that is not UTF-8. The same seed would draw it again at every try."""
+"""llama-server's error for a sample that is not UTF-8. A retry would draw the same sample."""
 
 
 @dataclass(frozen=True)
 class Fault:
-    kind: Literal["passing", "throttled", "refused", "lasting"]
-    """`refused` is about this request alone, and `lasting` would befall every other one."""
+    """A request that failed."""
+
+    kind: Literal["transient", "throttled", "refused", "permanent"]
+    """The first two are retried. `refused` skips this request, and `permanent` stops them all."""
     what: str
-    """Completes "The endpoint…", and is safe to print."""
+    """What happened, as the rest of a sentence that starts "The endpoint". It is safe to print."""
     cure: str = "Check the server and runtime.endpoint.url, or raise runtime.endpoint.retries."
     wait: float = 0
-    """The seconds that the server asked to be left alone for."""
+    """The seconds of the server's Retry-After header."""
     cost: int | None = 0
-    """None if the server may have done the work, and billed it."""
+    """The tokens spent, or None if unknown because the server may have done the work."""
 
 
 class Client:
@@ -89,26 +98,30 @@ class Client:
         await self._http.aclose()
 
     async def ask(self, body: Mapping[str, object]) -> Reply | Fault:
-        """A fault is returned and not raised, so that no traceback quotes what the server said."""
+        """Send one request. A failure is returned, so that no traceback quotes the server."""
         try:
             # httpx's own timeout starts anew with each byte, and some gateways send a trickle.
             async with asyncio.timeout(self._timeout):
                 response = await self._http.post(self._url, json=body)
         except TimeoutError:
             cure = "Raise runtime.endpoint.timeout, or lower runtime.endpoint.concurrency."
-            return Fault("passing", f"gave no answer in {self._timeout:g} s", cure, cost=None)
+            return Fault("transient", f"gave no answer in {self._timeout:g} s", cure, cost=None)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            return Fault("passing", f"could not be reached ({self._quote(repr(error))})")
+            return Fault("transient", f"could not be reached ({self._quote(repr(error))})")
         except httpx.RequestError as error:
-            return Fault("passing", f"broke off its answer ({self._quote(repr(error))})", cost=None)
+            return Fault(
+                "transient", f"broke off its answer ({self._quote(repr(error))})", cost=None
+            )
         return self._reply(response) if response.is_success else self._fault(response)
 
     def _reply(self, response: httpx.Response) -> Reply | Fault:
         try:
             reply = read_reply(response.content)
         except ValueError:
-            return Fault("passing", f"sent no completion ({self._quote(response.text)})", cost=None)
-        text = self._key.struck_from_sample(reply.sample.text)
+            return Fault(
+                "transient", f"sent no completion ({self._quote(response.text)})", cost=None
+            )
+        text = self._key.redact_sample(reply.sample.text)
         return Reply(replace(reply.sample, text=text), reply.cost)
 
     def _fault(self, response: httpx.Response) -> Fault:
@@ -120,8 +133,8 @@ class Client:
         if status == 500 and _UNREADABLE_SAMPLE in response.text:
             return Fault("refused", what, cost=None)
         if status in (408, 409) or status >= 500:
-            # A gateway that tires of waiting does not stop the model behind it.
-            return Fault("passing", what, wait=wait, cost=None if status in (504, 524) else 0)
+            # After a gateway's timeout, the model behind it may still finish and be billed.
+            return Fault("transient", what, wait=wait, cost=None if status in (504, 524) else 0)
         if status == 413 or (status in (400, 422) and _ABOUT_THE_PROMPT.search(response.text)):
             return Fault("refused", what)
         if status in (401, 402, 403):
@@ -130,15 +143,15 @@ class Client:
             cure = "Check synthesize.teacher, and runtime.endpoint.max_tokens_field."
         else:
             cure = "Check runtime.endpoint.url, which mostly ends in /v1, and the model's name."
-        return Fault("lasting", what, cure)
+        return Fault("permanent", what, cure)
 
     def _quote(self, text: str) -> str:
-        struck = self._key.struck_from_error(text[: 20 * QUOTED_CHARACTERS])
-        return excerpt(struck, QUOTED_CHARACTERS) or "nothing more"
+        redacted = self._key.redact_error(text[: 20 * QUOTED_CHARACTERS])
+        return excerpt(redacted, QUOTED_CHARACTERS) or "nothing more"
 
 
 def retry_after(headers: Mapping[str, str], now: float) -> float:
-    """The seconds to wait, which the header gives as a number or as a date. Otherwise 0."""
+    """The seconds to wait by the Retry-After header, a number or a date. 0 if there is none."""
     value = headers.get("retry-after", "")
     if re.fullmatch(r"\d+(\.\d+)?", value):
         return float(value)

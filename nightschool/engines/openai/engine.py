@@ -14,7 +14,10 @@ from nightschool.types.sampling import ChatRequest, Sample, Sampling
 
 
 class EndpointEngine:
-    """Whatever stops it, short of Ctrl-C, it first hands over every sample that is on its way."""
+    """Draws samples from an endpoint, with concurrent requests, retries and a token budget.
+
+    Before it raises an error, it waits for the requests in flight and yields their samples.
+    """
 
     def __init__(self, served: ServedModel, settings: EndpointSettings) -> None:
         self.served = served
@@ -26,31 +29,31 @@ class EndpointEngine:
         self, requests: Sequence[ChatRequest], sampling: Sampling
     ) -> Iterator[tuple[ChatRequest, Sample]]:
         call = _Call(self, requests, sampling)
-        # A loop and not threads: a request can be cancelled, which hangs up on the server, and
-        # nothing is sent while the caller is not asking for more.
+        # With asyncio, unlike threads, a request can be cancelled, which closes its connection,
+        # and nothing is sent while the caller is not asking for more.
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             try:
                 while not call.over:
                     yield from runner.run(call.step())
             finally:
-                runner.run(call.hang_up())
+                runner.run(call.cancel())
                 say(f"{self.budget.spent:,} tokens spent at {self.settings.url}.")
         if call.failure:
-            raise (UnreachableError if call.may_pass else NightschoolError)(
+            raise (UnreachableError if call.is_transient else NightschoolError)(
                 f"{call.failure} The samples drawn so far are kept, and the next run asks only for "
                 f"the other {len(call.waiting):,}."
             )
 
 
 class _Call:
-    """The requests of one `generate`. Each is waiting, in flight or answered."""
+    """The state of one call of `generate`: each request is waiting, in flight or answered."""
 
     def __init__(
         self, engine: EndpointEngine, requests: Sequence[ChatRequest], sampling: Sampling
     ) -> None:
         self.waiting = deque(dict.fromkeys(requests))
         self.failure = ""
-        self.may_pass = False
+        self.is_transient = False
         self._served, self._settings, self._budget = engine.served, engine.settings, engine.budget
         self._sampling = sampling
         self._client = Client(engine.settings, engine.key)
@@ -63,7 +66,7 @@ class _Call:
         return not self._in_flight and (bool(self.failure) or not self.waiting)
 
     async def step(self) -> list[tuple[ChatRequest, Sample]]:
-        """Send what may be sent, and wait for an answer or for the end of a pause."""
+        """Send the requests that the limits allow, and wait for an answer or a backoff's end."""
         pause = self._backoff.seconds_left
         if not (pause or self.failure):
             self._send()
@@ -80,7 +83,7 @@ class _Call:
             if (sample := self._receive(request, outcome))
         ]
 
-    async def hang_up(self) -> None:
+    async def cancel(self) -> None:
         for task, request in self._in_flight.items():
             task.cancel()
             self._budget.settle(highest_cost(request, self._sampling), None)
@@ -91,7 +94,7 @@ class _Call:
         while self.waiting and len(self._in_flight) < self._settings.concurrency:
             cost = highest_cost(self.waiting[0], self._sampling)
             if not self._budget.hold(cost):
-                # Those in flight may yet cost less than they hold.
+                # Requests in flight may cost less than was reserved, and so free some budget.
                 if not self._in_flight:
                     self.failure = (
                         f"The budget of {self._budget.limit:,} tokens is used up: "
@@ -121,11 +124,11 @@ class _Call:
 
     def _retry_or_fail(self, request: ChatRequest, fault: Fault) -> None:
         already_paused = self._backoff.seconds_left
-        if fault.kind == "lasting" or not self._backoff.retry(request, fault):
+        if fault.kind == "permanent" or not self._backoff.retry(request, fault):
             asked = f", and asked for a wait of {duration(fault.wait)}" if fault.wait else ""
             self.failure = f"The endpoint {self._settings.url} {fault.what}{asked}. {fault.cure}"
-            # Each try has a budget of its own, so a night that retried would spend several.
-            self.may_pass = fault.kind != "lasting" and self._settings.token_budget is None
+            # Each run has a new budget, so a nightly run that was retried would spend several.
+            self.is_transient = fault.kind != "permanent" and self._settings.token_budget is None
         elif not already_paused:
             wait = duration(max(1, self._backoff.seconds_left))
             say(f"The endpoint {fault.what}. Trying again in {wait}.")

@@ -12,7 +12,7 @@ from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN
 from nightschool.types.sampling import ChatRequest, Sample, Sampling
 
 BYTES_PER_TOKEN = 4
-"""Roughly, for the server that does not count."""
+"""A rough figure, to estimate a sample's length when the server reports no usage."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,10 @@ class Reply:
 def request_body(
     served: ServedModel, request: ChatRequest, sampling: Sampling, max_tokens_field: str
 ) -> dict[str, object]:
-    """Asks for one sample. Many servers ignore `n`, and none seeds or counts each choice apart."""
+    """The body of a request for one sample.
+
+    `n` is not used: many servers ignore it, and none seeds or counts each choice separately.
+    """
     body = {
         "model": served.model,
         "messages": [{"role": role, "content": text} for role, text in request.prompt],
@@ -39,7 +42,7 @@ def request_body(
 
 
 def read_reply(body: bytes) -> Reply:
-    """Raises ValueError if `body` is no completion."""
+    """Parse the body of a reply. Raises ValueError if it holds no completion."""
     completion = _Completion.model_validate(json.loads(body))
     message, usage = completion.message, completion.usage or _Usage()
     if completion.finish_reason in ("abort", "error"):
@@ -49,7 +52,7 @@ def read_reply(body: bytes) -> Reply:
     # JSON can carry half of a surrogate pair, which no Parquet file can.
     encoded = _joined(reasoning, message.content or "", cut_off).encode(errors="replace")
 
-    # Reasoning that the server keeps to itself must not make a bare answer look like a chain.
+    # Reasoning tokens that the server hides are left out of the sample's length.
     hidden = 0 if reasoning else usage.reasoning_tokens or 0
     if usage.completion_tokens:
         length = max(0, usage.completion_tokens - hidden)
@@ -60,6 +63,7 @@ def read_reply(body: bytes) -> Reply:
 
 
 def _joined(reasoning: str, content: str, cut_off: bool) -> str:
+    """The reasoning and the answer as one text, with the reasoning between think tags."""
     if reasoning:
         closing = "" if cut_off and not content else f"\n{THINK_CLOSE}\n\n{content.lstrip()}"
         return f"{THINK_OPEN}\n{reasoning}{closing}"

@@ -1,4 +1,4 @@
-"""Fetching a release. Its manifest is trusted for nothing: not for a path, nor for a size."""
+"""Downloading a release, checking each path, size and checksum that its manifest gives."""
 
 import hashlib
 import os
@@ -18,7 +18,10 @@ CHUNK = 2**20
 
 
 def download(store: Store, release: str, manifest: Mapping[str, Any], folder: Path | None) -> None:
-    """`folder` gets the whole release, verified, or nothing. With None, it is only verified."""
+    """Download the whole release into `folder`, or nothing if a file fails its check.
+
+    With no folder, the release is only verified.
+    """
     files = _listed(release, manifest)
     if folder is None:
         for name, listed in files.items():

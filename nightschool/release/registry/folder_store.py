@@ -55,7 +55,7 @@ class FolderStore:
             with draft.open("wb") as file:
                 shutil.copyfileobj(content, file)
                 file.flush()
-                # After a power cut, the pointer must not name files that never reached the disk.
+                # After a power cut, champion.json must not name files that never reached the disk.
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:

@@ -19,12 +19,14 @@ def new_id() -> str:
 
 @dataclass(frozen=True)
 class Entry:
+    """A release that was promoted to champion."""
+
     id: str
     model: str
     case: str
-    """Names the decision that promoted it."""
+    """The id of the gate's decision that promoted it, which is in decisions/<case>.json."""
     most_accurate: str
-    """The most accurate release when it was promoted, which may be itself."""
+    """The id of the most accurate release at the time of promotion, which may be this one."""
     rolled_back: bool = False
 
 
@@ -32,9 +34,9 @@ class Entry:
 class Ledger:
     champion: str | None = None
     releases: tuple[Entry, ...] = ()
-    """Oldest first. An entry outlives its files, so that a rollback is never forgotten."""
+    """All releases, oldest first. An entry outlives its files, so no rollback is forgotten."""
     stored: bytes | None = field(default=None, compare=False, repr=False)
-    """What was read, to tell whether somebody else has written since."""
+    """The bytes that were parsed, to tell whether somebody else has written the file since."""
 
     @classmethod
     def parse(cls, stored: bytes, origin: str) -> Self:
@@ -61,7 +63,7 @@ class Ledger:
         return replace(self, champion=entry.id, releases=(*self.releases, entry))
 
     def back_to(self, release: str) -> Self:
-        """Every later release counts as rolled back, and this one no longer does."""
+        """The ledger with `release` as champion again, and every later one marked rolled back."""
         place = self.releases.index(self.entry(release))
         entries = (
             entry if number < place else replace(entry, rolled_back=number > place)

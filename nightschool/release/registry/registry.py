@@ -25,11 +25,11 @@ from nightschool.release.registry.store import Store
 
 POINTER = "champion.json"
 UPLOAD_TIME = timedelta(days=1)
-"""Files without a manifest may be another machine's upload until they are this old."""
+"""How long an upload may take. Older files without a manifest count as abandoned."""
 
 
 class LostRaceError(TransientError):
-    pass
+    """Somebody else changed champion.json between our reading and our writing it."""
 
 
 class Registry:
@@ -61,7 +61,7 @@ class Registry:
         return record
 
     def decision(self, case: str, ledger: Ledger) -> dict[str, Any] | None:
-        """A promotion counts only once the pointer has moved."""
+        """The gate's decision on a case, or None. A promotion counts only if in the ledger."""
         record = self._record(f"decisions/{case}.json")
         complete = record and (record["decision"] == "rejected" or ledger.promoted(case))
         return record if complete else None
@@ -93,13 +93,13 @@ class Registry:
     def promote(self, entry: Entry, seen: Ledger) -> None:
         try:
             self._move(seen.with_champion(entry))
-        except LostRaceError:  # After any other error, the pointer may have moved after all.
+        except LostRaceError:  # After any other error, the promotion may have been written.
             if not self.ledger().promoted(entry.case):
                 self._withdraw(entry.id)
             raise
 
     def rollback(self, release: str | None) -> Ledger:
-        """To the named release, or else to the last one before the champion."""
+        """Make `release` the champion again, or by default the last one before the champion."""
         ledger = self.ledger()
         present = self.present(ledger)
         if release is None:
@@ -129,7 +129,10 @@ class Registry:
         return manifest
 
     def expendable(self, keep: int) -> dict[str, int]:
-        """The size of each file of an old or an abandoned release, manifests first."""
+        """The files that `gc` may delete, with their sizes: those of old or abandoned releases.
+
+        Manifests come first, so that a partly deleted release never looks whole.
+        """
         files, ledger = self.store.files(), self.ledger()
         kept = self.kept(ledger, keep)
         known = {entry.id for entry in ledger.releases}
@@ -137,7 +140,7 @@ class Registry:
         sizes = {}
         for key in sorted(files, key=lambda key: not key.endswith(f"/{MANIFEST}")):
             release = key.partition("/")[0]
-            # A whole release that the ledger lacks stays: it may be the ledger that was lost.
+            # A whole release that the ledger lacks is kept, in case the ledger was lost.
             abandoned = f"{release}/{MANIFEST}" not in files and files[key].modified < old
             unwanted = release not in kept and (release in known or abandoned)
             if unwanted and RELEASE_ID.fullmatch(release):
@@ -145,7 +148,10 @@ class Registry:
         return sizes
 
     def kept(self, ledger: Ledger, keep: int) -> set[str]:
-        """Any of the last few may become the champion, and the gate then needs its yardstick."""
+        """The ids of the releases that `gc` keeps: the last `keep`, and the most accurate of each.
+
+        After a rollback to one of them, the gate compares candidates with its most accurate.
+        """
         standing = [entry for entry in ledger.releases if not entry.rolled_back]
         entries = [*standing[-keep:], *ledger.releases[-keep:]]
         return {name for entry in entries for name in (entry.id, entry.most_accurate)}
@@ -180,7 +186,7 @@ class Registry:
 
 
 def open_store(address: str, root: Path) -> Store:
-    """A relative folder is taken from `root`."""
+    """Open the store at an s3:// address or in a folder. A relative path starts at `root`."""
     if address.startswith("s3://"):
         return S3Store(address)
     if "://" in address:

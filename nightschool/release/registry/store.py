@@ -1,4 +1,4 @@
-"""Somewhere to keep files under keys, with one atomic operation."""
+"""The interface of a store of releases: files under keys, with an atomic compare-and-swap."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -15,13 +15,13 @@ class Store(Protocol):
     address: str
 
     def read(self, key: str) -> bytes | None:
-        """None if there is no such key."""
+        """The content under a key, or None if there is no such key."""
 
     def open(self, key: str) -> AbstractContextManager[IO[bytes]]:
-        """For what is too large to read at once. Raises FileNotFoundError if it is not there."""
+        """Open a key's content as a stream. Raises FileNotFoundError if there is no such key."""
 
     def write(self, key: str, content: IO[bytes]) -> None:
-        """Whole or not at all."""
+        """Write the content under a key, whole or not at all."""
 
     def swap(self, key: str, old: bytes | None, new: bytes) -> bool:
         """Write `new` only if the key still holds `old`, and say whether it did."""
