@@ -56,6 +56,12 @@ def test_a_character_may_lie_across_any_boundary_of_the_sample(read, encoding):
         assert questions(read("a.csv", table(question).encode(encoding))) == [question]
 
 
+def test_a_windows_1252_accent_that_ends_the_sample_is_not_taken_for_cut_utf_8(read):
+    for length in range(100, 180):
+        question = "x" * length + "é" + " and so on" * 20
+        assert questions(read("a.csv", table(question).encode("cp1252"))) == [question]
+
+
 @pytest.mark.parametrize(("encoding", "question"), OTHER_SCRIPTS.items(), ids=OTHER_SCRIPTS)
 def test_another_script_is_refused_until_its_encoding_is_set(read, encoding, question):
     content = table(question, question[::-1], question).encode(encoding)
