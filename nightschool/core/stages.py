@@ -40,7 +40,7 @@ _DATA_AND_TRAINING = (
         settings=("data",),
         inputs=(),
         grades=SPLITS,
-        libraries=("datasets", "openpyxl"),
+        libraries=("chardet", "datasets", "openpyxl"),
     ),
     Stage(
         "curate",

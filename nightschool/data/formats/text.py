@@ -1,6 +1,7 @@
 """Reading a file's bytes as numbered lines of text, whatever its encoding and line ends."""
 
 import io
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import filterfalse, islice
@@ -17,13 +18,8 @@ _ACCEPTED = (
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
 """The encodings that are read without the source's `encoding` setting."""
-_OTHER_SCRIPTS = (
-    *("cp1251", "koi8-r", "cp866", "cp1253", "cp1255", "cp1256", "cp874"),
-    *("gb18030", "big5hkscs", "cp932", "cp949"),
-)
-"""Encodings that are recognised only to refuse the file, and to suggest the setting."""
-_LEAST_CONFIDENCE = 0.25
-"""A weaker guess of another script is ignored: a French à alone passes for a Russian word."""
+_MISREAD = re.compile("[^\0-\x7f]{5}|[ÂÃ][^\0-\x7f]|â€")
+"""What another script, or UTF-8, looks like when it is read as Windows-1252."""
 
 
 class Text:
@@ -60,8 +56,7 @@ class Text:
             with io.TextIOWrapper(self._stream, self._encoding, errors="surrogateescape") as text:
                 while piece := text.readline(size):
                     if is_guess and not piece.isascii():
-                        warning = "not UTF-8, so read as Windows-1252; set encoding if it is not"
-                        self._reading.note(warning, number)
+                        self._check_windows_1252(piece, number)
                     yield number, piece
                     number += piece[-1] == "\n"
         except UnicodeError:
@@ -70,29 +65,27 @@ class Text:
                 "Save it as UTF-8, or set the source's encoding."
             ) from None
 
+    def _check_windows_1252(self, text: str, line: int) -> None:
+        """Nearly any bytes decode as Windows-1252, so the result itself has to be looked at."""
+        if _MISREAD.search(text):
+            raise self._reading.refusal(
+                "is neither UTF-8 nor Windows-1252 text throughout. Save it as UTF-8, "
+                "or set the source's encoding, such as utf-8, cp1251 or gbk.",
+                line,
+            )
+        self._reading.note("not UTF-8, so read as Windows-1252; set encoding if it is not", line)
+
 
 def _detect_encoding(stream: IO[bytes], reading: Reading) -> str:
     # chardet is shown the start and the first bytes outside ASCII, which may be megabytes in.
     # The sample is small so that damage further on costs one row, and not the file's encoding.
     blocks = iter(partial(stream.read, 64), b"")
     sample = b"".join([*islice(blocks, 2), *islice(filterfalse(bytes.isascii, blocks), 4)])
-    guesses = chardet.detect_all(
-        sample,
-        ignore_threshold=True,
-        include_encodings=_ACCEPTED + _OTHER_SCRIPTS,
-        compat_names=False,
-    )
-    for guess in guesses:
-        encoding = guess["encoding"]
-        if encoding in _OTHER_SCRIPTS and guess["confidence"] > _LEAST_CONFIDENCE:
-            raise reading.refusal(
-                "is neither UTF-8 nor Windows-1252 text. Save it as UTF-8, "
-                f"or set the source's encoding, which may be {encoding}."
-            )
-        if encoding in _ACCEPTED:
-            if encoding.startswith(("utf-16", "utf-32")):
-                reading.note(f"read as {encoding.upper()}")
-            return encoding
-    raise reading.refusal(
-        "does not look like text. Save it as UTF-8, or set the source's encoding."
-    )
+    encoding = chardet.detect(sample, include_encodings=_ACCEPTED, compat_names=False)["encoding"]
+    if encoding not in _ACCEPTED:
+        raise reading.refusal(
+            "does not look like text. Save it as UTF-8, or set the source's encoding."
+        )
+    if encoding.startswith(("utf-16", "utf-32")):
+        reading.note(f"read as {encoding.upper()}")
+    return encoding

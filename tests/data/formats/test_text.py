@@ -19,6 +19,7 @@ SHORT_QUESTIONS = [
 ]
 OTHER_SCRIPTS = {
     "cp1251": "Поезд проехал 120 км за два часа. Найдите скорость поезда.",
+    "koi8-r": "Цифры?",
     "cp1253": "Πόσα μήλα έμειναν στο καλάθι μετά το πρωινό;",
     "gb18030": "一列火车两小时行驶了120公里。它的速度是多少",
     "big5hkscs": "一列火車兩小時行駛了120公里。它的速度是多少",
@@ -64,8 +65,8 @@ def test_a_windows_1252_accent_that_ends_the_sample_is_not_taken_for_cut_utf_8(r
 
 @pytest.mark.parametrize(("encoding", "question"), OTHER_SCRIPTS.items(), ids=OTHER_SCRIPTS)
 def test_another_script_is_refused_until_its_encoding_is_set(read, encoding, question):
-    content = table(question, question[::-1], question).encode(encoding)
-    with pytest.raises(InputError, match=rf"a\.csv is neither .* which may be {encoding}\."):
+    content = table(question).encode(encoding)
+    with pytest.raises(InputError, match=r"a\.csv.* set the source's encoding"):
         read("a.csv", content)
     result = read("a.csv", content, encoding=encoding)
     assert (questions(result)[0], result.notes) == (question, "")
@@ -78,9 +79,13 @@ def test_a_bad_byte_in_utf_8_costs_only_its_own_row(read):
     assert result.set_aside == [(38, reasons.DAMAGED_TEXT)]
 
 
-def test_utf_8_in_a_file_that_starts_as_windows_1252_is_reported_as_garbled(read):
-    content = table("A café?").encode("cp1252") + "Zoë?,1\n".encode()
-    assert "a.csv, line 3: the question looks garbled" in read("a.csv", content).notes
+@pytest.mark.parametrize("first", ["A café?".encode("cp1252"), b"\xc3\xa9 \xff"])
+def test_utf_8_in_a_file_that_does_not_start_as_utf_8_is_never_garbled(read, first):
+    content = b"question,answer\n" + first + ",1\nZoë?,1\n".encode()
+    with pytest.raises(InputError, match=r"a\.csv, line [23], is neither"):
+        read("a.csv", content)
+    result = read("a.csv", content, encoding="utf-8")
+    assert (questions(result), result.set_aside) == (["Zoë?"], [(2, reasons.DAMAGED_TEXT)])
 
 
 def test_a_binary_file_is_refused(read):
