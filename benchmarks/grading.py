@@ -18,12 +18,13 @@ from typing import Any, NamedTuple
 
 import math_verify
 
-from nightschool.grading.registry import grade, reference_fault
+from nightschool.grading.graders import Graders
 from nightschool.types.problem import Problem
 
 CASES = Path(__file__).parents[1] / "tests/grading/math/math_grading.jsonl"
 NUMERIC_ANSWERS = 2000
 WORKING = "There are 4 crates of 12, so 4 * 12 = 48. Taking away 9 leaves 48 - 9 = 39. " * 3
+GRADERS = Graders(Path())
 
 
 class Case(NamedTuple):
@@ -34,7 +35,7 @@ class Case(NamedTuple):
 
 
 def nightschool(case: Case) -> bool:
-    return grade(Problem("", case.answer), case.response).correct
+    return GRADERS.grade(Problem("", case.answer), case.response).correct
 
 
 def math_verify_alone(case: Case) -> bool:
@@ -96,7 +97,7 @@ def reference_check_microseconds() -> float:
     problems = [Problem("", str(number)) for number in range(100_000)]
     started = time.perf_counter()
     for problem in problems:
-        reference_fault(problem)
+        GRADERS.reference_fault(problem)
     return round((time.perf_counter() - started) / len(problems) * 1e6, 1)
 
 

@@ -30,14 +30,16 @@ from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.training import SftSettings
 from nightschool.core.console import console
+from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sums
 from nightschool.examples.tiny_model import write_tiny_models
-from nightschool.grading.registry import grade
+from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model, save_model
 from nightschool.training.rl.best_checkpoint import greedy_accuracy
+from nightschool.training.rl.custom_rewards import CustomRewards
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
 from nightschool.training.sft import fine_tune
@@ -86,12 +88,14 @@ class Task:
     def __init__(self, folder: Path, scratch: Path, *, tuning: bool) -> None:
         if not (folder / "base").exists():
             write_tiny_models(folder)
+        self.graders = Graders(scratch)
+        self.rewards = CustomRewards(Workspace(scratch), {}, RUNTIME)
         self.base = Checkpoint(str(folder / "base"), None, "")
         self.chat = ChatFormat.load(self.base, system="")
         sums = sorted(map(_with_source, digit_sums(pretraining=False)), key=lambda each: each.id)
         train, self.held_out = sums[:250], sums[250:400] if tuning else sums[400:]
         traces = {problem.id: problem.solution or "" for problem in train}
-        self.pool = RlProblems(train, self._difficulty(train), traces)
+        self.train_set = RlProblems(train, self._difficulty(train), traces)
         self.start = self._cold_start(train[:SFT_TRACES], scratch / "sft")
 
     def _cold_start(self, problems: Sequence[Problem], folder: Path) -> Checkpoint:
@@ -106,22 +110,34 @@ class Task:
         engine = TorchEngine(load_model(self.base), self.chat, RUNTIME.batch_size)
         right = dict.fromkeys((problem.id for problem in problems), 0)
         for request, sample in engine.generate(list(asked), Sampling(24, 1.0, seed=2**31)):
-            right[asked[request].id] += grade(asked[request], sample.text, lenient=True).correct
+            right[asked[request].id] += self.graders.grade(
+                asked[request], sample.text, lenient=True
+            ).correct
         return {name: (count, 8 - count) for name, count in right.items()}
 
     def accuracy(self, model: Any) -> float:
         engine = TorchEngine(model, self.chat, RUNTIME.batch_size)
-        return greedy_accuracy(engine, self.chat, self.held_out, 24)
+        return greedy_accuracy(engine, self.chat, self.graders, self.held_out, 24)
 
     def run(self, changes: dict[str, Any], seed: int, *, every: int) -> Run:
         settings = RlSettings.model_validate(COMMON | changes)
-        pool = self.pool
+        train_set = self.train_set
         if settings.learns_without_answers:
-            pool = RlProblems([replace(problem, answer="") for problem in pool.problems])
+            train_set = RlProblems([replace(problem, answer="") for problem in train_set.problems])
         clock = _Clock(self, every)
         with redirect_stdout(StringIO()):
             model = load_model(self.start)
-            result = train_rl(model, self.chat, pool, settings, RUNTIME, seed, clock)
+            result = train_rl(
+                model,
+                self.chat,
+                train_set,
+                self.graders,
+                self.rewards,
+                settings,
+                RUNTIME,
+                seed,
+                clock,
+            )
         return Run(clock.curve, sum(step["sampled_tokens"] for step in result.history))
 
 

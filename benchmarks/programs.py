@@ -16,7 +16,7 @@ from nightschool.config.data import DataSettings, Source
 from nightschool.data.ingest.read import Kept
 from nightschool.data.ingest.summary import Ledger
 from nightschool.data.sources.catalogue import catalogue
-from nightschool.grading.registry import grade, grade_all
+from nightschool.grading.graders import Graders
 from nightschool.grading.sandbox.run import require_sandbox
 from nightschool.types.problem import Problem
 from nightschool.types.verdict import Verdict
@@ -31,7 +31,11 @@ def humaneval(folder: Path) -> list[Problem]:
 
 
 def one_at_a_time(problems: list[Problem], responses: list[str]) -> Iterable[Verdict]:
-    return map(grade, problems, responses)
+    return map(Graders(Path()).grade, problems, responses)
+
+
+def on_all_cores(problems: list[Problem], responses: list[str]) -> Iterable[Verdict]:
+    return Graders(Path()).grade_all(problems, responses)
 
 
 def measure(name: str, grading: Grading, problems: list[Problem]) -> dict[str, float]:
@@ -54,7 +58,7 @@ def main() -> None:
     require_sandbox()
 
     problems = humaneval(Path(folder))
-    ways: dict[str, Grading] = {"one at a time": one_at_a_time, "on all cores": grade_all}
+    ways: dict[str, Grading] = {"one at a time": one_at_a_time, "on all cores": on_all_cores}
     results = {name: measure(name, grading, problems) for name, grading in ways.items()}
     if as_json:
         print(json.dumps(results, indent=2))

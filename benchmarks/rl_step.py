@@ -11,12 +11,11 @@ from typing import Any
 import torch
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
-from workload import SYSTEM, Workload, main, timed
+from workload import GRADERS, NO_REWARDS, SYSTEM, Workload, main, timed
 
 from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.training import SftSettings
-from nightschool.grading.registry import grade
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import compute_dtype
 from nightschool.models.io import load_model, save_model
@@ -47,7 +46,9 @@ def warm_start(workload: Workload) -> Checkpoint:
 def trl_seconds(workload: Workload, start: Checkpoint, problems: list[Problem]) -> float:
     def accuracy(completions: list[Any], number: list[int], **_: object) -> list[float]:
         pairs = zip(number, completions, strict=True)
-        return [grade(problems[n], completion[0]["content"]).score for n, completion in pairs]
+        return [
+            GRADERS.grade(problems[n], completion[0]["content"]).score for n, completion in pairs
+        ]
 
     config = GRPOConfig(
         learning_rate=RL.learning_rate,
@@ -83,7 +84,9 @@ def measure(workload: Workload) -> dict[str, float]:
     theirs = trl_seconds(workload, start, problems)
     model = load_model(start)
     result, ours = timed(
-        lambda: train_rl(model, workload.chat, RlProblems(problems), RL, RUNTIME, 0)
+        lambda: train_rl(
+            model, workload.chat, RlProblems(problems), GRADERS, NO_REWARDS, RL, RUNTIME, 0
+        )
     )
     return {
         "trl_seconds": theirs / RL.steps,

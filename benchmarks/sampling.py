@@ -7,7 +7,7 @@ import torch
 from workload import Workload, main, timed
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.engines.factory import start_engine
+from nightschool.engines.choose_engine import start_engine
 from nightschool.models.device import compute_dtype
 from nightschool.models.io import load_model
 from nightschool.types.sampling import Request, Sampling

@@ -3,7 +3,7 @@
 from workload import Workload, main, timed
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.engines.factory import start_engine
+from nightschool.engines.choose_engine import start_engine
 from nightschool.engines.ray.pool import RayEngine
 from nightschool.types.sampling import Request, Sampling
 

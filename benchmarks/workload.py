@@ -17,16 +17,20 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.telemetry import disable_telemetry
 from nightschool.core.workspace import Workspace
 from nightschool.examples.word_problems import problems
+from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.rollouts.rejection_sampling import worked_solutions
+from nightschool.training.rl.custom_rewards import CustomRewards
 from nightschool.training.trainer.examples import Example, encode
 from nightschool.types.problem import Problem
 
 T = TypeVar("T")
 
 SYSTEM = "Solve step by step."
+GRADERS = Graders(Path())
+NO_REWARDS = CustomRewards(Workspace(Path()), {}, RuntimeSettings())
 
 
 class Workload:
@@ -46,7 +50,7 @@ class Workload:
         return [
             encode({"question": problem.question, "response": trace.response}, self.chat)
             for problem in self.problems[:count]
-            if (trace := worked_solutions([problem])[problem])
+            if (trace := worked_solutions([problem], GRADERS)[problem])
         ]
 
 

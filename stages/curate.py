@@ -17,32 +17,38 @@ from nightschool.data.curation.filters import (
 )
 from nightschool.data.curation.table import CurationTable, write_dropped, write_split
 from nightschool.data.validation.validate import validate
+from nightschool.grading.graders import Graders
 
 SPLITS = ("train", "dev", "gate", "test", "benchmark")
 
 
 def run(workspace: Workspace, curate: CurateSettings, expectations: Expectations) -> None:
-    pool = CurationTable(workspace.artifacts("ingest") / "problems.parquet", curate.splits)
-    drop_bad_references(pool)
-    drop_copies(pool, curate)
-    drop_over_caps(pool, curate.splits)
-    announce_drops(pool)
+    table = CurationTable(workspace.artifacts("ingest") / "problems.parquet", curate.splits)
+    with Graders(workspace.root) as graders:
+        drop_bad_references(table, graders)
+        drop_copies(table, curate, graders)
+    drop_over_caps(table, curate.splits)
+    announce_drops(table)
 
-    kept = pool.kept()
+    kept = table.kept()
     sizes = Counter(kept["split"].to_pylist())
     try:
-        require_splits(pool, sizes, curate.splits)
+        require_splits(table, sizes, curate.splits)
         validate(workspace, "curate", "problems", kept, expectations)
     except InputError:
-        if pool.reasons():
-            write_dropped(workspace.evidence("curate"), pool)
+        if table.reasons():
+            write_dropped(workspace.evidence("curate"), table)
             say("The dropped problems are listed in logs/curate/dropped.parquet")
         raise
 
     folder = workspace.output("curate")
     for split in SPLITS:
         write_split(workspace.split(split), kept, split)
-    write_dropped(folder, pool)
-    counts = {"read": len(pool), **{s: sizes[s] for s in SPLITS}, "dropped": len(pool) - len(kept)}
-    write_manifest(folder, counts, dropped=pool.reasons())
+    write_dropped(folder, table)
+    counts = {
+        "read": len(table),
+        **{s: sizes[s] for s in SPLITS},
+        "dropped": len(table) - len(kept),
+    }
+    write_manifest(folder, counts, dropped=table.reasons())
     say(", ".join(f"{count} {name}" for name, count in counts.items()))

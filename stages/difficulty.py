@@ -14,7 +14,9 @@ from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import ROUTES, route
 from nightschool.data.tables import DIFFICULTY, read_problems
 from nightschool.data.validation.validate import validate
-from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.judge_model import open_graders
+from nightschool.rollouts.policy import open_policy
 from nightschool.types.verdict import Verdict
 
 
@@ -31,14 +33,14 @@ def run(
     verdicts: list[list[Verdict]] = [[] for _ in problems]
     sampled_with = {}
     if difficulty.enabled:
-        from nightschool.rollouts.policy import Policy
-
-        base = Policy(workspace, stage_checkpoint(workspace, "base"), prompt, runtime)
         # A problem without an answer has no pass rate, and is routed as learnable.
         samples = [difficulty.samples if problem.labelled else 0 for problem in problems]
-        groups = base.attempt(problems, difficulty, seed, lenient=True, samples=samples)
-        verdicts = [[attempt.verdict for attempt in group] for group in groups]
-        sampled_with = base.sampled_with
+        with open_policy(workspace, "base", prompt, runtime) as base:
+            groups = base.sample(problems, difficulty, seed, samples=samples)
+            sampled_with = base.sampled_with()
+        with open_graders(workspace, runtime) as graders:
+            groups = graded(groups, graders, lenient=True)
+        verdicts = [[trajectory.verdict for trajectory in group] for group in groups]
 
     rows = []
     for problem, group in zip(problems, verdicts, strict=True):

@@ -27,24 +27,24 @@ def run(
 ) -> None:
     merged = stage_checkpoint(workspace, "merge")
     start = named_checkpoint(workspace, distill.student) if distill.student else merged
-    room = DistillSetup(workspace, merged, start, distill, prompt, runtime, seed)
-    lesson = METHODS[distill.method](room)
+    setup = DistillSetup(workspace, merged, start, distill, prompt, runtime, seed)
+    method = METHODS[distill.method](setup)
 
     def learn() -> tuple[History, list[int], int, str]:
         device = choose_device(runtime)
         student, dropped = load_model(start, device), []
         if not distill.student and is_main_process():
-            dropped = prune(student, distill.prune, lesson.calibration[:PRUNING_TRACES])
+            dropped = prune(student, distill.prune, method.calibration[:PRUNING_TRACES])
         if (dropped := broadcast(dropped)) and not is_main_process():
             drop_layers(student, dropped)
-        inputs = merged.content, lesson.material, dropped
-        history = lesson.teach(student, checkpoints_for(workspace, "distill", runtime, *inputs))
+        inputs = merged.content, method.material, dropped
+        history = method.teach(student, checkpoints_for(workspace, "distill", runtime, *inputs))
         if is_main_process():
-            save_model(student, lesson.chat, workspace.model("distill"), stored_dtype(start))
+            save_model(student, method.chat, workspace.model("distill"), stored_dtype(start))
         return history, dropped, student.config.num_hidden_layers, device.type
 
     history, dropped, layers, device = on_ranks(learn, workspace, runtime)
-    counts = lesson.counts | {
+    counts = method.counts | {
         "steps": len(history),
         "layers": layers,
         "layers_dropped": len(dropped),

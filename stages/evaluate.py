@@ -11,13 +11,14 @@ from nightschool.core.records import write_manifest
 from nightschool.core.workspace import GGUF, Workspace
 from nightschool.data.tables import ANSWERS, read_problems, write_rows
 from nightschool.engines.llama_cpp import llama_server_version
-from nightschool.evaluation.evaluate import examine
+from nightschool.evaluation.evaluate import evaluate_policy
 from nightschool.evaluation.scaling import scaling_curves
 from nightschool.evaluation.scores import Answer
 from nightschool.evaluation.speed import speed
+from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import stage_checkpoint
-from nightschool.rollouts.gguf import gguf_policy
-from nightschool.rollouts.policy import BasePolicy, Policy
+from nightschool.rollouts.judge_model import open_graders
+from nightschool.rollouts.policy import GgufFile, Policy, open_policy
 from nightschool.types.sampling import Request
 
 
@@ -33,30 +34,32 @@ def run(
     splits = {name: read_problems(workspace.split(name)) for name in ("test", "benchmark")}
     folder = workspace.output(f"evaluate@{item}")
 
-    def sit(solver: BasePolicy[Request], table: str) -> tuple[Sequence[Answer], dict[str, Any]]:
+    def answer_all(
+        policy: Policy[Request], graders: Graders, table: str
+    ) -> tuple[Sequence[Answer], dict[str, Any]]:
         answers = [
             answer
             for split, problems in splits.items()
-            for answer in examine(solver, problems, split, evaluate, seed)
+            for answer in evaluate_policy(policy, graders, problems, split, evaluate, seed)
         ]
         write_rows(folder / table, answers, ANSWERS)
-        return answers, {**solver.sampled_with, "speed": speed(solver, answers, evaluate, seed)}
+        return answers, {**policy.sampled_with(), "speed": speed(policy, answers, evaluate, seed)}
 
-    solver = Policy(workspace, checkpoint, prompt, runtime)
-    answers, details = sit(solver, "answers.parquet")
-    details["scaling"] = scaling_curves(solver, splits["test"], evaluate, seed)
-    chat = solver.chat
-    details["prompt"] = {"system": chat.system, "tools": chat.schemas}
-    del solver  # Its engine gives the device's memory back.
+    with open_graders(workspace, runtime) as graders:
+        with open_policy(workspace, checkpoint, prompt, runtime) as policy:
+            answers, details = answer_all(policy, graders, "answers.parquet")
+            details["scaling"] = scaling_curves(policy, graders, splits["test"], evaluate, seed)
+            details["prompt"] = {"system": policy.renderer.system, "tools": policy.renderer.schemas}
 
-    if (file := workspace.model(item) / GGUF).is_file():
-        details["gguf"] = {"bytes": file.stat().st_size, "evaluated": bool(llama_server_version())}
-        if details["gguf"]["evaluated"]:
-            asked = [*splits["test"], *splits["benchmark"]]
-            with gguf_policy(workspace, file, chat, runtime, asked, evaluate.max_tokens) as served:
-                details["gguf"] |= sit(served, "gguf.parquet")[1]
-        else:
-            say(f"{GGUF} is not evaluated, because llama-server is not on the PATH.")
+        if (file := workspace.model(item) / GGUF).is_file():
+            problems = [*splits["test"], *splits["benchmark"]]
+            gguf = GgufFile(file, checkpoint, problems, evaluate.max_tokens)
+            details["gguf"] = {"bytes": gguf.size(), "evaluated": bool(llama_server_version())}
+            if details["gguf"]["evaluated"]:
+                with open_policy(workspace, gguf, prompt, runtime) as policy:
+                    details["gguf"] |= answer_all(policy, graders, "gguf.parquet")[1]
+            else:
+                say(f"{GGUF} is not evaluated, because llama-server is not on the PATH.")
 
     counts = {
         "problems": len(answers),

@@ -8,7 +8,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.outputs import export_set_aside, writing
 from nightschool.data.ingest.summary import Ledger
 from nightschool.data.sources.catalogue import catalogue
-from nightschool.grading.sandbox.run import check_sandbox
+from nightschool.grading.code.grader import check_sandbox
 
 FILES_PER_NOTE = 3
 
@@ -16,8 +16,8 @@ FILES_PER_NOTE = 3
 def run(workspace: Workspace, data: DataSettings) -> None:
     check_sandbox(data.sources)
     folder = workspace.output("ingest")
-    evidence = workspace.evidence("ingest") / "set_aside.csv"
-    evidence.unlink(missing_ok=True)
+    listing = workspace.evidence("ingest") / "set_aside.csv"
+    listing.unlink(missing_ok=True)
 
     origins = catalogue(workspace.root, data.sources)
     ledger = Ledger(data)
@@ -31,8 +31,8 @@ def run(workspace: Workspace, data: DataSettings) -> None:
         say(note)
     if objection := ledger.objection():
         if ledger.total.reasons:
-            export_set_aside(folder, evidence)
-            objection += f"\nAll of them are listed in {evidence.relative_to(workspace.root)}."
+            export_set_aside(folder, listing)
+            objection += f"\nAll of them are listed in {listing.relative_to(workspace.root)}."
         raise InputError(objection)
 
     for line in (f"rows: {ledger.total}", *ledger.total.explanation()):

@@ -1,4 +1,4 @@
-"""MergeCandidate the RL policy with other models, and keep the briefest that is as right on dev."""
+"""Merge the RL policy with other models, and keep the briefest that is as right on dev."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,9 +13,10 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.console import say
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
-from nightschool.engines.factory import sampled_with
+from nightschool.engines.choose_engine import sampled_with
 from nightschool.models.checkpoint import folder_checkpoint, pass_on, stage_checkpoint
 from nightschool.models.io import save_model, stored_dtype
+from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.tools.chat_template import load_chat
 
 UNMERGED = "unmerged"
@@ -34,9 +35,9 @@ def run(
     for name in merge.outsiders():
         check_partner(models[name], base)
     grid = [
-        blend
-        for blend in merge_grid(merge)
-        if any(models[name].content != policy.content for name in blend.partners)
+        candidate
+        for candidate in merge_grid(merge)
+        if any(models[name].content != policy.content for name in candidate.partners)
     ]
     if not grid:
         say("Each merge would be the policy itself, so it is passed on.")
@@ -44,23 +45,29 @@ def run(
         write_manifest(folder, {"candidates": 0}, candidates=[], chosen=UNMERGED)
         return
 
-    tryout = DevEvaluation(workspace, merge, prompt, runtime)
-    trials, folders = [tryout.model(UNMERGED, policy)], {}
-    chat = load_chat(workspace.root, policy, prompt)
-    with TemporaryDirectory(dir=workspace.scratch()) as scratch:
-        for number, blend in enumerate(grid):
-            partners, saved = [models[name] for name in blend.partners], Path(scratch, str(number))
-            model = merge_models(policy, partners, base, blend, seed, Path(scratch))
+    chat, folders = load_chat(workspace.root, policy, prompt), {}
+    with (
+        open_graders(workspace, runtime) as graders,
+        TemporaryDirectory(dir=workspace.scratch()) as scratch,
+    ):
+        dev = DevEvaluation(workspace, merge, prompt, runtime, graders)
+        trials = [dev.evaluate(UNMERGED, policy)]
+        for number, candidate in enumerate(grid):
+            partners, saved = (
+                [models[name] for name in candidate.partners],
+                Path(scratch, str(number)),
+            )
+            model = merge_models(policy, partners, base, candidate, seed, Path(scratch))
             save_model(model, chat, saved, stored_dtype(policy))
             del model
-            folders[blend.name] = saved
-            trials.append(tryout.model(blend.name, folder_checkpoint(workspace, saved)))
+            folders[candidate.name] = saved
+            trials.append(dev.evaluate(candidate.name, folder_checkpoint(workspace, saved)))
         chosen = briefest(trials, merge.margin).name
         if chosen == UNMERGED:
             pass_on(workspace, "merge", policy)
         else:
             folders[chosen].rename(workspace.model("merge"))
 
-    counts = {"candidates": len(trials), "dev_problems": len(tryout.problems)}
+    counts = {"candidates": len(trials), "dev_problems": len(dev.problems)}
     choice = {"candidates": as_records(trials), "chosen": chosen}
     write_manifest(folder, counts, **choice, **sampled_with(runtime))

@@ -8,11 +8,12 @@ from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import routed_problems
 from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.tables import write_rows
-from nightschool.grading.registry import dismiss_judges
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.io import save_model, stored_dtype
-from nightschool.rollouts.policy import Policy
+from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.judge_model import open_graders
+from nightschool.rollouts.policy import open_policy
 from nightschool.rollouts.preference_pairs import PAIRS, fitting_pairs, graded_pairs, written_pair
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distributed.launch import on_ranks
@@ -37,12 +38,11 @@ def run(
     else:
         routed = routed_problems(workspace, prefer.routes, "prefer.routes")
         problems = [problem for problem in routed if problem.labelled]
-        # The solver is not kept, so its engine's memory is free for training.
-        groups = Policy(workspace, start, prompt, runtime).attempt(
-            problems, prefer, seed, lenient=False, samples=prefer.samples
-        )
-        found = [pair for group in groups for pair in graded_pairs(group, chat, prefer.longer)]
-        dismiss_judges()
+        with open_policy(workspace, start, prompt, runtime) as policy:
+            groups = policy.sample(problems, prefer, seed, samples=prefer.samples)
+        with open_graders(workspace, runtime) as graders:
+            groups = graded(groups, graders, lenient=False)
+        found = [pair for group in groups for pair in graded_pairs(group, prefer.longer)]
     pairs = fitting_pairs(found, prefer.max_length)
 
     checkpoints = checkpoints_for(

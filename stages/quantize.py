@@ -17,6 +17,7 @@ from nightschool.data.tables import read_rows
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import folder_checkpoint, stage_checkpoint
 from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.trainer.examples import fitting_examples
 
@@ -43,9 +44,12 @@ def run(
         check_exportable(student)
         check_programs(kinds)
     calibration = _calibration(workspace, quantize, chat)
-    tryout = DevEvaluation(workspace, quantize, prompt, runtime)
 
-    with TemporaryDirectory(dir=workspace.scratch()) as temporary:
+    with (
+        open_graders(workspace, runtime) as graders,
+        TemporaryDirectory(dir=workspace.scratch()) as temporary,
+    ):
+        dev = DevEvaluation(workspace, quantize, prompt, runtime, graders)
         scratch = Path(temporary)
         for name, (scheme, method) in grid.items():
             model = load_model(student)  # llm-compressor moves one layer at a time to any GPU.
@@ -54,12 +58,11 @@ def run(
             del model
         chosen, trials = next(iter(grid)), []
         if len(grid) > 1:
-            trials = [tryout.model("unquantized", student)]
-            trials += [tryout.model(n, folder_checkpoint(workspace, scratch / n)) for n in grid]
+            trials = [dev.evaluate("unquantized", student)]
+            trials += [dev.evaluate(n, folder_checkpoint(workspace, scratch / n)) for n in grid]
             chosen = smallest(trials[1:], trials[0], quantize.margin).name
         (scratch / chosen).rename(saved)
-
-    gguf = export(student, chat, kinds, tryout, saved) if kinds else {"gguf": None}
+        gguf = export(student, chat, kinds, dev, saved) if kinds else {"gguf": None}
 
     counts = {"calibration_traces": len(calibration)}
     choice = {"candidates": as_records(trials), "chosen": chosen, "group_size": groups[chosen]}

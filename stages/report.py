@@ -15,16 +15,16 @@ from nightschool.evaluation.report.verdict import headline
 
 
 def run(workspace: Workspace, model: ModelSettings) -> None:
-    evidence = RunResults.gather(workspace, model.name)
-    groups = groupings(evidence)
-    last = list(evidence.metrics["models"])[-1]
+    results = RunResults.gather(workspace, model.name)
+    groups = groupings(results)
+    last = list(results.metrics["models"])[-1]
     title = f"{PurePath(model.name).name}, after {last}"
 
     folder = workspace.output("report")
     write_record(folder / "groups.json", groups)
-    write_plots(folder, evidence)
-    readme = card(workspace, evidence.settings, last, evidence.models, title, headline(evidence))
+    write_plots(folder, results)
+    readme = card(workspace, results.settings, last, results.models, title, headline(results))
     replace_text(folder / "README.md", readme)
-    replace_text(workspace.reports / "metrics.json", json.dumps(evidence.metrics, indent=2) + "\n")
-    replace_text(workspace.reports / "report.html", render(evidence, groups))
-    write_manifest(folder, {"models": len(evidence.metrics["models"])})
+    replace_text(workspace.reports / "metrics.json", json.dumps(results.metrics, indent=2) + "\n")
+    replace_text(workspace.reports / "report.html", render(results, groups))
+    write_manifest(folder, {"models": len(results.metrics["models"])})

@@ -7,17 +7,18 @@ from nightschool.core.console import say
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import problem_row, read_problems
-from nightschool.engines.local import choose_engine
+from nightschool.engines.choose_local_engine import choose_engine
 from nightschool.models.checkpoint import pass_on, stage_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.distributed.ranks import is_main_process
-from nightschool.training.rl.custom_rewards import check_unedited
-from nightschool.training.rl.engine import choose_rollout_engine
+from nightschool.training.rl.custom_rewards import CustomRewards, check_unedited
 from nightschool.training.rl.metrics import write_health
 from nightschool.training.rl.problems import read_rl_problems
+from nightschool.training.rl.rollout_engine import choose_rollout_engine
 from nightschool.training.rl.train import RlResult, train_rl
 from nightschool.training.trainer.checkpoints import checkpoints_for
 
@@ -30,19 +31,24 @@ def run(
     runtime: RuntimeSettings,
 ) -> None:
     check_unedited(workspace, filter(None, (each.function for each in rl.rewards.values())))
-    pool, dev = read_rl_problems(workspace, rl), read_problems(workspace.split("dev"))
+    train_set, dev = read_rl_problems(workspace, rl), read_problems(workspace.split("dev"))
     start = stage_checkpoint(workspace, "prefer")
     chat = load_chat(workspace.root, start, prompt)
-    rows = [problem_row(problem) for problem in (*pool.problems, *dev)]
-    inputs = start.content, rows, pool.measured, pool.traces
+    rows = [problem_row(problem) for problem in (*train_set.problems, *dev)]
+    inputs = start.content, rows, train_set.measured, train_set.traces
     checkpoints = checkpoints_for(workspace, "rl", runtime, inputs)
+    graders = open_graders(workspace, runtime)
 
     def learn() -> tuple[RlResult, str, str]:
         engine = choose_rollout_engine(runtime)
         if engine != choose_engine(runtime):
             say("vLLM takes new weights only on a GPU, so the embedded engine draws the rollouts.")
         model = load_model(start)
-        result = train_rl(model, chat, pool, rl, runtime, seed, checkpoints, dev)
+        rewards = CustomRewards(workspace, rl.rewards, runtime)
+        with graders:
+            result = train_rl(
+                model, chat, train_set, graders, rewards, rl, runtime, seed, checkpoints, dev
+            )
         if result.kept_step and is_main_process():
             save_model(model, chat, workspace.model("rl"), stored_dtype(start))
         return result, engine, choose_device(runtime).type
@@ -52,7 +58,7 @@ def run(
     if not result.kept_step:
         pass_on(workspace, "rl", start)
     write_health(folder / "health.csv", result.history)
-    counts = {"problems": len(pool.problems), "steps": rl.steps, "kept_step": result.kept_step}
+    counts = {"problems": len(train_set.problems), "steps": rl.steps, "kept_step": result.kept_step}
     for name in ("rollouts", "sampled_tokens"):
         counts[name] = round(sum(step[name] for step in result.history))
     write_manifest(folder, counts, engine=engine, device=device, **vars(result))

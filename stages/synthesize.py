@@ -1,12 +1,11 @@
 """Give each training problem one right chain of thought: its worked solution, or a teacher's."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightschool.config.endpoint import ServedModel
 from nightschool.config.expectations import Expectations
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
@@ -16,15 +15,16 @@ from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import ROUTES, routed_problems
-from nightschool.data.tables import TRACES
+from nightschool.data.tables import TRACES, sole_question
 from nightschool.data.validation.validate import validate
-from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
+from nightschool.models.checkpoint import named_checkpoint
+from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.judge_model import open_graders
+from nightschool.rollouts.policy import ModelReference, Policy, open_policy
 from nightschool.rollouts.rejection_sampling import shortest, teacher_trace, worked_solutions
 from nightschool.rollouts.tools.toolbox import Toolbox
+from nightschool.types.message import as_turns
 from nightschool.types.problem import Problem
-
-if TYPE_CHECKING:
-    from nightschool.rollouts.policy import BasePolicy
 
 
 def run(
@@ -38,53 +38,60 @@ def run(
     wanted = synthesize.routes if synthesize.enabled else ROUTES
     routes = routed_problems(workspace, wanted, "synthesize.routes")
     toolbox = Toolbox.load(workspace.root, prompt.tools) if prompt.tools else None
-    traces = worked_solutions([problem for problem in routes if problem.labelled], toolbox)
-    refused = sum(bool(problem.solution) and not trace for problem, trace in traces.items())
-
     sampled_with: dict[str, str] = {}
     faults = Counter(samples_refused=0, grader_failures=0)
 
-    def ask(teacher: "BasePolicy[Any]", asked: list[Problem], shots: list[Example]) -> None:
+    def ask(teacher: Policy[Any], asked: list[Problem], shots: list[Example]) -> None:
         budgets = [
             synthesize.hard_samples if routes[problem] == "hard" else synthesize.samples
             for problem in asked
         ]
-        examples = [
+        examples = as_turns(
             (shot.question, toolbox.worked(shot.response) if toolbox else shot.response)
             for shot in shots
-        ]
-        groups = teacher.attempt(
-            asked, synthesize, seed, lenient=False, samples=budgets, examples=examples
         )
-        for problem, group in zip(asked, groups, strict=True):
-            right = [teacher_trace(a.sample, a.verdict, synthesize.min_tokens) for a in group]
+        groups = teacher.sample(asked, synthesize, seed, samples=budgets, examples=examples)
+        for problem, group in zip(asked, graded(groups, graders, lenient=False), strict=True):
+            right = [teacher_trace(each, synthesize.min_tokens) for each in group]
             rival = traces[problem] if synthesize.solutions == "compete" else None
             traces[problem] = shortest([rival, *right]) or traces[problem]
             faults["grader_failures"] += sum(each.verdict.failed for each in group)
-            faults["samples_refused"] += sum(each.sample.finish == "refused" for each in group)
-        sampled_with.update(teacher.sampled_with)
+            faults["samples_refused"] += sum(each.finish == "refused" for each in group)
+        sampled_with.update(teacher.sampled_with())
 
-    asked = [p for p, trace in traces.items() if not (trace and synthesize.solutions == "first")]
-    if synthesize.enabled and asked:
-        ask(_teacher(workspace, synthesize.teacher, prompt, runtime), asked, synthesize.few_shot)
-    training = synthesize.self_training
-    for _ in range(training.rounds if training else 0):
-        from nightschool.training.self_training import self_taught
+    with open_graders(workspace, runtime) as graders:
+        traces = worked_solutions([each for each in routes if each.labelled], graders, toolbox)
+        refused = sum(bool(problem.solution) and not trace for problem, trace in traces.items())
 
-        known = {problem.question: trace.response for problem, trace in traces.items() if trace}
-        missing = [problem for problem, trace in traces.items() if not trace]
-        if not (training and known and missing):
-            break
-        say(f"Self-training on {len(known)} traces, for the {len(missing)} problems without one.")
-        with self_taught(workspace, known, training, prompt, seed, runtime) as policy:
-            ask(policy, missing, [])
-        del policy  # Its engine's memory is needed for the next round's training.
-        if not any(traces[problem] for problem in missing):
-            break
+        asked = [p for p, t in traces.items() if not (t and synthesize.solutions == "first")]
+        if synthesize.enabled and asked:
+            with open_policy(
+                workspace, _teacher(workspace, synthesize), prompt, runtime
+            ) as teacher:
+                ask(teacher, asked, synthesize.few_shot)
+
+        training = synthesize.self_training
+        for _ in range(training.rounds if training else 0):
+            known = {sole_question(p): trace.response for p, trace in traces.items() if trace}
+            missing = [problem for problem, trace in traces.items() if not trace]
+            if not (training and known and missing):
+                break
+            # Imported late, because it imports torch and the stage may otherwise never need it.
+            from nightschool.training.self_training import self_taught
+
+            say(
+                f"Self-training on {len(known)} traces, "
+                f"for the {len(missing)} problems without one."
+            )
+            graders.close()  # Training needs the memory of any judge.
+            with self_taught(workspace, known, training, prompt, seed, runtime) as policy:
+                ask(policy, missing, [])
+            if not any(traces[problem] for problem in missing):
+                break
 
     rows = [
-        {"id": problem.id, "question": problem.question, "answer": problem.answer, **vars(trace)}
-        for problem, trace in traces.items()
+        {"id": p.id, "question": sole_question(p), "answer": p.answer, **vars(trace)}
+        for p, trace in traces.items()
         if trace
     ]
     if synthesize.enabled and not rows:
@@ -110,19 +117,7 @@ def run(
     write_manifest(folder, counts, **sampled_with)
 
 
-def _teacher(
-    workspace: Workspace,
-    teacher: str | ServedModel | None,
-    prompt: PromptSettings,
-    runtime: RuntimeSettings,
-) -> "BasePolicy[Any]":
-    # Imported late: with worked solutions for every problem, the stage never needs torch.
-    from nightschool.rollouts.policy import Policy
-    from nightschool.rollouts.served import ServedPolicy
-
-    if isinstance(teacher, ServedModel):
-        return ServedPolicy(workspace, teacher, prompt, runtime.endpoint)
-    checkpoint = (
-        named_checkpoint(workspace, teacher) if teacher else stage_checkpoint(workspace, "base")
-    )
-    return Policy(workspace, checkpoint, prompt, runtime)
+def _teacher(workspace: Workspace, synthesize: SynthesizeSettings) -> ModelReference:
+    """The teacher that the settings name, or the base model. A name there is never a stage's."""
+    teacher = synthesize.teacher
+    return named_checkpoint(workspace, teacher) if isinstance(teacher, str) else teacher or "base"

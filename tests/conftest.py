@@ -82,6 +82,32 @@ def chat(tiny):
     return ChatFormat.load(tiny, system="")
 
 
+@pytest.fixture
+def graders(tmp_path):
+    """The graders of a workspace at `tmp_path`."""
+    from nightschool.config.runtime import RuntimeSettings
+    from nightschool.core.workspace import Workspace
+    from nightschool.rollouts.judge_model import open_graders
+
+    with open_graders(Workspace(tmp_path), RuntimeSettings(device="cpu")) as graders:
+        yield graders
+
+
+@pytest.fixture(scope="session")
+def trajectory():
+    """Makes a trajectory of one turn, with `length` tokens."""
+    from nightschool.types.problem import Problem
+    from nightschool.types.sampling import Sample
+    from nightschool.types.trajectory import Trajectory, Turn
+
+    def trajectory(text, length, finish="stop"):
+        return Trajectory(
+            Problem("?", "1"), (1,), (Turn(Sample((0,) * length, text, finish)),), text
+        )
+
+    return trajectory
+
+
 @pytest.fixture(scope="session")
 def sandbox():
     from nightschool.core.errors import InputError

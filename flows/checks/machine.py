@@ -107,6 +107,6 @@ def check_memory(
 
 
 def check_device(settings: Settings) -> str:
-    from nightschool.engines.factory import sampled_with
+    from nightschool.engines.choose_engine import sampled_with
 
     return "{device}, sampling with {engine}.".format(**sampled_with(settings.runtime))

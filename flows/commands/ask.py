@@ -42,15 +42,16 @@ def ask(
 
     console.print(f"Asking the {model} model.", style="dim")
     with stdout_to_stderr():
-        from nightschool.rollouts.policy import Policy
-        from nightschool.types.sampling import Sampling
+        from nightschool.config.sampling import Decoding
+        from nightschool.rollouts.policy import open_policy
+        from nightschool.types.problem import Problem
 
         _silence_libraries()
-        solver = Policy(workspace, checkpoint, settings.prompt, settings.runtime)
-        sampling = Sampling(settings.evaluate.max_tokens, temperature=0.0)
-        ((_, sample),) = solver.responses.generate([solver.request(question, ())], sampling)
-    print(printable(sample.text))
-    if sample.finish == "length":
+        greedy = Decoding(max_tokens=settings.evaluate.max_tokens, temperature=0.0)
+        with open_policy(workspace, checkpoint, settings.prompt, settings.runtime) as policy:
+            ((trajectory,),) = policy.sample([Problem(question, "")], greedy, seed=0)
+    print(printable(trajectory.text))
+    if trajectory.finish == "length":
         limits = "evaluate.max_tokens" + (" or prompt.tools.calls" if settings.prompt.tools else "")
         console.print(f"The answer was cut off by {limits}, or by the model's context.")
 

@@ -121,6 +121,9 @@ def _workspace() -> Workspace | None:
 
 
 def _json_line(problem: Problem) -> bytes:
-    """In UTF-8 whatever the locale, with accents left readable so that a wrong encoding shows."""
-    text = json.dumps({"id": problem.id, **asdict(problem)}, ensure_ascii=False)
+    """The problem as UTF-8 JSON. Accents are not escaped, so that a wrong encoding shows."""
+    fields = {"id": problem.id, **asdict(problem)}
+    if not problem.history:
+        del fields["history"]
+    text = json.dumps(fields, ensure_ascii=False)
     return text.translate(_RARE_LINE_BREAKS).encode()

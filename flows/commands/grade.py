@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -11,12 +11,14 @@ import typer
 
 from nightschool.config.graders import CHOICES
 from nightschool.config.judge import Judging
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import read_section
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.responses import read_responses
-from nightschool.grading.context import here
-from nightschool.grading.registry import find_grader, grade_all
+from nightschool.grading.base import BaseGrader
+from nightschool.grading.graders import Graders, grader_class
 from nightschool.grading.sandbox.run import require_sandbox
 from nightschool.grading.sql.database import read_schema
 
@@ -47,13 +49,14 @@ def grade(
 ) -> None:
     """Grade responses against their reference answers, and print each verdict as a line of JSON."""
     grader = grader.removeprefix("./")
-    find_grader(grader)
-    settings = _settings(grader, database, unsafe_no_sandbox) | _judging(grader, judge, rubric)
+    kind, workspace = grader_class(grader), _workspace()
+    settings = _settings(kind, database, unsafe_no_sandbox)
+    settings |= _judging(kind, workspace, judge, rubric)
     rows = read_responses(file, grader, settings)
     problems, responses = [row[0] for row in rows], [row[1] for row in rows]
     correct = failed = 0
-    with _as_in_a_stage(grader):
-        for verdict in grade_all(problems, responses, lenient=lenient):
+    with _graders(kind, workspace) as graders:
+        for verdict in graders.grade_all(problems, responses, lenient=lenient):
             correct += verdict.correct
             failed += verdict.failed
             shown = {"correct": verdict.correct, "extracted": verdict.extracted}
@@ -63,27 +66,38 @@ def grade(
     console.print(f"{correct} of {len(rows)} correct{undecided}")
 
 
-def _settings(grader: str, database: Path | None, unsafe_no_sandbox: bool) -> dict[str, object]:
+def _workspace() -> Workspace:
+    """The workspace that the command was run in, or else the current folder."""
+    with suppress(InputError):
+        return Workspace.find()
+    return Workspace(Path.cwd())
+
+
+def _settings(
+    kind: type[BaseGrader], database: Path | None, unsafe_no_sandbox: bool
+) -> dict[str, object]:
     """What a source would give the grader, checked before any verdict is printed."""
-    if (grader == "sql") != (database is not None):
+    if kind.needs_database != (database is not None):
         raise InputError("--grader sql and --database FILE go together. Give both, or neither.")
     if database:
         read_schema(database.absolute(), str(database))
         return {"database": str(database.absolute())}
     if unsafe_no_sandbox:
         return {"sandbox": {"unsafe_no_sandbox": True}}
-    if grader == "code":
+    if kind.runs_code:
         require_sandbox()
     return {}
 
 
-def _judging(grader: str, model: str | None, rubric: bool) -> dict[str, object]:
-    """With the model, the prompt and the budget of the workspace's first such source, if any."""
-    if grader != "judge":
+def _judging(
+    kind: type[BaseGrader], workspace: Workspace, model: str | None, rubric: bool
+) -> dict[str, object]:
+    """The judge's settings: those of the workspace's first judged source, and then the flags."""
+    if not kind.needs_judge:
         if model or rubric:
             raise InputError("--judge and --rubric have no effect without --grader judge. Add it.")
         return {}
-    against, params = "rubric" if rubric else "reference", here().params
+    against, params = "rubric" if rubric else "reference", workspace.params
     sources = read_section(params, "data").data.sources if params.is_file() else []
     judges = [source.judge for source in sources if source.judge.model]
     settings: dict[str, object] = {"against": against}
@@ -100,8 +114,18 @@ def _judging(grader: str, model: str | None, rubric: bool) -> dict[str, object]:
 
 
 @contextmanager
-def _as_in_a_stage(grader: str) -> Iterator[None]:
-    """At the workspace's root. Without one, a judge's cache and lock file are not left behind."""
-    homeless = grader == "judge" and not here().params.is_file()
-    with TemporaryDirectory() as scratch, chdir(scratch if homeless else here().root):
-        yield
+def _graders(kind: type[BaseGrader], workspace: Workspace) -> Iterator[Graders]:
+    if not kind.needs_judge:
+        with Graders(workspace.root) as graders:
+            yield graders
+        return
+    # Imported here, so that the other commands and graders do not wait for the engines.
+    from nightschool.rollouts.judge_model import open_graders
+
+    with TemporaryDirectory() as scratch:
+        if workspace.params.is_file():
+            runtime = read_section(workspace.params, "runtime").runtime
+        else:  # Outside a workspace, the judge's cache and lock file must not be left behind.
+            workspace, runtime = Workspace(Path(scratch)), RuntimeSettings()
+        with open_graders(workspace, runtime) as graders:
+            yield graders

@@ -18,33 +18,33 @@ def merge_models(
     policy: Checkpoint,
     partners: Sequence[Checkpoint],
     base: Checkpoint,
-    blend: MergeCandidate,
+    candidate: MergeCandidate,
     seed: int,
     scratch: Path,
 ) -> PreTrainedModel:
-    """In fp32. The partners have equal shares of the weight that the policy leaves."""
+    """Merge in fp32. The partners share equally the weight that the policy does not take."""
     # Two stages may hold the same model, and mergekit takes each only once.
     distinct = {each.content: each for each in (*partners, base, policy)}
     shares = dict.fromkeys((each.content for each in (policy, *partners)), 0.0)
-    shares[policy.content] = blend.weight
+    shares[policy.content] = candidate.weight
     for partner in partners:
-        shares[partner.content] += (1 - blend.weight) / len(partners)
+        shares[partner.content] += (1 - candidate.weight) / len(partners)
 
     def model(content: str) -> dict[str, Any]:
         # In a bare path, mergekit would read `+` and `@` as an adapter and a revision.
         return {"model": {"path": str(distinct[content].folder())}}
 
     recipe: dict[str, Any] = {
-        "merge_method": blend.method,
+        "merge_method": candidate.method,
         "dtype": "float32",
         "models": [{"model": model(c), "parameters": {"weight": w}} for c, w in shares.items()],
     }
-    if blend.method == "slerp":
-        recipe |= {"base_model": model(partners[0].content), "parameters": {"t": blend.weight}}
-    elif blend.method != "linear":
+    if candidate.method == "slerp":
+        recipe |= {"base_model": model(partners[0].content), "parameters": {"t": candidate.weight}}
+    elif candidate.method != "linear":
         # Normalised, a task vector would get back the share that was meant for the base.
-        normalize = blend.method == "ties" and base.content not in shares
-        density = {} if blend.density is None else {"density": blend.density}
+        normalize = candidate.method == "ties" and base.content not in shares
+        density = {} if candidate.density is None else {"density": candidate.density}
         recipe["base_model"] = model(base.content)
         recipe["parameters"] = {"normalize": normalize, **density}
 

@@ -13,12 +13,14 @@ from nightschool.config.sampling import Decoding
 from nightschool.core.console import say
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems
+from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.rollouts.policy import BasePolicy, Policy
+from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.policy import GgufFile, open_policy
 from nightschool.types.problem import Problem
 
 _ROUNDING = 1e-9
-"""So that a candidate exactly at the margin is within it."""
+"""A tolerance for float error, so that a candidate exactly at the margin is within it."""
 
 
 @dataclass(frozen=True)
@@ -31,38 +33,37 @@ class Trial:
 
 @dataclass(frozen=True)
 class DevEvaluation:
-    """Keeps no engine, so each one's memory is free for the next candidate."""
+    """Evaluates candidate models on the dev split, with one of them in memory at a time."""
 
     workspace: Workspace
     settings: Choosing
     prompt: PromptSettings
     runtime: RuntimeSettings
+    graders: Graders
 
     @cached_property
     def problems(self) -> list[Problem]:
         return read_problems(self.workspace.split("dev"))
 
-    def model(self, name: str, checkpoint: Checkpoint) -> Trial:
-        solver = Policy(self.workspace, checkpoint, self.prompt, self.runtime)
-        return self.trial(name, checkpoint.size(), solver)
-
-    def trial(self, name: str, size: int, solver: BasePolicy[Any]) -> Trial:
+    def evaluate(self, name: str, model: Checkpoint | GgufFile) -> Trial:
         greedy = Decoding(temperature=0.0, max_tokens=self.settings.max_tokens)
-        attempts = [each for (each,) in solver.attempt(self.problems, greedy, 0, lenient=True)]
-        accuracy = fmean(attempt.verdict.correct for attempt in attempts)
-        length = fmean(attempt.sample.length for attempt in attempts)
+        with open_policy(self.workspace, model, self.prompt, self.runtime) as policy:
+            groups = policy.sample(self.problems, greedy, seed=0)
+        trajectories = [each for (each,) in graded(groups, self.graders, lenient=True)]
+        accuracy = fmean(each.verdict.correct for each in trajectories)
+        length = fmean(each.length for each in trajectories)
         say(f"{name}: {accuracy:.1%} on dev, in {length:.1f} tokens.")
-        return Trial(name, accuracy, length, size)
+        return Trial(name, accuracy, length, model.size())
 
 
 def briefest(trials: Sequence[Trial], margin: float) -> Trial:
-    """Of those within `margin` of the most accurate. Among equals, the first."""
+    """The trial with the fewest tokens among those within `margin` of the most accurate."""
     good = _reaching(trials, max(each.dev_accuracy for each in trials) - margin)
     return min(good, key=lambda each: (each.mean_tokens, -each.dev_accuracy))
 
 
 def smallest(trials: Sequence[Trial], original: Trial, margin: float) -> Trial:
-    """Of those within `margin` of the original, or else of the most accurate."""
+    """The smallest trial within `margin` of the original, or the most accurate if none is."""
     good = _reaching(trials, original.dev_accuracy - margin)
     if not good:
         say(f"None is within the margin of the {original.name} model, so the most accurate stays.")

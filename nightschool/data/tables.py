@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nightschool.core.errors import InputError
+from nightschool.types.message import Message
 from nightschool.types.problem import Problem
 
 PROBLEMS = pa.schema(
@@ -22,7 +25,9 @@ PROBLEMS = pa.schema(
         ("extra", pa.string()),
     ]
 )
-"""`extra` is a JSON object."""
+"""`extra` is a JSON object. It also holds a conversation's earlier messages, under `_HISTORY`."""
+
+_HISTORY = "history"
 
 INGESTED = pa.schema(
     [
@@ -80,6 +85,11 @@ ANSWERS = pa.schema(
 
 
 def problem_row(problem: Problem) -> dict[str, Any]:
+    extra = dict(problem.extra)
+    if _HISTORY in extra:
+        raise ValueError(f"The key {_HISTORY!r} of a problem's `extra` is reserved.")
+    if problem.history:
+        extra[_HISTORY] = [asdict(message) for message in problem.history]
     return {
         "id": problem.id,
         "question": problem.question,
@@ -88,11 +98,13 @@ def problem_row(problem: Problem) -> dict[str, Any]:
         "source": problem.source,
         "tags": list(problem.tags),
         "grader": problem.grader,
-        "extra": json.dumps(dict(problem.extra), sort_keys=True) if problem.extra else "{}",
+        "extra": json.dumps(extra, sort_keys=True) if extra else "{}",
     }
 
 
 def row_problem(row: Mapping[str, Any]) -> Problem:
+    extra = json.loads(row["extra"])
+    history = tuple(Message(**message) for message in extra.pop(_HISTORY, ()))
     return Problem(
         question=row["question"],
         answer=row["answer"],
@@ -100,8 +112,19 @@ def row_problem(row: Mapping[str, Any]) -> Problem:
         source=row["source"],
         tags=tuple(row["tags"]),
         grader=row["grader"],
-        extra=json.loads(row["extra"]),
+        extra=extra,
+        history=history,
     )
+
+
+def sole_question(problem: Problem) -> str:
+    """The question, for a table of training rows that has no column for earlier messages."""
+    if problem.history:
+        raise InputError(
+            f"Problem {problem.id} is a conversation, and traces and preference pairs hold one "
+            "question each. Remove the problem, or its earlier messages."
+        )
+    return problem.question
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], schema: pa.Schema) -> None:

@@ -6,9 +6,8 @@ import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import astuple, replace
-from functools import cache
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
 from nightschool.core.console import say, tally
 from nightschool.core.errors import InputError
@@ -18,18 +17,18 @@ from nightschool.types.sampling import AnyRequest, EngineFor, Sample, Sampling
 
 
 def cache_name(content: str, *form: object) -> str:
-    """For the model with this hash. `form` is whatever else tells its samples from others of it."""
+    """The cache's name for the model with this hash. `form` is what else shapes its samples."""
     return f"{content[:24]}-{digest(*form)[:7]}"
 
 
 def files_of_other_models(folder: Path, contents: Collection[str]) -> list[Path]:
-    """All that is cached in `folder` itself, but for the models with these hashes."""
+    """The cache files directly in `folder` that belong to none of the models with these hashes."""
     kept = tuple(content[:24] for content in contents)
     return [path for path in folder.glob("*") if path.is_file() and not path.name.startswith(kept)]
 
 
 class CachedEngine(Generic[AnyRequest]):
-    """`model` is a hash of what the model is. `start` is called only if a sample is missing."""
+    """Caches the samples of the model named `model`. `start` loads it when a sample is missing."""
 
     def __init__(
         self,
@@ -38,11 +37,12 @@ class CachedEngine(Generic[AnyRequest]):
         start: Callable[[], EngineFor[AnyRequest]],
         decode: Callable[[Sequence[int]], str] | None = None,
     ) -> None:
-        """With `decode`, a known sample's text is made again, in case that has changed."""
+        """If `decode` is given, each text is made from its tokens and never read back."""
         self._decode = decode
         # A file for each model, so that freeing a model's samples is deleting a file.
         self._path = folder / f"{model[:32]}.v1.sqlite"
-        self._start: Callable[[], EngineFor[AnyRequest]] = cache(start)
+        self._start: Callable[[], EngineFor[AnyRequest]] = start
+        self._engine: EngineFor[AnyRequest] | None = None
 
     def generate(
         self, requests: Sequence[AnyRequest], sampling: Sampling
@@ -56,27 +56,46 @@ class CachedEngine(Generic[AnyRequest]):
         known = self._read(keys)
         tally["reused"] += len(known)
         for request, sample in known.items():
-            text = self._decode(sample.tokens) if self._decode else sample.text
-            yield request, replace(sample, text=text)
+            yield request, self._decoded(sample)
         if missing := [request for request in keys if request not in known]:
             with closing(self._connect()) as database:
-                for request, sample in self._start().generate(missing, sampling):
+                for request, sample in self._started().generate(missing, sampling):
                     # A refusal is the server's doing, and the key does not name the server.
                     if sample.finish != "refused":
                         row = keys[request], _pack(sample)
                         database.execute("REPLACE INTO samples VALUES (?, ?)", row)
                         tally["generated"] += 1
-                    yield request, sample
+                    yield request, self._decoded(sample)
 
     def measured(
         self, key: object, measure: Callable[[EngineFor[AnyRequest]], float | None]
     ) -> float | None:
-        """What `measure` finds of the engine itself, remembered beside the model's samples."""
+        """Apply `measure` to the running engine once, and keep the result beside the samples."""
+        value: float | None = self._remembered(key, lambda: measure(self._started()))
+        return value
+
+    def recorded(self, key: object, describe: Callable[[], Any]) -> Any:
+        """What `describe` returned when the engine last ran, remembered beside the samples."""
+        return self._remembered(key, describe, refresh=self._engine is not None)
+
+    def close(self) -> None:
+        """Drop the engine, which frees its memory. A later miss starts it again."""
+        self._engine = None
+
+    def _started(self) -> EngineFor[AnyRequest]:
+        if self._engine is None:
+            self._engine = self._start()
+        return self._engine
+
+    def _decoded(self, sample: Sample) -> Sample:
+        return replace(sample, text=self._decode(sample.tokens)) if self._decode else sample
+
+    def _remembered(self, key: object, compute: Callable[[], Any], *, refresh: bool = False) -> Any:
         path = self._path.with_suffix(f".{digest(key)[:16]}.json")
-        with suppress(FileNotFoundError, InputError, KeyError):
-            known: float | None = read_record(path)["value"]
-            return known
-        value = measure(self._start())
+        if not refresh:
+            with suppress(FileNotFoundError, InputError, KeyError):
+                return read_record(path)["value"]
+        value = compute()
         write_record(path, {"value": value})
         return value
 
@@ -97,7 +116,7 @@ class CachedEngine(Generic[AnyRequest]):
         return known
 
     def _connect(self) -> sqlite3.Connection:
-        """Each statement commits by itself, so a killed run keeps all that it had finished."""
+        """Open the file in autocommit mode, so that a killed run keeps every finished sample."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         database = sqlite3.connect(self._path, timeout=60, isolation_level=None)
         database.execute("PRAGMA journal_mode = WAL")
@@ -112,7 +131,7 @@ def _pack(sample: Sample) -> bytes:
 
 
 def _unpack(entry: bytes) -> Sample | None:
-    """None for a damaged entry, which zlib's checksum gives away."""
+    """The stored sample, or None if zlib's checksum shows that the entry is damaged."""
     try:
         tokens, *others = json.loads(zlib.decompress(entry))
         return Sample(tuple(tokens), *others)

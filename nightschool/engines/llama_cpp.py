@@ -13,7 +13,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import httpx
-import torch
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError, NightschoolError
@@ -24,7 +23,7 @@ from nightschool.types.sampling import Engine, Request, Sample, Sampling
 PROGRAM = "llama-server"
 
 MOST_SLOTS = 64
-"""Each slot takes a whole window's memory from the start."""
+"""The most requests that llama.cpp runs at once. Each of its slots reserves a whole context."""
 
 # The system closes the pipe however this process ends, `kill -9` included.
 _UNTIL_STDIN_CLOSES = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@"'
@@ -34,7 +33,7 @@ _PARSE_NOTHING = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 
 
 def llama_server_version() -> str | None:
-    """None if it is not on the PATH."""
+    """The version of llama-server, or None if it is not on the PATH."""
     if not shutil.which(PROGRAM):
         return None
     said = subprocess.run([PROGRAM, "--version"], capture_output=True, text=True, errors="replace")
@@ -46,9 +45,11 @@ def llama_server_version() -> str | None:
 def llama_server(
     gguf: Path, chat: ChatFormat, runtime: RuntimeSettings, window: int
 ) -> Iterator[Engine]:
-    """`window` is the most tokens in a prompt and its sample. The server opens no port."""
+    """Run llama-server on a Unix socket. `window` is the most tokens in a prompt and its sample."""
     if not shutil.which(PROGRAM):
         raise InputError(f"{PROGRAM} is not on the PATH. Install llama.cpp to run a GGUF file.")
+    import torch  # Imported late, so that a stage whose samples are cached never does.
+
     slots = min(runtime.batch_size, MOST_SLOTS)
     with TemporaryDirectory() as folder:
         socket, log = Path(folder, "llama.sock"), Path(folder, "log")
@@ -91,21 +92,23 @@ class LlamaEngine:
     ) -> Iterator[tuple[Request, Sample]]:
         # Prompts that begin alike are neighbours, so each finds its prefix still in a slot.
         ordered = sorted(set(requests), key=lambda request: (request.prompt, request.index))
-        pool = ThreadPoolExecutor(self._slots)
+        threads = ThreadPoolExecutor(self._slots)
         try:
-            calls = {pool.submit(self._complete, request, sampling): request for request in ordered}
+            calls = {
+                threads.submit(self._complete, request, sampling): request for request in ordered
+            }
             for call in as_completed(calls):
                 tokens, stopped = call.result()
                 text = self._chat.response(tokens)
                 yield calls[call], Sample(tokens, text, "stop" if stopped else "length")
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def _complete(self, request: Request, sampling: Sampling) -> tuple[tuple[int, ...], bool]:
         limit = min(sampling.max_tokens, self._context - len(request.prompt))
         if limit <= 0:
             return (), False
-        order = {
+        body = {
             "prompt": request.prompt,
             "n_predict": limit,
             # Naming the samplers turns off the others, which by default narrow the distribution.
@@ -120,7 +123,7 @@ class LlamaEngine:
             "response_fields": ["tokens", "stop_type"],
         }
         try:
-            reply = self._client.post("/completion", json=order).raise_for_status().json()
+            reply = self._client.post("/completion", json=body).raise_for_status().json()
         except httpx.HTTPError as error:
             raise _failure("gave no sample", self._log) from error
         tokens = tuple(reply["tokens"])

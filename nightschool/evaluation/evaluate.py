@@ -6,21 +6,28 @@ from typing import Any
 from nightschool.config.sampling import Decoding
 from nightschool.core.errors import TransientError
 from nightschool.evaluation.scores import Answer
-from nightschool.grading.registry import grade
+from nightschool.grading.graders import Graders
 from nightschool.grading.sandbox.worker import NO_WORKER
-from nightschool.rollouts.policy import BasePolicy, GradedSample
+from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.policy import Policy
 from nightschool.types.problem import Problem
+from nightschool.types.trajectory import Trajectory
 
 
-def examine(
-    solver: BasePolicy[Any], problems: Sequence[Problem], split: str, decoding: Decoding, seed: int
+def evaluate_policy(
+    policy: Policy[Any],
+    graders: Graders,
+    problems: Sequence[Problem],
+    split: str,
+    decoding: Decoding,
+    seed: int,
 ) -> list[Answer]:
-    groups = solver.attempt(problems, decoding, seed, lenient=True)
-    return [as_answer(attempt, split) for (attempt,) in groups]
+    groups = graded(policy.sample(problems, decoding, seed), graders, lenient=True)
+    return [as_answer(trajectory, split, graders) for (trajectory,) in groups]
 
 
-def as_answer(attempt: GradedSample, split: str) -> Answer:
-    problem, sample, verdict = attempt.problem, attempt.sample, attempt.verdict
+def as_answer(trajectory: Trajectory, split: str, graders: Graders) -> Answer:
+    problem, verdict = trajectory.problem, trajectory.verdict
     if verdict.reason == NO_WORKER:  # The machine's fault, which must not be held against a model.
         raise TransientError(f"The answers could not be graded, because {NO_WORKER}. Run again.")
     return {
@@ -30,13 +37,13 @@ def as_answer(attempt: GradedSample, split: str) -> Answer:
         "tags": problem.tags,
         "question": problem.question,
         "answer": problem.answer,
-        "response": sample.text,
+        "response": trajectory.text,
         "extracted": verdict.extracted,
         "reason": verdict.reason,
         "correct": verdict.correct,
         "grader_failed": verdict.failed,
-        "formatted": grade(problem, sample.text).extracted is not None,
-        "truncated": sample.finish == "length",
-        "tokens": sample.length,
-        "calls": sample.calls,
+        "formatted": graders.grade(problem, trajectory.text).extracted is not None,
+        "truncated": trajectory.finish == "length",
+        "tokens": trajectory.length,
+        "calls": trajectory.calls,
     }

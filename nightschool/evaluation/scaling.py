@@ -1,71 +1,96 @@
 """What more tokens buy: pass@k, majority vote, and thinking again."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from nightschool.config.sampling import EvaluateSettings
 from nightschool.core.hashing import unit_interval
 from nightschool.core.stats import mean_interval, pass_at_k
-from nightschool.evaluation.evaluate import as_answer, examine
+from nightschool.evaluation.evaluate import as_answer, evaluate_policy
 from nightschool.evaluation.scores import Answer, rounded
+from nightschool.grading.graders import Graders
 from nightschool.grading.voting import ballots, majority_at_k
-from nightschool.rollouts.policy import Policy, graded
+from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.policy import Policy
 from nightschool.types.problem import Problem
 
 AGAIN = "{question}\n\nYour previous answer was: {answer}\nSolve the problem again."
 
 Curve = dict[str, dict[str, Any]]
-"""By k, or by round: `accuracy`, `ci95`, and the `mean_tokens` spent on a problem in all."""
+"""For each k or round: `accuracy`, `ci95`, and the `mean_tokens` spent on a problem in all."""
 
 
 def scaling_curves(
-    solver: Policy, problems: Sequence[Problem], settings: EvaluateSettings, seed: int
+    policy: Policy[Any],
+    graders: Graders,
+    problems: Sequence[Problem],
+    settings: EvaluateSettings,
+    seed: int,
 ) -> dict[str, Any]:
-    """Empty when the settings ask for nothing."""
+    """The curves that the settings ask for, if any, measured on a sample of the problems."""
     by_hash = sorted(problems, key=lambda problem: unit_interval("scaling", problem.id))
     chosen = by_hash[: settings.scaling.problems]
     curves: dict[str, Curve] = {}
     if settings.scaling.samples > 1:
-        curves |= _sampled_curves(solver, chosen, settings, seed)
+        curves |= _sampled_curves(policy, graders, chosen, settings, seed)
     if settings.scaling.rounds > 1:
-        curves["rounds"] = _rounds_curve(solver, chosen, settings, seed)
+        curves["rounds"] = _rounds_curve(policy, graders, chosen, settings, seed)
     return {"n": len(chosen), **curves} if curves else {}
 
 
 def _sampled_curves(
-    solver: Policy, problems: Sequence[Problem], settings: EvaluateSettings, seed: int
+    policy: Policy[Any],
+    graders: Graders,
+    problems: Sequence[Problem],
+    settings: EvaluateSettings,
+    seed: int,
 ) -> dict[str, Curve]:
     n = settings.scaling.samples
     decoding = settings.model_copy(update={"temperature": settings.scaling.temperature})
-    attempts = solver.attempt(problems, decoding, seed, lenient=True, samples=n)
-    groups = [[as_answer(attempt, "test") for attempt in group] for group in attempts]
+    sampled = graded(policy.sample(problems, decoding, seed, samples=n), graders, lenient=True)
+    groups = [[as_answer(each, "test", graders) for each in group] for group in sampled]
     correct = [[answer["correct"] for answer in group] for group in groups]
     votes = [
-        ballots(problem, [answer["extracted"] for answer in group])
+        ballots(problem, [answer["extracted"] for answer in group], graders)
         for problem, group in zip(problems, groups, strict=True)
     ]
     tokens = fmean(answer["tokens"] for group in groups for answer in group)
 
     ks = sorted({2**power for power in range(n.bit_length())} | {n})
-    passes, majorities = {}, {}
+    pass_rates, majorities = {}, {}
     for k in ks:
-        passes[str(k)] = _point([pass_at_k(n, sum(each), k) for each in correct], k * tokens)
+        pass_rates[str(k)] = _point([pass_at_k(n, sum(each), k) for each in correct], k * tokens)
         polls = zip(votes, correct, strict=True)
         majorities[str(k)] = _point([majority_at_k(*poll, k) for poll in polls], k * tokens)
-    return {"pass_at_k": passes, "majority_at_k": majorities}
+    return {"pass_at_k": pass_rates, "majority_at_k": majorities}
 
 
 def _rounds_curve(
-    solver: Policy, problems: Sequence[Problem], settings: EvaluateSettings, seed: int
+    policy: Policy[Any],
+    graders: Graders,
+    problems: Sequence[Problem],
+    settings: EvaluateSettings,
+    seed: int,
 ) -> Curve:
-    answers = examine(solver, problems, "test", settings, seed)
+    answers = evaluate_policy(policy, graders, problems, "test", settings, seed)
     curve, spent = {}, 0.0
     for number in range(1, settings.scaling.rounds + 1):
         if number > 1:
-            samples = solver.draw([asked_again(answer) for answer in answers], settings, seed)
-            attempts = graded(problems, samples, lenient=True)
-            answers = [as_answer(attempt, "test") for (attempt,) in attempts]
+            pairs = zip(problems, answers, strict=True)
+            again = [replace(problem, question=asked_again(answer)) for problem, answer in pairs]
+            # Graded against the original problem, since a grader may read the question.
+            groups = [
+                [replace(trajectory, problem=problem)]
+                for problem, (trajectory,) in zip(
+                    problems, policy.sample(again, settings, seed), strict=True
+                )
+            ]
+            answers = [
+                as_answer(each, "test", graders)
+                for (each,) in graded(groups, graders, lenient=True)
+            ]
         spent += fmean(answer["tokens"] for answer in answers)
         curve[str(number)] = _point([answer["correct"] for answer in answers], spent)
     return curve

@@ -1,34 +1,32 @@
 """How fast a model writes one answer, with the engine to itself."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-import torch
-
 from nightschool.config.sampling import EvaluateSettings
-from nightschool.core.host import hardware, processor
 from nightschool.evaluation.scores import Answer
-from nightschool.rollouts.policy import BasePolicy
+from nightschool.rollouts.policy import Policy
+from nightschool.types.message import Message
 from nightschool.types.sampling import Engine, Request, Sampling
 
 MOST_TOKENS = 64
 
 
 def speed(
-    solver: BasePolicy[Request], answers: Sequence[Answer], settings: EvaluateSettings, seed: int
+    policy: Policy[Request], answers: Sequence[Answer], settings: EvaluateSettings, seed: int
 ) -> dict[str, Any] | None:
-    """Measured once for each model, engine and machine, so that a rerun writes the same bytes."""
+    """Tokens a second, measured once for each model, engine and machine so that reruns agree."""
     if not settings.speed_trials:
         return None
-    request = solver.request(max(answers, key=lambda answer: answer["tokens"])["question"], ())
+    longest = max(answers, key=lambda answer: answer["tokens"])
+    request = policy.renderer.request([Message("user", longest["question"])])
     limit = min(MOST_TOKENS, settings.max_tokens)
     sampling = Sampling(limit, settings.temperature, settings.top_p, seed)
-    # A pool gives one request to one worker, and names that worker's machine in place of this.
-    conditions = {"machine": machine()} | solver.sampled_with
-    rate = solver.engine.measured(
+    # On a cluster one worker serves the request, and `sampled_with` names that worker's machine.
+    conditions = {"machine": policy.machine()} | policy.sampled_with()
+    rate = policy.engine.measured(
         ("speed", conditions, limit, settings.speed_trials),
         lambda engine: tokens_per_second(engine, request, sampling, settings.speed_trials),
     )
@@ -52,9 +50,3 @@ def tokens_per_second(
     opening, _ = min(timed(1) for _ in range(trials + 1))  # The first also warms the engine.
     whole, tokens = min(timed(sampling.max_tokens) for _ in range(trials))
     return (tokens - 1) / (whole - opening) if tokens > 1 and whole > opening else None
-
-
-def machine() -> str:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-    return hardware(gpu, cores or 1, processor())

@@ -21,6 +21,32 @@ _OPENING_LETTER = re.compile(r"([A-Z]),? (?:because|since|as|which|is)\b")
 _DENIAL = re.compile(r"(?:\bnot|n't|\bn?or) (?:option )?$")
 
 
+class ChoiceGrader(BoxedGrader):
+    def difference(self, problem: Problem, answer: str) -> str | None:
+        options = _read_options(problem)
+        wanted = _chosen_letter(problem.answer, options)
+        if wanted is None:
+            return "the reference is neither the letter nor the text of one option"
+        given = _chosen_letter(answer, options)
+        if given is None:
+            return "names no single option"
+        return None if given == wanted else "a different option"
+
+    def read_prose(self, problem: Problem, text: str) -> str | None:
+        options = _read_options(problem)
+        stated = next(stated_answers(text), None)
+        lines = [stated] if stated else text.splitlines() or [""]
+        if opening := _OPENING_LETTER.match(lines[0]):
+            return opening[1]
+        # A line that is one option chooses it, but a reply that copies out the list chooses none.
+        chosen = {_chosen_letter(line, options) for line in lines} - {None}
+        if len(chosen) == 1:
+            return chosen.pop()
+        if _chosen_letter(lines[-1], options) or not (closing := sentences(lines[-1])):
+            return None
+        return _only_mention(closing[-1], options)
+
+
 def _read_options(problem: Problem) -> Options:
     """From `extra["choices"]`, or else the question's longest run of A, B, C…"""
     choices = problem.extra.get("choices")
@@ -67,32 +93,6 @@ def _letters_of(text: str, options: Options) -> list[str]:
     return [letter for letter, option in options.items() if option == text]
 
 
-def _difference(problem: Problem, answer: str) -> str | None:
-    options = _read_options(problem)
-    wanted = _chosen_letter(problem.answer, options)
-    if wanted is None:
-        return "the reference is neither the letter nor the text of one option"
-    given = _chosen_letter(answer, options)
-    if given is None:
-        return "names no single option"
-    return None if given == wanted else "a different option"
-
-
-def _read_prose(problem: Problem, text: str) -> str | None:
-    options = _read_options(problem)
-    stated = next(stated_answers(text), None)
-    lines = [stated] if stated else text.splitlines() or [""]
-    if opening := _OPENING_LETTER.match(lines[0]):
-        return opening[1]
-    # A line that is one option chooses it, but a reply that copies out the list chooses none.
-    chosen = {_chosen_letter(line, options) for line in lines} - {None}
-    if len(chosen) == 1:
-        return chosen.pop()
-    if _chosen_letter(lines[-1], options) or not (closing := sentences(lines[-1])):
-        return None
-    return _only_mention(closing[-1], options)
-
-
 def _only_mention(sentence: str, options: Options) -> str | None:
     """The letter of the one option that the sentence mentions and does not deny."""
     lowered = sentence.lower()
@@ -107,6 +107,3 @@ def _only_mention(sentence: str, options: Options) -> str | None:
         return None
     letter, start = found[-1]
     return None if _DENIAL.search(lowered, max(0, start - 20), start) else letter
-
-
-grade_choice = BoxedGrader(_difference, _read_prose)

@@ -11,24 +11,23 @@ _ESCAPE = re.compile(r"\\([ %$&#_{}])")
 _QUOTED = re.compile(r"\"(.+)\"|'(.+)'|“(.+)”")
 
 
+class ExactGrader(BoxedGrader):
+    def difference(self, problem: Problem, answer: str) -> str | None:
+        return (
+            None if canonical_text(answer) == canonical_text(problem.answer) else "different text"
+        )
+
+    def read_prose(self, problem: Problem, text: str) -> str | None:
+        if stated := next(stated_answers(text), None):
+            return stated
+        if numbers_in(problem.answer) == [problem.answer]:
+            return last_number(text, problem.question)
+        return text.rpartition("\n")[2]
+
+
 def canonical_text(text: str) -> str:
     """What is left to compare once a model's LaTeX, quotes and full stop are gone."""
     bare = normalise(_ESCAPE.sub(r"\1", unwrap(plain(text))))
     if quoted := _QUOTED.fullmatch(bare.removesuffix(".")):
         bare = quoted.expand(r"\1\2\3")
     return bare.removesuffix(".") or bare
-
-
-def _difference(problem: Problem, answer: str) -> str | None:
-    return None if canonical_text(answer) == canonical_text(problem.answer) else "different text"
-
-
-def _read_prose(problem: Problem, text: str) -> str | None:
-    if stated := next(stated_answers(text), None):
-        return stated
-    if numbers_in(problem.answer) == [problem.answer]:
-        return last_number(text, problem.question)
-    return text.rpartition("\n")[2]
-
-
-grade_exact = BoxedGrader(_difference, _read_prose)

@@ -3,40 +3,43 @@
 import inspect
 import reprlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from numbers import Real
 from pathlib import Path
 
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import explain, load_plugin, plugin_digest
-from nightschool.grading.context import changed_since_ingest, here
-from nightschool.types.problem import Problem, normalise
+from nightschool.grading.base import BaseGrader, changed_since_ingest
+from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
 from nightschool.types.verdict import NO_REFERENCE, Verdict
 
 
-@dataclass(frozen=True)
-class PluginGrader:
-    """`extra` may hold the `hash` of its code."""
+class PluginGrader(BaseGrader):
+    """Calls the function that a problem's `grader` names. `extra` may hold its code's `hash`.
 
-    name: str
-    parallel = False
+    References are compared as text, since the function may rely on a form that another lacks.
+    """
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._load = cache(partial(_load, root))
 
     def __call__(self, problem: Problem, response: str, *, lenient: bool = False) -> Verdict:
-        root, reply = here().root, split_reasoning(response)[1]
-        function, takes_lenient = _loaded(root, self.name, problem.extra.get("hash"))
+        name, reply = problem.grader, split_reasoning(response)[1]
+        function, takes_lenient = self._load(name, problem.extra.get("hash"))
         try:
             verdict = function(problem, reply, **({"lenient": lenient} if takes_lenient else {}))
         except (Exception, SystemExit) as error:
             raise InputError(
-                f"The grader {self.name} raised {explain(root, self.name, error)} "
+                f"The grader {name} raised {explain(self.root, name, error)} "
                 f"{case(problem, reply)}. Make it return a Verdict for any response, with "
                 "failed=True where it cannot decide."
             ) from error
         if not (isinstance(verdict, Verdict) and _is_sound(verdict)):
             raise InputError(
-                f"The grader {self.name} returned {verdict!r:.200} {case(problem, reply)}. Return "
+                f"The grader {name} returned {verdict!r:.200} {case(problem, reply)}. Return "
                 "Verdict(score, extracted, reason): a number from 0 to 1, a text or None, a text."
             )
         if not problem.labelled:
@@ -47,23 +50,15 @@ class PluginGrader:
     def reference_fault(self, problem: Problem) -> str | None:
         return "the grader accepts an empty response" if self(problem, "").correct else None
 
-    def same_answer(self, problem: Problem, other: str) -> bool:
-        """By text, since the function may rely on a form of reference that `other` lacks."""
-        return normalise(other) == normalise(problem.answer)
-
-    def as_response(self, problem: Problem, solution: str) -> str:
-        return solution
-
 
 def case(problem: Problem, response: str) -> str:
-    """Enough of both to find what a function of the user's failed on."""
+    """Excerpts of a response and its question, to say what a user's function failed on."""
     brief = reprlib.Repr()
     brief.maxstring = 120
     return f"on the response {brief.repr(response)} to {brief.repr(problem.question)}"
 
 
-@cache
-def _loaded(root: Path, name: str, content: str | None) -> tuple[Callable[..., object], bool]:
+def _load(root: Path, name: str, content: str | None) -> tuple[Callable[..., object], bool]:
     if content and content != plugin_digest(root, name):
         raise changed_since_ingest(f"The grader {name}")
     function = load_plugin(root, name)

@@ -5,21 +5,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from nightschool.grading.registry import same_answer
+from nightschool.grading.graders import Graders
 from nightschool.types.problem import Problem
 
 
-def ballots(problem: Problem, answers: Sequence[str | None]) -> list[str | None]:
+def ballots(problem: Problem, answers: Sequence[str | None], graders: Graders) -> list[str | None]:
     """Each answer in the first form that equals it, so that 0.5 and 1/2 vote together.
 
     Answers are compared with each other, and never with the problem's own.
     """
-    if problem.grader == "code":  # Its references are tests, so it cannot compare two programs.
+    if not graders[problem.grader].references_are_answers:
         return [answer or None for answer in answers]
     forms: dict[str, str] = {}
     for answer in dict.fromkeys(filter(None, answers)):
         rivals = dict.fromkeys(forms.values())
-        equal = (rival for rival in rivals if same_answer(replace(problem, answer=rival), answer))
+        equal = (
+            rival for rival in rivals if graders.same_answer(replace(problem, answer=rival), answer)
+        )
         forms[answer] = next(equal, answer)
     return [forms[answer] if answer else None for answer in answers]
 
@@ -34,7 +36,7 @@ def majority_at_k(votes: Sequence[str | None], correct: Sequence[bool], k: int) 
 
 
 def _outcome(voters: Sequence[tuple[str | None, bool]]) -> float:
-    """A sample with no answer abstains. A tie is worth what drawing lots would be."""
+    """The chance that one vote is right. A sample with no answer abstains, and ties are random."""
     counts = Counter(vote for vote, _ in voters if vote is not None)
     if not counts:
         return 0.0

@@ -3,18 +3,21 @@
 import json
 from collections.abc import Iterable, Sequence
 from datetime import date
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from jinja2 import TemplateError
-from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
+from nightschool.types.message import Message, as_messages, split_system
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN, broken_up
-from nightschool.types.sampling import Engine
+from nightschool.types.sampling import Tokens
 
-Tokens = tuple[int, ...]
-Message = dict[str, Any]
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+TemplateMessage = dict[str, Any]
+"""A message as a chat template takes it."""
 
 PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for m in messages %}"
@@ -22,34 +25,29 @@ PLAIN_TEMPLATE = (
     "{% elif m.role == 'user' %}Question: {{ m.content }}\nAnswer:\n"
     "{% else %}{{ m.content }}{{ eos_token }}{% endif %}{% endfor %}"
 )
-"""For a base model that comes without a chat template."""
+"""The template of a base model that comes without one."""
 
 _PROBE = "a probing reply"
-_TODAY = date(2025, 1, 1)
-"""For templates that print the date, which would otherwise make every prompt new each day."""
+TEMPLATE_DATE = date(2025, 1, 1)
+"""The date that templates are given. The real one would change every prompt each day."""
 
 
 class Target(NamedTuple):
-    """What follows a prompt."""
+    """The tokens that a model is trained to continue a prompt with."""
 
     tokens: Tokens
-    given: Tokens = ()
-    """The places of the tokens that a tool's result brought, which take no loss."""
-
-    @property
-    def own(self) -> list[bool]:
-        given = set(self.given)
-        return [place not in given for place in range(len(self.tokens))]
+    loss_mask: tuple[bool, ...]
+    """For each token, whether it takes a loss. The tokens of a tool's result do not."""
 
 
 class ChatFormat:
-    """Without tools. `tools.chat` has the one with them."""
+    """A model's tokenizer and chat template, with a system message. `ToolChat` adds tools."""
 
     schemas: list[Any] | None = None
-    """Of the tools, for a template that describes them itself."""
+    """JSON schemas of the tools, passed to chat templates that render them."""
 
     def __init__(
-        self, tokenizer: PreTrainedTokenizerBase, system: str, stop_tokens: Iterable[int] = ()
+        self, tokenizer: "PreTrainedTokenizerBase", system: str, stop_tokens: Iterable[int] = ()
     ) -> None:
         tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
         self.tokenizer = tokenizer
@@ -60,34 +58,35 @@ class ChatFormat:
             if token.special and token.content not in (THINK_OPEN, THINK_CLOSE)
         }
         self._end_of_turn = self._find_end_of_turn()
-        self._opens_reasoning = self._render(["?"]).rstrip().endswith(THINK_OPEN)
+        self._opens_reasoning = self._render([Message("user", "?")]).rstrip().endswith(THINK_OPEN)
         self.stop_tokens: Tokens = tuple(sorted({self._end_of_turn, *stop_tokens}))
         self.pad_token: int = (
             self._end_of_turn if tokenizer.pad_token_id is None else tokenizer.pad_token_id
         )
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint, system: str) -> Self:
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(
-                checkpoint.location, revision=checkpoint.revision, trust_remote_code=False
-            )
-        except (OSError, ValueError) as error:
-            raise InputError(f"{checkpoint.location} has no usable tokenizer: {error}") from error
+    def load(
+        cls, checkpoint: Checkpoint, system: str, tokenizer: "PreTrainedTokenizerBase | None" = None
+    ) -> Self:
+        if tokenizer is None:
+            tokenizer = load_tokenizer(checkpoint)
         generation = checkpoint.file("generation_config.json")
         declared = json.loads(generation.read_bytes()).get("eos_token_id") if generation else None
         stops = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
         return cls(tokenizer, system, [token for token in stops if token is not None])
 
-    def prompt(self, question: str, examples: Sequence[tuple[str, str]] = ()) -> Tokens:
-        """What the model reads before it answers. `examples` are questions with responses."""
-        turns = [text for example in examples for text in example]
-        return self._encode(self._render([*turns, question]))
+    def prompt(self, messages: str | Sequence[Message]) -> Tokens:
+        """The tokens that the model reads before it replies. A string is one user turn."""
+        return self._encode(self._render(as_messages(messages)))
+
+    def observation(self, messages: Sequence[Message]) -> Tokens:
+        """The tokens from the end of one reply to the start of the next, holding `messages`."""
+        return self._between_replies([self._for_template(message) for message in messages])
 
     def target(self, response: str) -> Target:
         """What a model should write after the prompt in order to give `response`, and stop."""
-        text = self._as_text(self._after_opening(response))
-        return Target((*self._encode(text), self._end_of_turn))
+        tokens = *self._encode(self._as_text(self._after_opening(response))), self._end_of_turn
+        return Target(tokens, (True,) * len(tokens))
 
     def completion(self, response: str) -> Tokens:
         return self.target(response).tokens
@@ -97,19 +96,19 @@ class ChatFormat:
         text = self._text(completion)
         return f"{THINK_OPEN}\n{text}" if self._opens_reasoning else text
 
-    def with_tools(self, engine: Engine) -> Engine:
-        """An engine whose samples are whole responses."""
-        return engine
-
-    def room(self, max_tokens: int) -> int:
-        """How many tokens an engine must have room for after the prompt."""
+    def context_needed(self, max_tokens: int) -> int:
+        """How many tokens of context an episode may need after its prompt."""
         return max_tokens
 
     def before_any_call(self, response: str) -> str:
+        """The part of a response that comes before its first tool call."""
         return response
 
     def _after_opening(self, response: str, cut: int | None = None) -> str:
-        """Where the prompt has opened the reasoning, it is closed at `cut` or before the answer."""
+        """`response` as it follows a prompt that may end in `<think>`.
+
+        If it does and the response has no `</think>`, one is put at `cut` or before the answer.
+        """
         if not self._opens_reasoning:
             return response
         if THINK_CLOSE not in response:
@@ -121,13 +120,10 @@ class ChatFormat:
         control = set(self._control.values()).union(self.stop_tokens)
         return str(self.tokenizer.decode([token for token in tokens if token not in control]))
 
-    def _render(self, turns: Sequence[str]) -> str:
-        """`turns` alternate, from the user's. After the user's comes the opening of a reply."""
-        system = self._as_text(self.system)
-        messages = [
-            {"role": "assistant" if number % 2 else "user", "content": self._as_text(text)}
-            for number, text in enumerate(turns)
-        ]
+    def _render(self, conversation: Sequence[Message]) -> str:
+        """The conversation as text. If it does not end with a reply, the opening of one follows."""
+        system, turns = split_system(self.system, conversation)
+        system, messages = self._as_text(system), [self._for_template(turn) for turn in turns]
         if not system:
             return self._apply_template(messages)
         try:
@@ -136,14 +132,28 @@ class ChatFormat:
             messages[0]["content"] = f"{system}\n\n{messages[0]['content']}"
             return self._apply_template(messages)
 
-    def _apply_template(self, messages: list[Message]) -> str:
+    def _for_template(self, message: Message) -> TemplateMessage:
+        return {"role": message.role, "content": self._as_text(message.content)}
+
+    def _between_replies(self, messages: Sequence[TemplateMessage]) -> Tokens:
+        opening = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _PROBE}]
+        rendered = self._apply_template([*opening, *messages])
+        return self._around_stop(rendered.partition(_PROBE)[2])[1]
+
+    def _around_stop(self, text: str) -> tuple[Tokens, Tokens]:
+        """The tokens before and after the first stop token. Without one, all come after."""
+        tokens = self._encode(text)
+        stop = next((n for n, token in enumerate(tokens) if token in self.stop_tokens), None)
+        return ((), tokens) if stop is None else (tokens[:stop], tokens[stop + 1 :])
+
+    def _apply_template(self, messages: list[TemplateMessage]) -> str:
         return str(
             self.tokenizer.apply_chat_template(
                 messages,
                 tools=self.schemas,
                 tokenize=False,
                 add_generation_prompt=messages[-1]["role"] != "assistant",
-                strftime_now=_TODAY.strftime,
+                strftime_now=TEMPLATE_DATE.strftime,
             )
         )
 
@@ -156,7 +166,8 @@ class ChatFormat:
         return broken_up(text, self._control)
 
     def _find_end_of_turn(self) -> int:
-        after_reply = self._encode(self._render(["?", _PROBE]).rpartition(_PROBE)[2])
+        rendered = self._render([Message("user", "?"), Message("assistant", _PROBE)])
+        after_reply = self._encode(rendered.rpartition(_PROBE)[2])
         closers = [token for token in after_reply if token in self._control.values()]
         end: int | None = closers[0] if closers else self.tokenizer.eos_token_id
         if end is None:
@@ -167,11 +178,21 @@ class ChatFormat:
         return end
 
 
-def _start_of_answer(response: str) -> int:
-    """An answer within the reasoning does not count. It is the last box's paragraph, or block.
+def load_tokenizer(checkpoint: Checkpoint) -> "PreTrainedTokenizerBase":
+    from transformers import AutoTokenizer  # Imported late, because it imports torch.
 
-    Prose has neither, and is all answer.
-    """
+    try:
+        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
+            checkpoint.location, revision=checkpoint.revision, trust_remote_code=False
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"{checkpoint.location} has no usable tokenizer: {error}") from error
+    tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
+    return tokenizer
+
+
+def _start_of_answer(response: str) -> int:
+    """Where the last code block, or the paragraph of the last box, starts. In prose that is 0."""
     if response.count("```") >= 2 and response.rfind("```") > response.rfind("\\boxed"):
         return len(response.rsplit("```", 2)[0])
     before = response.rpartition("\\boxed")[0]

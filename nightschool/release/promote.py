@@ -18,11 +18,11 @@ class Outcome:
     decision: Literal["promoted", "rejected", "unchanged"]
     why: str
     release: str | None
-    """The champion afterwards."""
+    """The id of the champion after the decision."""
 
 
 def decide(candidate: Candidate, registry: Registry) -> Outcome:
-    """Safe to call again after a crash at any point, or after losing a race for the pointer."""
+    """Judge the candidate, and release it if it wins. Safe to repeat after a crash or a race."""
     ledger = registry.ledger()
     champion = ledger.champion
     if earlier := registry.decision(candidate.case, ledger):
@@ -37,7 +37,7 @@ def decide(candidate: Candidate, registry: Registry) -> Outcome:
         **candidate.description(),
         "champion": champion,
         "changes": changes(registry.manifest(champion), candidate) if champion else [],
-        **(_refusal(candidate, ledger) or _judge(candidate, registry, ledger)),
+        **(_refusal(candidate, ledger) or _evaluate(candidate, registry, ledger)),
     }
     if record["decision"] == "rejected":
         registry.record(candidate.case, record)
@@ -63,12 +63,14 @@ def _refusal(candidate: Candidate, ledger: Ledger) -> dict[str, Any] | None:
     return None
 
 
-def _judge(candidate: Candidate, registry: Registry, ledger: Ledger) -> dict[str, Any]:
+def _evaluate(candidate: Candidate, registry: Registry, ledger: Ledger) -> dict[str, Any]:
     from nightschool.release.gate.evaluate import GateEvaluation
     from nightschool.release.gate.rule import GateResult, rule
+    from nightschool.rollouts.judge_model import open_graders
 
     settings, prompt = candidate.settings, candidate.settings.prompt
-    examination = GateEvaluation(candidate.workspace, settings)
+    graders = open_graders(candidate.workspace, settings.runtime)
+    gate = GateEvaluation(candidate.workspace, settings, graders)
 
     def released(name: str, release: str) -> GateResult:
         with TemporaryDirectory(dir=candidate.workspace.scratch()) as folder:
@@ -77,25 +79,26 @@ def _judge(candidate: Candidate, registry: Registry, ledger: Ledger) -> dict[str
                 candidate.checkpoint, location=f"{folder}/model", content=manifest["content"]
             )
             own = released_prompt(manifest, candidate.workspace, prompt)
-            return examination.sit(name, checkpoint, own)
+            return gate.evaluate(name, checkpoint, own)
 
-    showings = {"candidate": examination.sit("the candidate", candidate.checkpoint, prompt)}
-    best, best_id = None, registry.most_accurate(ledger)
-    if ledger.champion and best_id:
-        other = best = showings["champion"] = released("the champion", ledger.champion)
-        if best_id != ledger.champion:
-            best = showings["most_accurate"] = released(f"the release {best_id}", best_id)
-            if other.accuracy > best.accuracy:
-                best, best_id = other, ledger.champion
-    else:
-        other = showings["base"] = examination.sit("the base model", candidate.base, prompt)
+    with graders:
+        results = {"candidate": gate.evaluate("the candidate", candidate.checkpoint, prompt)}
+        best, best_id = None, registry.most_accurate(ledger)
+        if ledger.champion and best_id:
+            other = best = results["champion"] = released("the champion", ledger.champion)
+            if best_id != ledger.champion:
+                best = results["most_accurate"] = released(f"the release {best_id}", best_id)
+                if other.accuracy > best.accuracy:
+                    best, best_id = other, ledger.champion
+        else:
+            other = results["base"] = gate.evaluate("the base model", candidate.base, prompt)
 
-    ruling = rule(showings["candidate"], other, best, examination.groups(), settings.release.gate)
-    leads = best is None or showings["candidate"].accuracy >= best.accuracy
+    ruling = rule(results["candidate"], other, best, gate.groups(), settings.release.gate)
+    is_best = best is None or results["candidate"].accuracy >= best.accuracy
     return {
         "decision": "promoted" if ruling.promote else "rejected",
         "why": ruling.why,
-        "models": {role: showing.figures() for role, showing in showings.items()},
+        "models": {role: result.figures() for role, result in results.items()},
         "comparison": ruling.numbers,
-        "most_accurate": None if leads else best_id,
+        "most_accurate": None if is_best else best_id,
     }

@@ -1,113 +1,171 @@
-"""A model, asked problems through the sample cache and graded."""
+"""Opening any model as a policy, whose episodes go through the sample cache."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
-from typing import Generic
+from itertools import islice
+from pathlib import Path
+from typing import Any, Generic, cast
 
+from nightschool.config.endpoint import ServedModel
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import Decoding
 from nightschool.core.console import progress
-from nightschool.core.workspace import Workspace
+from nightschool.core.hashing import FileHashes, digest
+from nightschool.core.workspace import MODELS, Workspace
 from nightschool.engines.cache import CachedEngine, cache_name
-from nightschool.engines.factory import sampled_with, start_engine
-from nightschool.grading.registry import grade_all
-from nightschool.models.checkpoint import Checkpoint
-from nightschool.rollouts.tools.chat_template import load_chat
+from nightschool.engines.choose_engine import cpu_description, machine, sampled_with, start_engine
+from nightschool.engines.llama_cpp import llama_server, llama_server_version
+from nightschool.models.chat_template import ChatFormat
+from nightschool.models.checkpoint import Checkpoint, named_checkpoint, stage_checkpoint
+from nightschool.models.tokenizer_cache import CachedTokenizer
+from nightschool.rollouts.episodes import Episode, run_episodes
+from nightschool.rollouts.renderers import Renderer, ServedRenderer, TokenRenderer
+from nightschool.rollouts.tools.chat_template import with_toolbox
+from nightschool.rollouts.tools.toolbox import Toolbox
+from nightschool.types.message import Message
 from nightschool.types.problem import Problem
-from nightschool.types.sampling import AnyRequest, EngineFor, Request, Sample, Sampling
-from nightschool.types.verdict import Verdict
+from nightschool.types.sampling import AnyRequest, ChatRequest, Engine, Request, Sampling
+from nightschool.types.trajectory import Trajectory
 
 
 @dataclass(frozen=True)
-class GradedSample:
-    problem: Problem
-    sample: Sample
-    verdict: Verdict
+class GgufFile:
+    """A GGUF file, with what llama.cpp must be told before it starts."""
+
+    path: Path
+    source: Checkpoint
+    """The model that it was converted from, whose tokenizer renders the prompts."""
+    problems: Sequence[Problem]
+    """The problems that it may be asked. The server's context fits the longest."""
+    max_tokens: int
+
+    def size(self) -> int:
+        return self.path.stat().st_size
 
 
-def graded(
-    problems: Sequence[Problem], groups: Sequence[Sequence[Sample]], *, lenient: bool
-) -> list[list[GradedSample]]:
-    """`groups` holds each problem's samples."""
-    pairs = list(zip(problems, groups, strict=True))
-    asked = [problem for problem, group in pairs for _ in group]
-    texts = [sample.text for group in groups for sample in group]
-    verdicts = grade_all(asked, texts, lenient=lenient)
-    return [
-        [GradedSample(problem, each, next(verdicts)) for each in group] for problem, group in pairs
-    ]
+ModelReference = str | Checkpoint | GgufFile | ServedModel
+"""A string is a stage's name if it is one of `MODELS`, and otherwise a folder or a hub name."""
 
 
-class BasePolicy(ABC, Generic[AnyRequest]):
+@dataclass(frozen=True)
+class Policy(Generic[AnyRequest]):
+    """A model with its system message and tools. It is loaded only if a sample is not cached."""
+
     engine: CachedEngine[AnyRequest]
-    """Gives single turns."""
-    responses: EngineFor[AnyRequest]
-    """Gives whole responses, with any use of tools."""
-    sampled_with: dict[str, str]
+    renderer: Renderer[AnyRequest]
+    sampled_with: Callable[[], dict[str, str]]
+    """Describes the engine and the device for a manifest. Call it after sampling."""
 
-    @abstractmethod
-    def request(self, question: str, examples: Sequence[tuple[str, str]]) -> AnyRequest:
-        """The request for a question's first sample."""
-
-    def attempt(
+    def sample(
         self,
         problems: Sequence[Problem],
         decoding: Decoding,
         seed: int,
         *,
-        lenient: bool,
         samples: int | Sequence[int] = 1,
-        examples: Sequence[tuple[str, str]] = (),
-    ) -> list[list[GradedSample]]:
-        """Each problem's graded samples. `samples` is one count for all, or a count for each."""
-        questions = [problem.question for problem in problems]
-        groups = self.draw(questions, decoding, seed, samples=samples, examples=examples)
-        return graded(problems, groups, lenient=lenient)
-
-    def draw(
-        self,
-        questions: Sequence[str],
-        decoding: Decoding,
-        seed: int,
-        *,
-        samples: int | Sequence[int] = 1,
-        examples: Sequence[tuple[str, str]] = (),
-    ) -> list[list[Sample]]:
-        counts = [samples] * len(questions) if isinstance(samples, int) else samples
-        firsts = [self.request(question, examples) for question in questions]
-        groups = [
-            [replace(first, index=index) for index in range(count)]
-            for first, count in zip(firsts, counts, strict=True)
+        examples: Sequence[Message] = (),
+    ) -> list[list[Trajectory]]:
+        """Each problem's trajectories. `samples` is one count for all, or a count for each."""
+        counts = [samples] * len(problems) if isinstance(samples, int) else samples
+        episodes = [
+            Episode(problem, index, examples)
+            for problem, count in zip(problems, counts, strict=True)
+            for index in range(count)
         ]
-        requests = list(dict.fromkeys(request for group in groups for request in group))
         sampling = Sampling(decoding.max_tokens, decoding.temperature, decoding.top_p, seed)
-        drawn = {}
-        with progress("sampling", len(requests)) as advance:
-            for request, sample in self.responses.generate(requests, sampling):
-                drawn[request] = sample
-                advance(1)
-        return [[drawn[request] for request in group] for group in groups]
+        with progress("sampling", len(episodes)) as advance:
+            trajectories = run_episodes(
+                self.engine, self.renderer, episodes, sampling, on_finish=partial(advance, 1)
+            )
+        remaining = iter(trajectories)
+        return [list(islice(remaining, count)) for count in counts]
+
+    def machine(self) -> str:
+        """Describes this machine's processor and GPU. Call it after sampling."""
+        return cast(str, self.engine.recorded(("machine", _host()), machine))
 
 
-class Policy(BasePolicy[Request]):
-    """For a saved model."""
+@contextmanager
+def open_policy(
+    workspace: Workspace, model: ModelReference, prompt: PromptSettings, runtime: RuntimeSettings
+) -> Iterator[Policy[Any]]:
+    """Open a model as a policy. Leaving the context frees its engine."""
+    if isinstance(model, str):
+        model = (stage_checkpoint if model in MODELS else named_checkpoint)(workspace, model)
+    with ExitStack() as stack:
+        policy: Policy[Any]
+        if isinstance(model, ServedModel):
+            policy = _served(workspace, model, prompt, runtime)
+        elif isinstance(model, GgufFile):
+            chat = _cached_chat(workspace, model.source, prompt, stack)
+            policy = _gguf(workspace, model, chat, runtime, stack)
+        else:
+            chat = _cached_chat(workspace, model, prompt, stack)
+            policy = _saved(workspace, model, chat, runtime)
+        with closing(policy.engine):
+            yield policy
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        checkpoint: Checkpoint,
-        prompt: PromptSettings,
-        runtime: RuntimeSettings,
-    ) -> None:
-        self.chat = load_chat(workspace.root, checkpoint, prompt)
-        start = partial(start_engine, checkpoint, self.chat, runtime)
-        model = cache_name(checkpoint.content, self.chat.stop_tokens)
-        self.engine = CachedEngine(workspace.samples, model, start, self.chat.response)
-        self.responses = self.chat.with_tools(self.engine)
-        self.sampled_with = sampled_with(runtime)
 
-    def request(self, question: str, examples: Sequence[tuple[str, str]]) -> Request:
-        return Request(self.chat.prompt(question, examples))
+def _saved(
+    workspace: Workspace, checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings
+) -> Policy[Request]:
+    def start() -> Engine:
+        # An engine only decodes and stops, for which it needs the real tokenizer and no tools.
+        return start_engine(checkpoint, ChatFormat.load(checkpoint, chat.system), runtime)
+
+    name = cache_name(checkpoint.content, chat.stop_tokens)
+    engine = CachedEngine(workspace.samples, name, start, chat.response)
+    placement = runtime.model_dump(
+        mode="json", include={"engine", "device", "ray_address", "cluster"}
+    )
+    key = "sampled with", placement, _host()
+    describe = partial(engine.recorded, key, partial(sampled_with, runtime))
+    return Policy(engine, TokenRenderer(chat), describe)
+
+
+def _gguf(
+    workspace: Workspace,
+    file: GgufFile,
+    chat: ChatFormat,
+    runtime: RuntimeSettings,
+    stack: ExitStack,
+) -> Policy[Request]:
+    def start() -> Engine:
+        longest = max(len(chat.prompt(problem.messages)) for problem in file.problems)
+        window = longest + chat.context_needed(file.max_tokens)
+        return stack.enter_context(llama_server(file.path, chat, runtime, window))
+
+    name = cache_name(FileHashes(workspace.state)(file.path), chat.stop_tokens)
+    engine = CachedEngine(workspace.samples, name, start, chat.response)
+    description = {"engine": f"llama.cpp {llama_server_version()}"}
+    return Policy(engine, TokenRenderer(chat), description.copy)
+
+
+def _served(
+    workspace: Workspace, served: ServedModel, prompt: PromptSettings, runtime: RuntimeSettings
+) -> Policy[ChatRequest]:
+    # Imported late, because the API's client is slow to import and most runs have no served model.
+    from nightschool.engines.openai.engine import EndpointEngine
+
+    name = digest(served.model, served.revision, served.extra)
+    start = partial(EndpointEngine, served, runtime.endpoint)
+    engine = CachedEngine(workspace.samples / "served", name, start)
+    toolbox = Toolbox.load(workspace.root, prompt.tools) if prompt.tools else None
+    return Policy(engine, ServedRenderer(prompt.system, toolbox), lambda: {"engine": "endpoint"})
+
+
+def _cached_chat(
+    workspace: Workspace, checkpoint: Checkpoint, prompt: PromptSettings, stack: ExitStack
+) -> ChatFormat:
+    tokenizer: Any = stack.enter_context(closing(CachedTokenizer(workspace.samples, checkpoint)))
+    chat = ChatFormat.load(checkpoint, prompt.system, tokenizer)
+    return with_toolbox(workspace.root, chat, prompt)
+
+
+def _host() -> tuple[str, str | None]:
+    """What tells this machine from another without importing torch."""
+    return cpu_description(), os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from nightschool.core.errors import InputError
 from nightschool.data.ingest.preferences import Preference
-from nightschool.models.chat_template import ChatFormat, Target, Tokens
-from nightschool.rollouts.policy import GradedSample
-from nightschool.types.sampling import Sample
+from nightschool.data.tables import sole_question
+from nightschool.models.chat_template import ChatFormat, Target
+from nightschool.types.sampling import Tokens
+from nightschool.types.trajectory import Trajectory
 
 PAIRS = pa.schema([(name, pa.string()) for name in ("question", "chosen", "rejected", "reason")])
 
@@ -25,17 +26,20 @@ class Pair:
     rejected: Target
     reason: Reason
     texts: tuple[str, str]
-    """Of the chosen and the rejected, with any calls in tags."""
+    """The chosen and the rejected response as text, with any tool calls in tags."""
 
     @property
     def tokens(self) -> dict[str, Sequence[int]]:
-        """By TRL's names, and with which of them the model wrote."""
+        """The pair as a row for TRL's trainer, with each response's loss mask under `_own`.
+
+        The row's hash orders the training and names its checkpoints, so its keys must not change.
+        """
         return {
             "prompt_ids": self.prompt,
             "chosen_ids": self.chosen.tokens,
             "rejected_ids": self.rejected.tokens,
-            "chosen_own": self.chosen.own,
-            "rejected_own": self.rejected.own,
+            "chosen_own": self.chosen.loss_mask,
+            "rejected_own": self.rejected.loss_mask,
         }
 
     @property
@@ -53,25 +57,21 @@ def written_pair(preference: Preference, chat: ChatFormat) -> Pair:
     return Pair(question, chat.prompt(question), *responses, "given", (chosen, rejected))
 
 
-def graded_pairs(
-    attempts: Sequence[GradedSample], chat: ChatFormat, longer: float | None
-) -> Iterator[Pair]:
-    """The shortest right sample over a wrong one, and over a right one `longer` times as long."""
-    right: list[Sample] = []
-    wrong: list[Sample] = []
-    for attempt in attempts:
-        if not attempt.verdict.failed:
-            whole = attempt.verdict.correct and attempt.sample.finish == "stop"
-            (right if whole else wrong).append(attempt.sample)
+def graded_pairs(group: Sequence[Trajectory], longer: float | None) -> Iterator[Pair]:
+    """Prefer the shortest right response to a wrong one, and to one `longer` times as long."""
+    right: list[Trajectory] = []
+    wrong: list[Trajectory] = []
+    for each in group:
+        if not each.verdict.failed:
+            (right if each.verdict.correct and each.finish == "stop" else wrong).append(each)
     if not right:
         return
-    question = attempts[0].problem.question
-    shortest, longest = (pick(right, key=lambda sample: sample.length) for pick in (min, max))
+    shortest, longest = (pick(right, key=lambda each: each.length) for pick in (min, max))
 
-    def over(worse: Sample, reason: Reason) -> Pair:
-        chosen, rejected = (Target(sample.tokens, sample.given) for sample in (shortest, worse))
+    def over(worse: Trajectory, reason: Reason) -> Pair:
+        chosen, rejected = (Target(each.tokens, each.loss_mask) for each in (shortest, worse))
         texts = shortest.text, worse.text
-        return Pair(question, chat.prompt(question), chosen, rejected, reason, texts)
+        return Pair(sole_question(worse.problem), worse.prompt, chosen, rejected, reason, texts)
 
     if wrong:
         yield over(wrong[0], "right")
@@ -80,7 +80,7 @@ def graded_pairs(
 
 
 def fitting_pairs(pairs: Sequence[Pair], max_length: int) -> list[Pair]:
-    """One that is too long is left out whole: the cut could remove all that the two differ in."""
+    """The pairs that fit `max_length`. None is cut, as that could remove what the two differ in."""
     if not pairs:
         raise InputError(
             "No problem has both a right sample and a worse one, so there is nothing to prefer. "

@@ -29,17 +29,17 @@ from nightschool.training.trainer.order import schedule
 
 class PairCollator(DataCollatorForPreference):  # type: ignore[misc]
     def torch_call(self, examples: list[dict[str, Any]]) -> Any:
-        """What a tool gave is read, and is no part of a response's likelihood."""
+        """Collate, and mask out tool results, which are no part of a response's likelihood."""
         batch = super().torch_call(examples)
         masks = [each[f"{side}_own"] for side in ("chosen", "rejected") for each in examples]
-        for row, own in zip(batch["completion_mask"], masks, strict=True):
-            row[row.bool()] = torch.tensor(own, dtype=row.dtype)
+        for row, loss_mask in zip(batch["completion_mask"], masks, strict=True):
+            row[row.bool()] = torch.tensor(loss_mask, dtype=row.dtype)
         return batch
 
 
 class PairTrainer(BaseTrainer, DPOTrainer):  # type: ignore[misc]
-    def passes(self, rows: Sequence[dict[str, Any]]) -> list[MicroBatch]:
-        """TRL's DPO term is a mean over a pass's pairs, and its label term over their tokens."""
+    def micro_batches(self, rows: Sequence[dict[str, Any]]) -> list[MicroBatch]:
+        """TRL's DPO term is a mean over a micro-batch's pairs, and its SFT term over tokens."""
 
         def mean_tokens(pairs: Sequence[dict[str, Any]]) -> float:
             return fmean(sum(pair["chosen_own"]) for pair in pairs)
@@ -50,7 +50,7 @@ class PairTrainer(BaseTrainer, DPOTrainer):  # type: ignore[misc]
                 "weight": weight * world_size() * len(part) / len(rows),
                 "length": mean_tokens(part) / mean_tokens(rows),
             }
-            for part, weight in self.dealt(rows)
+            for part, weight in self.shard(rows)
         ]
 
     def loss(self, model: torch.nn.Module, inputs: MicroBatch) -> Any:
@@ -59,7 +59,7 @@ class PairTrainer(BaseTrainer, DPOTrainer):  # type: ignore[misc]
         return super().loss(model, inputs)
 
     def _precompute_ref_logps(self, dataset: Dataset, name: str, batch_size: int) -> Dataset:
-        """TRL's passes the scores on in a temporary folder, of which each rank has its own."""
+        """Score the pairs across the ranks. TRL's way needs a temporary folder that all share."""
 
         def scored(pairs: Sequence[dict[str, Any]]) -> list[list[float]]:
             scores = []

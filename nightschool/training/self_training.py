@@ -10,13 +10,13 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import SelfTraining
 from nightschool.config.training import SftSettings
 from nightschool.core.workspace import Workspace
-from nightschool.grading.registry import dismiss_judges
 from nightschool.models.checkpoint import folder_checkpoint, stage_checkpoint
 from nightschool.models.io import load_model, save_model, stored_dtype
-from nightschool.rollouts.policy import Policy
+from nightschool.rollouts.policy import Policy, open_policy
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.examples import fitting_examples
+from nightschool.types.sampling import Request
 
 
 @contextmanager
@@ -27,8 +27,8 @@ def self_taught(
     prompt: PromptSettings,
     seed: int,
     runtime: RuntimeSettings,
-) -> Iterator[Policy]:
-    """The base model, fine-tuned on `responses` by question.
+) -> Iterator[Policy[Request]]:
+    """Fine-tune the base model on `responses`, which maps questions to traces, and open it.
 
     As in ReST-EM, each round starts from the base model again, so that rounds do not overfit.
     """
@@ -36,11 +36,12 @@ def self_taught(
     chat = load_chat(workspace.root, base, prompt)
     traces = [{"question": question, "response": text} for question, text in responses.items()]
     examples = fitting_examples(traces, chat, settings.max_length, "synthesize.self_training")
-    dismiss_judges()
     model = load_model(base)
     sft = SftSettings(**settings.model_dump(exclude={"rounds"}))
     fine_tune(model, chat, examples, sft, runtime, seed)
     with TemporaryDirectory(dir=workspace.scratch()) as scratch:
         save_model(model, chat, Path(scratch), stored_dtype(base))
         del model
-        yield Policy(workspace, folder_checkpoint(workspace, Path(scratch)), prompt, runtime)
+        trained = folder_checkpoint(workspace, Path(scratch))
+        with open_policy(workspace, trained, prompt, runtime) as policy:
+            yield policy

@@ -24,13 +24,13 @@ from nightschool.training.trainer.packing import at_labels, packed
 
 
 class CompletionTrainer(BaseTrainer, SFTTrainer):  # type: ignore[misc]
-    """TRL spares the prompt's logits only on a GPU. This does so elsewhere too."""
+    """An SFT trainer that computes logits only for the completion, which TRL does only on a GPU."""
 
-    def passes(self, rows: Sequence[Example]) -> list[MicroBatch]:
+    def micro_batches(self, rows: Sequence[Example]) -> list[MicroBatch]:
         tokens = torch.tensor(sum(label != NO_LOSS for row in rows for label in row["labels"]))
         return [
             {**self.data_collator(part), "num_items_in_batch": tokens, "weight": weight}
-            for part, weight in self.dealt(rows)
+            for part, weight in self.shard(rows)
         ]
 
     def loss(self, model: torch.nn.Module, inputs: MicroBatch) -> Any:

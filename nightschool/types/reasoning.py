@@ -1,4 +1,4 @@
-"""The chat format: prompts, stop tokens, and where reasoning ends and the answer starts."""
+"""The tags that mark reasoning and tool results, and how a response is split at them."""
 
 from collections.abc import Iterable
 
@@ -22,7 +22,7 @@ def split_reasoning(response: str) -> tuple[str, str]:
 
 
 def broken_up(text: str, marks: Iterable[str]) -> str:
-    """Each mark that `text` spells looks the same, and no longer acts."""
+    """Put a zero-width space into each of `marks` in `text`, so that it is read as plain text."""
     for mark in marks:
         if mark in text:
             text = text.replace(mark, f"{mark[0]}\N{ZERO WIDTH SPACE}{mark[1:]}")

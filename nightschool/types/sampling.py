@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
+Tokens = tuple[int, ...]
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -20,13 +22,13 @@ class Sampling:
 class Request:
     """One sample to draw. Its randomness comes from the seed, the prompt and the index alone."""
 
-    prompt: tuple[int, ...]
+    prompt: Tokens
     index: int = 0
 
 
 @dataclass(frozen=True)
 class ChatRequest:
-    """A request for a model whose tokenizer is elsewhere. Each message is a role and a text."""
+    """One sample to draw from a served model. The prompt is a list of (role, text) pairs."""
 
     prompt: tuple[tuple[str, str], ...]
     index: int = 0
@@ -34,21 +36,18 @@ class ChatRequest:
 
 @dataclass(frozen=True)
 class Sample:
-    tokens: tuple[int, ...]
-    """With the stop token, when there was one."""
+    tokens: Tokens
+    """The sampled token ids, including the stop token if there was one."""
     text: str
     finish: Literal["stop", "length", "refused"]
-    """Only an endpoint refuses, and then there is no text."""
+    """Why sampling ended. Only an endpoint refuses, and the text is then empty."""
     counted: int = 0
-    """An endpoint keeps its tokens to itself, and says how many there were."""
-    given: tuple[int, ...] = ()
-    """The places in `tokens` of those that tools' results brought."""
-    calls: int = 0
+    """The token count that an endpoint reports, since it returns no token ids."""
 
     @property
     def length(self) -> int:
-        """Of what the model itself wrote."""
-        return len(self.tokens) - len(self.given) or self.counted
+        """The number of tokens that the model wrote."""
+        return len(self.tokens) or self.counted
 
 
 AnyRequest = TypeVar("AnyRequest", Request, ChatRequest)
@@ -58,7 +57,7 @@ class EngineFor(Protocol[AnyRequest]):
     def generate(
         self, requests: Sequence[AnyRequest], sampling: Sampling
     ) -> Iterator[tuple[AnyRequest, Sample]]:
-        """Answer each distinct request once, as each finishes."""
+        """Draw one sample for each distinct request, and yield them as they finish."""
 
 
 Engine = EngineFor[Request]

@@ -6,7 +6,7 @@ from typing import Protocol
 from nightschool.types.problem import Problem
 
 NO_REFERENCE = "there is no reference to compare with"
-"""The reason for an unlabelled problem, whose answer is extracted all the same."""
+"""The verdict's reason for an unlabelled problem, whose answer is extracted but not scored."""
 
 
 class UndecidedError(Exception):
@@ -36,20 +36,3 @@ class Grader(Protocol):
 class Reward(Protocol):
     def __call__(self, problem: Problem, response: str) -> float:
         """What a rollout earns in RL, beside its grader's score. `response` has its reasoning."""
-
-
-class FullGrader(Grader, Protocol):
-    """A grader with all that curation and synthesis ask, so that they need not know its kind."""
-
-    @property
-    def parallel(self) -> bool:
-        """Whether it spends its time waiting, so that several threads finish sooner."""
-
-    def reference_fault(self, problem: Problem) -> str | None:
-        """Why the problem's reference cannot tell right from wrong, or None."""
-
-    def same_answer(self, problem: Problem, other: str) -> bool:
-        """Whether `other`, as a reference, agrees with the problem's own."""
-
-    def as_response(self, problem: Problem, solution: str) -> str:
-        """A worked solution in the form that strict grading asks for."""

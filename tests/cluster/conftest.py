@@ -74,7 +74,7 @@ def asked(chat):
 @pytest.fixture(scope="session")
 def alone(tiny, chat):
     """The engine of a single process."""
-    from nightschool.engines.factory import start_engine
+    from nightschool.engines.choose_engine import start_engine
 
     return start_engine(tiny, chat, RuntimeSettings(engine="torch"))
 

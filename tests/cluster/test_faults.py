@@ -12,7 +12,7 @@ import pytest
 import ray
 
 from nightschool.core.errors import InputError, NightschoolError, TransientError, UnreachableError
-from nightschool.engines.factory import start_engine
+from nightschool.engines.choose_engine import start_engine
 from nightschool.flows.guardian import is_alive
 from nightschool.types.sampling import Sampling
 
@@ -122,7 +122,7 @@ def test_a_head_that_is_lost_while_sampling_ends_the_process_with_an_error(
 import os, sys
 from nightschool.models.chat_template import ChatFormat
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.engines.factory import start_engine
+from nightschool.engines.choose_engine import start_engine
 from nightschool.types.sampling import Request, Sampling
 from nightschool.core.errors import UnreachableError
 from nightschool.models.checkpoint import Checkpoint

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nightschool.engines.factory import start_engine
-from nightschool.rollouts.judge import beside_the_policy
+from nightschool.engines.choose_engine import start_engine
+from nightschool.rollouts.judge_model import beside_the_policy
 from nightschool.types.sampling import Sampling
 
 pytestmark = [pytest.mark.acceptance, pytest.mark.xdist_group("cluster")]

@@ -8,7 +8,7 @@ import pytest
 import ray
 
 from nightschool.engines.cache import CachedEngine
-from nightschool.engines.factory import sampled_with, start_engine
+from nightschool.engines.choose_engine import sampled_with, start_engine
 from nightschool.engines.ray.pool import REFILLS, Worker, batches
 from nightschool.evaluation.speed import tokens_per_second
 from nightschool.types.sampling import Request, Sampling

@@ -20,9 +20,9 @@ from nightschool.engines.cache import CachedEngine
 from nightschool.engines.openai.engine import EndpointEngine
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sum
-from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.io import load_model
-from nightschool.rollouts.policy import Policy
+from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.policy import open_policy
 from nightschool.types.sampling import ChatRequest, Request, Sampling
 
 SAMPLING = Sampling(24, 1.0)
@@ -130,34 +130,34 @@ def test_a_run_that_is_killed_keeps_what_it_finished(server, tmp_path):
 
 
 @pytest.fixture
-def attempt(tmp_path, tiny, tiny_teacher):
-    """Ask a stage's model, where sft and rl are the same. Gives attempts, and how many are new."""
+def ask(tmp_path, tiny, tiny_teacher, graders):
+    """Ask a stage's model, where sft and rl are the same. Gives answers, and how many are new."""
     workspace = Workspace(tmp_path)
     for stage, model in {"sft": tiny_teacher, "rl": tiny_teacher, "merge": tiny}.items():
         shutil.copytree(model.location, workspace.model(stage))
 
-    def attempt(stage, problem, **grading):
-        checkpoint, before = stage_checkpoint(workspace, stage), tally["generated"]
-        runtime = RuntimeSettings(engine="torch")
-        solver = Policy(workspace, checkpoint, PromptSettings(system=""), runtime)
-        (attempts,) = solver.attempt([problem], Decoding(max_tokens=24), 0, samples=4, **grading)
-        return attempts, tally["generated"] - before
+    def ask(stage, problem, **grading):
+        runtime, before = RuntimeSettings(engine="torch"), tally["generated"]
+        with open_policy(workspace, stage, PromptSettings(system=""), runtime) as policy:
+            groups = policy.sample([problem], Decoding(max_tokens=24), 0, samples=4)
+        (answers,) = graded(groups, graders, **grading)
+        return answers, tally["generated"] - before
 
-    return attempt
+    return ask
 
 
-def test_the_same_weights_under_two_stage_names_are_sampled_once(attempt):
+def test_the_same_weights_under_two_stage_names_are_sampled_once(ask):
     problem = digit_sum(1, 2, 3)
-    attempts, drawn = attempt("sft", problem, lenient=True)
+    answers, drawn = ask("sft", problem, lenient=True)
     assert drawn == 4
-    assert attempt("rl", problem, lenient=True) == (attempts, 0)
-    assert attempt("merge", problem, lenient=True)[1] == 4
+    assert ask("rl", problem, lenient=True) == (answers, 0)
+    assert ask("merge", problem, lenient=True)[1] == 4
 
 
-def test_changing_the_grader_draws_nothing(attempt):
+def test_changing_the_grader_draws_nothing(ask):
     problem = replace(digit_sum(1, 2, 3), answer="6.0")
-    by_value, _ = attempt("sft", problem, lenient=True)
-    by_text, drawn = attempt("sft", replace(problem, grader="exact"), lenient=False)
+    by_value, _ = ask("sft", problem, lenient=True)
+    by_text, drawn = ask("sft", replace(problem, grader="exact"), lenient=False)
     assert drawn == 0
     assert any(each.verdict.correct for each in by_value)
     assert not any(each.verdict.correct for each in by_text)

@@ -7,7 +7,7 @@ import torch
 
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.engines.factory import start_engine
+from nightschool.engines.choose_engine import start_engine
 from nightschool.engines.openai.engine import EndpointEngine
 from nightschool.models.io import load_model
 from nightschool.types.sampling import ChatRequest, Request, Sampling

@@ -1,7 +1,11 @@
+from pathlib import Path
+
 import pytest
 
-from nightschool.grading.registry import grade, same_answer
+from nightschool.grading.graders import Graders
 from nightschool.types.problem import Problem
+
+graders = Graders(Path())
 
 
 @pytest.mark.parametrize(
@@ -22,7 +26,7 @@ from nightschool.types.problem import Problem
     ],
 )
 def test_only_case_spacing_and_typesetting_are_ignored(reference, answer, expected):
-    assert same_answer(Problem("", reference, grader="exact"), answer) is expected
+    assert graders.same_answer(Problem("", reference, grader="exact"), answer) is expected
 
 
 @pytest.mark.parametrize(
@@ -37,5 +41,5 @@ def test_only_case_spacing_and_typesetting_are_ignored(reference, answer, expect
 )
 def test_lenient_takes_a_stated_answer_or_the_last_line(reference, response, expected):
     problem = Problem("", reference, grader="exact")
-    assert grade(problem, response, lenient=True).correct is expected
-    assert not grade(problem, response).correct
+    assert graders.grade(problem, response, lenient=True).correct is expected
+    assert not graders.grade(problem, response).correct

@@ -1,6 +1,7 @@
 """The user's own grader, starting from the examples in docs/plugins.md."""
 
 import json
+import pickle
 import re
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from nightschool.config.yaml import read_yaml
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems
-from nightschool.grading.registry import grade, grade_all, reference_fault
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
 from nightschool.training.rl.custom_rewards import CustomRewards, check_unedited
@@ -60,16 +60,20 @@ def nightschool(folder, *arguments):
     return [json.loads(line) for line in done.stdout.splitlines()], done
 
 
-def test_the_documented_grader_mixes_with_others_and_sees_no_reasoning(root):
+def test_the_documented_grader_mixes_with_others_and_sees_no_reasoning(root, graders):
     flag = Problem("Which flag?", "red, white", grader=LISTS)
     responses = ["Answer: White, red", "Answer: red", "<think>\nAnswer: red, white\n</think>"]
-    verdicts = grade_all([flag] * 3 + [Problem("", "7")], [*responses, r"\boxed{7}"])
+    verdicts = graders.grade_all([flag] * 3 + [Problem("", "7")], [*responses, r"\boxed{7}"])
     assert [verdict.score for verdict in verdicts] == [1, 0.5, 0, 1]
-    assert [grade(flag, "white, red", lenient=each).score for each in (False, True)] == [0, 1]
+    assert [graders.grade(flag, "white, red", lenient=each).score for each in (False, True)] == [
+        0,
+        1,
+    ]
 
 
 def test_the_documented_reward_runs(root):
-    rewards = CustomRewards(parse_whole(read_yaml(root / "params.yaml"), "the page").rl.rewards)
+    settings = parse_whole(read_yaml(root / "params.yaml"), "the page")
+    rewards = CustomRewards(Workspace(root), settings.rl.rewards, settings.runtime)
     earned = rewards([Problem("", "")] * 2, ["a b c d", "a a a a"])
     assert earned == [{"variety": 1}, {"variety": 0.5}]
 
@@ -99,14 +103,14 @@ def test_check_and_grade_find_it_from_any_folder_of_the_workspace(root):
         ("return Verdict(1, 6, '')", "a text or None"),
     ],
 )
-def test_a_broken_grader_stops_the_work(body, message, root):
+def test_a_broken_grader_stops_the_work(body, message, root, graders):
     with pytest.raises(InputError, match=message):
-        grade(own(root, body), "six")
+        graders.grade(own(root, body), "six")
 
 
-def test_it_stays_on_the_main_thread_beside_programs(root):
+def test_it_stays_on_the_main_thread_beside_programs(root, graders):
     problem = own(root, "import threading; return Verdict(1, threading.current_thread().name, '')")
-    verdicts = grade_all([Problem("", "assert f()", grader="code"), problem], ["", "7"])
+    verdicts = graders.grade_all([Problem("", "assert f()", grader="code"), problem], ["", "7"])
     assert [verdict.extracted for verdict in verdicts] == [None, "MainThread"]
 
 
@@ -120,19 +124,21 @@ def test_a_reward_that_was_edited_since_it_was_pinned_is_refused(root):
     check_unedited(workspace, ["plugins/style.py:variety"])
 
 
-def test_a_failure_is_never_right(root):
+def test_a_failure_is_never_right(root, graders):
     problem = own(root, "return Verdict(True, None, 'down', failed=True)")
-    assert grade(problem, "7") == Verdict(0.0, None, "down", failed=True)
+    assert graders.grade(problem, "7") == Verdict(0.0, None, "down", failed=True)
 
 
-def test_a_problem_that_needs_no_answer_is_dropped_and_an_unlabelled_one_is_never_right(root):
+def test_a_problem_that_needs_no_answer_is_dropped_and_an_unlabelled_one_is_never_right(
+    root, graders
+):
     body = "return Verdict(response in problem.answer, response, '')"
-    assert reference_fault(own(root, body)) == "the grader accepts an empty response"
-    verdict = grade(own(root, body, answer=""), "")
+    assert graders.reference_fault(own(root, body)) == "the grader accepts an empty response"
+    verdict = graders.grade(own(root, body, answer=""), "")
     assert (verdict.score, verdict.extracted) == (0, "")
 
 
-def test_only_its_own_problems_change_with_its_code_and_stale_ones_are_refused(root):
+def test_only_its_own_problems_change_with_its_code_and_stale_ones_are_refused(root, graders):
     workspace, file = Workspace(root), root / "plugins/lists.py"
     write(root / "data/sums.jsonl", {"question": "3 + 4", "answer": "7"})
     write(root / "data/lists.jsonl", {"question": "Which?", "answer": ["a", 1.5, {"b": 2}]})
@@ -151,4 +157,11 @@ def test_only_its_own_problems_change_with_its_code_and_stale_ones_are_refused(r
     file.write_text(file.read_text() + "VERSION = 2\n")
     assert [each in (listed, summed) for each in ingested()] == [False, True]
     with pytest.raises(InputError, match="has changed since its problems were read"):
-        grade(listed, "Answer: a")
+        graders.grade(listed, "Answer: a")
+
+
+def test_a_pickled_copy_finds_the_plugin_from_another_folder(root, graders, monkeypatch):
+    problem = own(root, "return Verdict(response == '7', response, '')")
+    assert graders.grade(problem, "7").correct
+    monkeypatch.chdir(root.parent)
+    assert pickle.loads(pickle.dumps(graders)).grade(problem, "7").correct

@@ -172,7 +172,7 @@ def test_ingest_refuses_to_start_without_a_sandbox(tmp_path, monkeypatch):
 
 
 def test_mixed_sources_are_curated_and_a_changed_database_changes_its_splits(
-    tmp_path, shop, monkeypatch
+    tmp_path, shop, monkeypatch, graders
 ):
     monkeypatch.chdir(tmp_path)
     program = {"question": "Write f.", "tests": "assert f() == 1", "code": "def f(): return 1"}
@@ -204,7 +204,9 @@ def test_mixed_sources_are_curated_and_a_changed_database_changes_its_splits(
     before = run()
     train = read_problems(workspace.split("train"))
     assert sorted(problem.source for problem in train) == ["code", "open", "open", "sql"]
-    assert all(worked_solutions([problem for problem in train if problem.labelled]).values())
+    assert all(
+        worked_solutions([problem for problem in train if problem.labelled], graders).values()
+    )
     assert str(tmp_path) not in repr(train)
     dropped = read_rows(workspace.artifacts("curate") / "dropped.parquet")
     assert sorted((row["source"], row["reason"]) for row in dropped) == [

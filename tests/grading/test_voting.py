@@ -9,15 +9,15 @@ from nightschool.types.problem import Problem
 
 
 @pytest.mark.parametrize("reference", ["0.5", "3", "77"])
-def test_equal_answers_vote_together_whatever_the_reference(reference):
+def test_equal_answers_vote_together_whatever_the_reference(reference, graders):
     answers = ["1/2", "3", None, "0.5", "3.0", "", r"\frac{1}{2}"]
-    votes = ballots(Problem("How much?", reference), answers)
+    votes = ballots(Problem("How much?", reference), answers, graders)
     assert votes == ["1/2", "3", None, "1/2", "3", None, "1/2"]
 
 
-def test_programs_vote_together_only_when_they_are_the_same_text():
+def test_programs_vote_together_only_when_they_are_the_same_text(graders):
     programs = ["x = 1", "x = 2", None, "x = 1"]
-    assert ballots(Problem("Set x.", "assert x == 1", grader="code"), programs) == programs
+    assert ballots(Problem("Set x.", "assert x == 1", grader="code"), programs, graders) == programs
 
 
 @pytest.mark.parametrize(

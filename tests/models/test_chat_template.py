@@ -4,6 +4,7 @@ from tokenizers import processors
 from nightschool.examples.tiny_model import TEMPLATE, byte_tokenizer
 from nightschool.models.chat_template import ChatFormat
 from nightschool.training.trainer.examples import NO_LOSS, encode
+from nightschool.types.message import Message, as_turns
 from nightschool.types.reasoning import split_reasoning
 
 
@@ -15,7 +16,9 @@ def with_template(template, system="Be brief."):
 
 def test_a_prompt_holds_the_system_text_the_examples_and_the_question():
     chat = with_template(TEMPLATE)
-    assert chat.tokenizer.decode(chat.prompt("B?", [("A?", "a")])) == (
+    assert chat.tokenizer.decode(
+        chat.prompt([*as_turns([("A?", "a")]), Message("user", "B?")])
+    ) == (
         "<|system|>Be brief.<|end|><|user|>A?<|end|><|assistant|>a<|end|>"
         "<|user|>B?<|end|><|assistant|>"
     )

@@ -28,13 +28,13 @@ from nightschool.examples.sums import digit_sum, digit_sums
 from nightschool.examples.tiny_model import byte_tokenizer
 from nightschool.flows.commands.grade import grade as grade_command
 from nightschool.flows.garbage import find_garbage
-from nightschool.grading.registry import grade
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.io import save_model
 from nightschool.release.gate.evaluate import GateEvaluation
 from nightschool.release.registry.folder_store import FolderStore
 from nightschool.release.registry.registry import Registry
+from nightschool.rollouts.judge_model import open_graders
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
 from nightschool.training.trainer.examples import encode
@@ -134,8 +134,11 @@ def test_the_gate_goes_by_the_judge_from_any_folder(workspace, tmp_path, monkeyp
 
     monkeypatch.chdir(tmp_path)
     settings, base = read_settings(workspace.params), stage_checkpoint(workspace, "base")
-    showing = GateEvaluation(workspace, settings).sit("base", base, settings.prompt)
-    assert list(showing.correct) == [row["correct"] for row in answers]
+    with open_graders(workspace, settings.runtime) as graders:
+        result = GateEvaluation(workspace, settings, graders).evaluate(
+            "base", base, settings.prompt
+        )
+    assert list(result.correct) == [row["correct"] for row in answers]
 
 
 def test_grade_takes_the_workspaces_judge_and_gc_keeps_its_verdicts(workspace, capsys):
@@ -160,6 +163,6 @@ def test_a_new_judge_makes_new_problems_and_refuses_the_old(workspace):
     old = read_problems(workspace.split("test"))[0]
     (workspace.root / "models/judge/notes.txt").write_text("Another judge.")
     with pytest.raises(InputError, match="The judge models/judge has changed"):
-        grade(old, "So.")
+        open_graders(workspace, RUNTIME).grade(old, "So.")
     run(workspace, "ingest")
     assert old not in read_problems(workspace.artifacts("ingest") / "problems.parquet")

@@ -2,6 +2,8 @@
 
 import csv
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -18,7 +20,6 @@ from nightschool.rollouts.rejection_sampling import Trace, shortest, teacher_tra
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
 from nightschool.types.problem import Problem
-from nightschool.types.sampling import Sample
 from nightschool.types.verdict import Verdict
 
 SUMS = [digit_sum(a, b, 3) for a in range(5) for b in range(6)]
@@ -115,14 +116,16 @@ def test_disabled_stages_pass_their_input_on(workspace):
         (" ", None),
     ],
 )
-def test_a_worked_solution_ends_in_its_own_answer(solution, response):
-    (trace,) = worked_solutions([Problem("Two and two?", "4", solution)]).values()
+def test_a_worked_solution_ends_in_its_own_answer(solution, response, graders):
+    (trace,) = worked_solutions([Problem("Two and two?", "4", solution)], graders).values()
     assert trace == (response and Trace(response, "solution"))
 
 
-def test_the_shortest_whole_and_right_chain_stays():
+def test_the_shortest_whole_and_right_chain_stays(trajectory):
     def candidate(text, score=1, finish="stop"):
-        return teacher_trace(Sample((0,) * len(text), text, finish), Verdict(score, "", ""), 3)
+        return teacher_trace(
+            trajectory(text, len(text), finish).with_verdict(Verdict(score, "", "")), 3
+        )
 
     rejected = [candidate("no"), candidate("cut", finish="length"), candidate("bad", score=0)]
     assert shortest(rejected) is None
@@ -191,3 +194,34 @@ def test_a_method_that_the_data_cannot_serve_is_refused(change, message, workspa
     curate(workspace, unsolved(SUMS))
     with pytest.raises(InputError, match=message):
         run(workspace, "synthesize rl", "synthesize.enabled=false", change)
+
+
+CACHED = """
+import sys
+from pathlib import Path
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.workspace import Workspace
+from nightschool.stages import curate, ingest, report
+from nightschool.stages.process import run_stage
+
+for stage in sys.argv[1:]:
+    run_stage(Workspace(Path.cwd()), stage, RuntimeSettings())
+assert not {"torch", "transformers"} & set(sys.modules)
+"""
+
+
+@pytest.mark.parametrize("tools", [[], ["prompt.tools.own=[mine.py:f]"]], ids=["plain", "tools"])
+def test_cached_stages_import_no_torch_and_write_the_same_bytes(workspace, tools):
+    (workspace.root / "mine.py").write_text('def f(x: str):\n    "Echoes."\n    return x')
+    curate(workspace, [*SUMS[:4], *unsolved(SUMS[4:8])])
+    stages = ["difficulty", "synthesize", "evaluate@base"]
+
+    def outputs():
+        return {f: f.read_bytes() for stage in stages for f in workspace.artifacts(stage).iterdir()}
+
+    assert run(workspace, " ".join(stages), "synthesize.routes=[easy, learnable, hard]", *tools)
+    before = outputs()
+    command = [sys.executable, "-c", CACHED, *stages]
+    done = subprocess.run(command, cwd=workspace.root, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert outputs() == before

@@ -3,9 +3,10 @@ from statistics import fmean
 import pytest
 
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sums
-from nightschool.grading.registry import grade
+from nightschool.training.rl.custom_rewards import CustomRewards
 from nightschool.training.trainer.examples import encode
 from nightschool.types.sampling import Request, Sampling
 
@@ -24,6 +25,11 @@ def runtime():
 
 
 @pytest.fixture
+def no_rewards(tmp_path, runtime):
+    return CustomRewards(Workspace(tmp_path), {}, runtime)
+
+
+@pytest.fixture
 def problems():
     return TRAIN
 
@@ -34,12 +40,14 @@ def examples(chat):
 
 
 @pytest.fixture
-def accuracy(chat):
+def accuracy(chat, graders):
     """Greedy accuracy on problems that the model has never been trained on."""
 
     def accuracy(model):
         requests = {Request(chat.prompt(problem.question)): problem for problem in HELD_OUT}
         samples = TorchEngine(model, chat, 256).generate(list(requests), Sampling(24, 0.0))
-        return fmean(grade(requests[request], sample.text).correct for request, sample in samples)
+        return fmean(
+            graders.grade(requests[request], sample.text).correct for request, sample in samples
+        )
 
     return accuracy

@@ -8,12 +8,9 @@ from nightschool.config.training import PreferSettings
 from nightschool.core.errors import InputError
 from nightschool.data.ingest.preferences import Preference
 from nightschool.models.io import load_model
-from nightschool.rollouts.policy import GradedSample
 from nightschool.rollouts.preference_pairs import fitting_pairs, graded_pairs, written_pair
 from nightschool.training.dpo import train_on_pairs
 from nightschool.training.trainer.checkpoints import Checkpoints
-from nightschool.types.problem import Problem
-from nightschool.types.sampling import Sample
 from nightschool.types.verdict import Verdict
 
 
@@ -91,13 +88,13 @@ def test_a_resumed_run_equals_an_uninterrupted_one(changes, dpo, tmp_path, capsy
         ("wrong:1 wrong:4", 1.5, []),
     ],
 )
-def test_pairs_from_graded_samples(samples, longer, expected, chat):
-    def attempt(kind, length):
-        sample = Sample((0,) * int(length), length, "length" if kind == "cut" else "stop")
+def test_pairs_from_graded_samples(samples, longer, expected, trajectory):
+    def graded(kind, length):
+        sample = trajectory(length, int(length), "length" if kind == "cut" else "stop")
         verdict = Verdict(kind in ("right", "cut"), "", "", failed=kind == "undecided")
-        return GradedSample(Problem("?", "1"), sample, verdict)
+        return sample.with_verdict(verdict)
 
-    found = [*graded_pairs([attempt(*each.split(":")) for each in samples.split()], chat, longer)]
+    found = [*graded_pairs([graded(*each.split(":")) for each in samples.split()], longer)]
     assert [(int(p.row["chosen"]), int(p.row["rejected"]), p.reason) for p in found] == expected
     assert [(len(p.chosen.tokens), len(p.rejected.tokens), p.reason) for p in found] == expected
 

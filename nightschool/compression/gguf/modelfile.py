@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nightschool.core.workspace import GGUF
 from nightschool.models.chat_template import ChatFormat
+from nightschool.types.message import Message, as_turns
 
 _SYSTEM, _QUESTION, _EARLIER, _REPLY = (f"Probe{name}Probe" for name in "SQER")
 
@@ -36,7 +37,7 @@ def modelfile(chat: ChatFormat) -> str:
 
 
 def _rendered(chat: ChatFormat, examples: Sequence[tuple[str, str]] = ()) -> str:
-    tokens = list(chat.prompt(_QUESTION, examples))
+    tokens = list(chat.prompt([*as_turns(examples), Message("user", _QUESTION)]))
     return str(chat.tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False))
 
 

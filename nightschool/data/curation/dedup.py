@@ -1,6 +1,6 @@
 """Dropping copies, within a split and across splits.
 
-A row goes when it copies any row with a better claim, even one that was itself dropped. Otherwise
+A row goes when it copies any row of higher priority, even one that was itself dropped. Otherwise
 a new test problem could, by evicting a row of dev, bring that row's copy back into train.
 """
 
@@ -17,21 +17,21 @@ from nightschool.data.curation.minhash import earlier_matches
 from nightschool.data.curation.table import CurationTable, Reason
 from nightschool.data.curation.wording import answer_key, arithmetic, shingles, tokens
 from nightschool.data.tables import PROBLEMS, row_problem
-from nightschool.grading.registry import same_answer
+from nightschool.grading.graders import Graders
 from nightschool.types.problem import OWN_WORDS
 
 Group = list[tuple[int, dict[str, Any]]]
-"""Rows and their fields, the best claim first."""
+"""Row numbers with their fields, the row with the highest priority first."""
 
 
-def drop_copies(pool: CurationTable, curate: CurateSettings) -> None:
+def drop_copies(table: CurationTable, curate: CurateSettings, graders: Graders) -> None:
     """Compare only rows that share a question, or that share their arithmetic and answer."""
-    rows = pool.remaining()
+    rows = table.remaining()
     # Python's hashes differ between processes, but which of them are equal does not.
     question_keys, calculation_keys, arithmetic_keys = [], [], []
     unlabelled_keys = set()
     with progress("Reading questions", len(rows)) as advance:
-        for fields in pool.read(rows, ("question", "answer", "extra")):
+        for fields in table.read(rows, ("question", "answer", "extra")):
             question, own = tokens(fields["question"]), _own_words(fields)
             question_keys.append(hash(question))
             wording = question if own == fields["question"] else tokens(own)
@@ -41,28 +41,28 @@ def drop_copies(pool: CurationTable, curate: CurateSettings) -> None:
                 unlabelled_keys.add(key)
             advance(1)
 
-    for group in _groups(pool, rows, question_keys, PROBLEMS.names, "Comparing answers"):
-        _drop_exact_copies(pool, group)
+    for group in _groups(table, rows, question_keys, PROBLEMS.names, "Comparing answers"):
+        _drop_exact_copies(table, group, graders)
     if not curate.near_duplicates:
         return
     columns = ("question", "extra", "labelled")
-    for group in _groups(pool, rows, calculation_keys, columns, "Comparing wording"):
-        _drop_reworded_copies(pool, group, curate.similarity, labelled=True)
+    for group in _groups(table, rows, calculation_keys, columns, "Comparing wording"):
+        _drop_reworded_copies(table, group, curate.similarity, labelled=True)
     if unlabelled_keys:
         # A question without an answer may be a copy of one with any answer.
         near = {r: k for r, k in zip(rows, arithmetic_keys, strict=True) if k in unlabelled_keys}
-        for group in _groups(pool, [*near], [*near.values()], columns, "Comparing the unlabelled"):
-            _drop_reworded_copies(pool, group, curate.similarity, labelled=False)
+        for group in _groups(table, [*near], [*near.values()], columns, "Comparing the unlabelled"):
+            _drop_reworded_copies(table, group, curate.similarity, labelled=False)
 
 
-def _drop_exact_copies(pool: CurationTable, group: Group) -> None:
+def _drop_exact_copies(table: CurationTable, group: Group, graders: Graders) -> None:
     """Of rows with one question keep the first, unless its own split disputes the answer."""
     (first, original), *copies = group
     problem = row_problem(original)
     rivals = {
         answer
         for answer in {fields["answer"] for _, fields in copies} - {problem.answer, ""}
-        if not same_answer(problem, answer)
+        if not graders.same_answer(problem, answer)
     }
     # A later split has no say, or a training row could remove a test problem.
     peers = ((row, fields) for row, fields in copies if fields["split"] == original["split"])
@@ -70,17 +70,17 @@ def _drop_exact_copies(pool: CurationTable, group: Group) -> None:
     conflict = "the same question has another answer"
     for row, fields in group:
         if fields["answer"] in rivals:
-            pool.drop(row, Reason.CONFLICT, conflict, first)
+            table.drop(row, Reason.CONFLICT, conflict, first)
         elif disputed is not None and fields["answer"]:
-            pool.drop(row, Reason.CONFLICT, conflict, disputed)
+            table.drop(row, Reason.CONFLICT, conflict, disputed)
         elif fields["split"] != original["split"]:
-            pool.drop(row, Reason.CONTAMINATION, "the same question", first)
+            table.drop(row, Reason.CONTAMINATION, "the same question", first)
         elif row != first:
-            pool.drop(row, Reason.DUPLICATE, "the same question", first)
+            table.drop(row, Reason.DUPLICATE, "the same question", first)
 
 
 def _drop_reworded_copies(
-    pool: CurationTable, group: Group, threshold: float, *, labelled: bool
+    table: CurationTable, group: Group, threshold: float, *, labelled: bool
 ) -> None:
     """Drop each labelled row, or else each unlabelled one, that reads like an earlier row."""
     texts = (shingles(tokens(_own_words(fields))) for _, fields in group)
@@ -90,7 +90,7 @@ def _drop_reworded_copies(
         if copy["labelled"] == labelled and copy["split"] != "benchmark":
             straddles = copy["split"] != original["split"]
             reason = Reason.CONTAMINATION if straddles else Reason.NEAR_DUPLICATE
-            pool.drop(row, reason, f"similarity {similarity:.2f}", match)
+            table.drop(row, reason, f"similarity {similarity:.2f}", match)
 
 
 def _own_words(fields: dict[str, Any]) -> str:
@@ -101,7 +101,7 @@ def _own_words(fields: dict[str, Any]) -> str:
 
 
 def _groups(
-    pool: CurationTable,
+    table: CurationTable,
     rows: Sequence[int],
     keys: Sequence[int],
     columns: Sequence[str],
@@ -111,7 +111,7 @@ def _groups(
     _, labels, sizes = np.unique(np.array(keys, np.int64), return_inverse=True, return_counts=True)
     by_key = np.argsort(labels, kind="stable")
     shared = np.array(rows, np.int64)[by_key[sizes[labels[by_key]] > 1]].tolist()
-    members = zip(shared, pool.read(shared, [*columns, "split"]), strict=True)
+    members = zip(shared, table.read(shared, [*columns, "split"]), strict=True)
     with progress(label, len(shared)) as advance:
         for size in sizes[sizes > 1].tolist():
             yield list(islice(members, size))

@@ -10,15 +10,15 @@ from nightschool.core.hashing import unit_interval
 from nightschool.data.curation.splits import quotas
 from nightschool.data.curation.table import BATCH, CurationTable, Reason
 from nightschool.data.tables import PROBLEMS, row_problem
-from nightschool.grading.registry import reference_faults
+from nightschool.grading.graders import Graders
 
 
-def drop_over_caps(pool: CurationTable, shares: Splits) -> None:
+def drop_over_caps(table: CurationTable, shares: Splits) -> None:
     """Keep the rows with the lowest hashes, so that a larger cap keeps what a smaller one did."""
-    rows = pool.remaining()
+    rows = table.remaining()
     capped: dict[tuple[str, str, int, str], list[tuple[float, int]]] = defaultdict(list)
     columns = ("id", "source", "role", "cap", "split")
-    for row, fields in zip(rows, pool.read(rows, columns), strict=True):
+    for row, fields in zip(rows, table.read(rows, columns), strict=True):
         problem_id, source, role, cap, split = fields.values()
         if cap is not None:
             capped[source, role, cap, split].append((unit_interval("cap", problem_id), row))
@@ -27,21 +27,21 @@ def drop_over_caps(pool: CurationTable, shares: Splits) -> None:
         quota = quotas(cap, role, shares)[split]
         detail = f"the source's cap of {cap} allows {quota} in {split}"
         for _, row in sorted(members)[quota:]:
-            pool.drop(row, Reason.CAP, detail)
+            table.drop(row, Reason.CAP, detail)
 
 
-def drop_bad_references(pool: CurationTable) -> None:
+def drop_bad_references(table: CurationTable, graders: Graders) -> None:
     """Drop each labelled problem whose own grader finds fault with its reference answer."""
-    remaining = pool.remaining()
-    labels = zip(remaining, pool.read(remaining, ["labelled"]), strict=True)
+    remaining = table.remaining()
+    labels = zip(remaining, table.read(remaining, ["labelled"]), strict=True)
     rows = [row for row, fields in labels if fields["labelled"]]
     with progress("Checking reference answers", len(rows)) as advance:
         for start in range(0, len(rows), BATCH):
             batch = rows[start : start + BATCH]
-            problems = [row_problem(fields) for fields in pool.read(batch, PROBLEMS.names)]
-            for row, fault in zip(batch, reference_faults(problems), strict=True):
+            problems = [row_problem(fields) for fields in table.read(batch, PROBLEMS.names)]
+            for row, fault in zip(batch, graders.reference_faults(problems), strict=True):
                 if fault:
-                    pool.drop(row, Reason.BAD_REFERENCE, fault)
+                    table.drop(row, Reason.BAD_REFERENCE, fault)
                 advance(1)
 
 
@@ -49,13 +49,13 @@ REQUIRED = ("test", "dev", "train")
 EXAMPLES = 3
 
 
-def announce_drops(pool: CurationTable) -> None:
+def announce_drops(table: CurationTable) -> None:
     """Count the drops, and quote the first of those that point to a mistake in the data."""
-    for reason, count in pool.reasons().items():
+    for reason, count in table.reasons().items():
         say(f"Dropped {count}: {reason}")
         if reason not in (Reason.BAD_REFERENCE, Reason.CONFLICT):
             continue
-        for row in next(pool.dropped(Reason(reason)))[:EXAMPLES].to_pylist():
+        for row in next(table.dropped(Reason(reason)))[:EXAMPLES].to_pylist():
             fault = row["detail"]
             if row["matched_id"]:
                 place = f"{row['matched_file']}, line {row['matched_line']}"
@@ -63,18 +63,18 @@ def announce_drops(pool: CurationTable) -> None:
             say(f"  {row['file']}, line {row['line']}, {row['answer'][:60]!r}: {fault}")
 
 
-def require_splits(pool: CurationTable, sizes: Mapping[str, int], shares: Splits) -> None:
+def require_splits(table: CurationTable, sizes: Mapping[str, int], shares: Splits) -> None:
     """Refuse an empty train, dev or test split, with the cause of each."""
     if empty := [split for split in REQUIRED if not sizes[split]]:
         raise InputError(
-            "\n".join(f"The {s} split is empty: {_why_empty(pool, s, shares)}" for s in empty)
+            "\n".join(f"The {s} split is empty: {_why_empty(table, s, shares)}" for s in empty)
         )
 
 
-def _why_empty(pool: CurationTable, split: str, shares: Splits) -> str:
+def _why_empty(table: CurationTable, split: str, shares: Splits) -> str:
     lost = Counter(
         row["reason"]
-        for batch in pool.dropped()
+        for batch in table.dropped()
         for row in batch.select(["split", "reason"]).to_pylist()
         if row["split"] == split
     )
@@ -83,10 +83,10 @@ def _why_empty(pool: CurationTable, split: str, shares: Splits) -> str:
         tally = ", ".join(f"{reason}: {count}" for reason, count in lost.items())
         cure = "Raise the source's cap" if Reason.CAP in lost else "Correct those problems"
         return f"all its problems were dropped ({tally}). {cure}, or {add}."
-    if all(row["role"] != "split" for row in pool.read(range(len(pool)), ["role"])):
+    if all(row["role"] != "split" for row in table.read(range(len(table)), ["role"])):
         return f"no source feeds it. Give a source `role: split`, or {add}."
     if split == "train":
         cure = "lower the shares in curate.splits"
     else:
         cure = f"raise curate.splits.{split} from {getattr(shares, split):g}"
-    return f"none of the {len(pool)} problems fell into it. Add more problems, {cure}, or {add}."
+    return f"none of the {len(table)} problems fell into it. Add more problems, {cure}, or {add}."

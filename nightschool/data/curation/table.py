@@ -51,7 +51,7 @@ class Drop(NamedTuple):
 
 
 class CurationTable:
-    """Rows are numbered by their claim to stay: of two copies, the lower number has the better.
+    """The ingested rows, numbered by priority: of two copies, the one with the lower number stays.
 
     The numbering depends on content alone, so nothing built on it depends on the input's order.
     """
@@ -61,7 +61,7 @@ class CurationTable:
         placed = zip(table["id"].to_pylist(), table["role"].to_pylist(), strict=True)
         splits = [split_of(problem_id, role, shares) for problem_id, role in placed]
         self._table = table.append_column("split", pa.array(splits, pa.string()))
-        self._positions = _by_claim(self._table)
+        self._positions = _by_priority(self._table)
         self._drops: dict[int, Drop] = {}
 
     def __len__(self) -> int:
@@ -111,7 +111,7 @@ class CurationTable:
 
 
 def _read_whole(path: Path) -> pa.Table:
-    """One array per column, since Arrow joins a column's chunks anew for every `take`."""
+    """Read one array per column, since Arrow joins a column's chunks anew for every `take`."""
     columns = {}
     with pq.ParquetFile(path) as file:
         for field in INGESTED:
@@ -122,15 +122,15 @@ def _read_whole(path: Path) -> pa.Table:
 
 
 def _with_labelled(table: pa.Table) -> pa.Table:
-    """`labelled` is what the source declares, so that a blank answer cannot pass for no answer."""
+    """Add the column `labelled` from the source's role, so a blank answer is not taken for none."""
     labelled = pc.not_equal(table["role"], UNLABELLED)
     roles = pc.if_else(labelled, table["role"], "train")
     table = table.set_column(INGESTED.get_field_index("role"), "role", roles)
     return table.append_column("labelled", labelled)
 
 
-def _by_claim(table: pa.Table) -> np.ndarray:
-    """Positions in the table: by split, then the labelled, those with a solution, the uncapped."""
+def _by_priority(table: pa.Table) -> np.ndarray:
+    """Row positions by priority: by split, then labelled, solved and uncapped rows first."""
     ties = ("id", "source", "question", "answer", "solution", "grader", "extra", "role", "cap")
     keys = {
         "split": pc.index_in(table["split"], pa.array(PRECEDENCE)),
@@ -147,15 +147,15 @@ def _by_claim(table: pa.Table) -> np.ndarray:
 
 
 def write_split(path: Path, kept: pa.Table, split: str) -> None:
-    """The file's bytes depend on the split's own rows, and on nothing else in `kept`."""
+    """Write one split. The file's bytes depend on its own rows, and on nothing else in `kept`."""
     problems = kept.select(PROBLEMS.names)
     rows = pc.indices_nonzero(pc.equal(kept["split"].combine_chunks(), split))
     batches = (problems.take(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH))
     _write(path, batches, PROBLEMS)
 
 
-def write_dropped(folder: Path, pool: CurationTable) -> None:
-    _write(folder / "dropped.parquet", pool.dropped(), DROPPED)
+def write_dropped(folder: Path, table: CurationTable) -> None:
+    _write(folder / "dropped.parquet", table.dropped(), DROPPED)
 
 
 def _write(path: Path, batches: Iterable[pa.Table], schema: pa.Schema) -> None:

@@ -22,7 +22,8 @@ from nightschool.data.formats.rows import BadRow
 from nightschool.data.sources.origin import is_clutter
 from nightschool.grading.code.test_cases import PYTHON, parse_python, written_tests
 from nightschool.grading.extract.code_blocks import fenced, last_block
-from nightschool.grading.sql.database import content_hash, on_disk, read_schema, require_whole
+from nightschool.grading.graders import grader_class
+from nightschool.grading.sql.database import ContentHashes, on_disk, read_schema, require_whole
 from nightschool.grading.sql.query_text import SQL, is_query
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.types.problem import OWN_WORDS
@@ -33,10 +34,10 @@ class Posed(NamedTuple):
     answer: str
     solution: str
     extra: dict[str, Any]
-    """Built from the source's settings. No cell is ever merged into it."""
+    """The problem's `extra`, built from the source's settings and never from a row's cells."""
 
     def between(self, before: str, after: str) -> "Posed":
-        """With words that the whole source shares, which must not make its questions look alike."""
+        """Add text that the whole source shares, and record the span of the row's own words."""
         before, after = before and f"{before}\n\n", after and f"\n\n{after}"
         own_words = [len(before), len(before) + len(self.question)]
         extra = self.extra | {OWN_WORDS: own_words}
@@ -44,10 +45,10 @@ class Posed(NamedTuple):
 
 
 def grader_extra(root: Path, source: Source) -> dict[str, object] | None:
-    """With a hash of the grader, so that a new one makes whatever reads its problems stale."""
+    """The `extra` for a plug-in or a judge. Its hash makes stages stale when the grader changes."""
     if is_plugin(source.grader):
         return {"hash": plugin_digest(root, source.grader)}
-    if source.grader != "judge":
+    if not grader_class(source.grader).needs_judge:
         return None
     extra: dict[str, object] = {"judge": source.judge.model_dump(include=set(Judging.model_fields))}
     if isinstance(source.judge.model, str):
@@ -56,7 +57,7 @@ def grader_extra(root: Path, source: Source) -> dict[str, object] | None:
 
 
 def written_rubric(cell: object, shared: list[str]) -> str:
-    """A criterion on each line, from a list or from lines of text."""
+    """The row's criteria and then the `shared` ones, one on each line."""
     listed = cell_structure(cell)
     own = map(cell_text, listed) if isinstance(listed, list) else cell_text(cell).split("\n")
     lines = (" ".join(criterion.split()) for criterion in (*own, *shared))
@@ -64,7 +65,7 @@ def written_rubric(cell: object, shared: list[str]) -> str:
 
 
 def written_answer(cell: object) -> str:
-    """A list or an object becomes JSON, for the user's grader to read back."""
+    """The cell as text. A list or an object becomes JSON, for the user's grader to read back."""
     if not isinstance(cell, list | dict):
         return cell_text(cell)
     return cell_text(json.dumps(cell, ensure_ascii=False, default=_plain))
@@ -157,6 +158,7 @@ class Databases:
         self._paths = find_databases(root, source)
         self._is_folder = on_disk(root, source.sql.database or "").is_dir()
         self._schema = cache(lambda address: read_schema(self._paths[address], address))
+        self._hashes = ContentHashes()
         self._by_name = defaultdict(list)
         for address, path in self._paths.items():
             for name in (path.stem, path.name):
@@ -167,7 +169,7 @@ class Databases:
         schema = fenced(self._schema(address), "sql")
         extra = {
             "database": address,
-            "hash": content_hash(self._paths[address]),
+            "hash": self._hashes(self._paths[address]),
             "queries": settings.model_dump(include=set(Queries.model_fields)),
         }
         if block := last_block(query or solution, SQL):

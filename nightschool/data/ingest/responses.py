@@ -12,6 +12,7 @@ from nightschool.data.formats.rows import BadRow, Reading
 from nightschool.data.formats.text import Text
 from nightschool.data.ingest.by_grader import written_answer, written_rubric
 from nightschool.grading.code.test_cases import written_tests
+from nightschool.grading.graders import grader_class
 from nightschool.types.problem import Problem
 
 _LIMITS = Limits(row_characters=20_000_000)
@@ -59,7 +60,9 @@ def _read_row(line: str, grader: str, settings: Mapping[str, object]) -> tuple[P
     response = _text(cells, "response")
     if "\boxed" in response:
         raise ValueError(r"has \boxed with one backslash, which JSON reads as \b. Write \\boxed.")
-    question = _text(cells, "question") if grader == "judge" else cells.get("question")
+    question = (
+        _text(cells, "question") if grader_class(grader).needs_judge else cells.get("question")
+    )
     problem = Problem(
         question if isinstance(question, str) else "",
         answer,
@@ -72,8 +75,8 @@ def _read_row(line: str, grader: str, settings: Mapping[str, object]) -> tuple[P
 def _answer(
     cells: dict[str, object], line: str, grader: str, settings: Mapping[str, object]
 ) -> str:
-    """As ingest would have written it."""
-    if grader == "code":
+    """The row's reference answer, in the form that ingest would have given it."""
+    if grader_class(grader).runs_code:
         return _tests(cells)
     given = cells.get("answer")
     try:

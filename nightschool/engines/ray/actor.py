@@ -29,7 +29,7 @@ class Sampler:
         os.environ.setdefault("TQDM_DISABLE", "1")
         import torch
 
-        from nightschool.engines.local import start_local_engine
+        from nightschool.engines.choose_local_engine import start_local_engine
         from nightschool.models.chat_template import ChatFormat
 
         torch.set_num_threads(threads)

@@ -4,15 +4,18 @@ import inspect
 import marshal
 import re
 import secrets
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 
+from nightschool.config.data import Source
 from nightschool.config.graders import Sandbox
 from nightschool.core.text import excerpt
 from nightschool.grading.code import harness
 from nightschool.grading.code.test_cases import PYTHON, Case, cases_in
 from nightschool.grading.extract.code_blocks import BlockGrader, fenced, last_block
-from nightschool.grading.sandbox.run import Run, run_python
+from nightschool.grading.sandbox.run import Run, require_sandbox, run_python
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
 
@@ -27,9 +30,16 @@ class CodeGrader(BlockGrader):
 
     languages = PYTHON
     parallel = True
+    runs_code = True
+    references_are_answers = False
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        # Cached, since evaluation grades each response twice and rollouts repeat each other.
+        self._first_failure = lru_cache(maxsize=8192)(_first_failure)
 
     def judge(self, problem: Problem, code: str) -> tuple[float, str]:
-        failure = _failure(problem, code)
+        failure = self._failure(problem, code)
         return (0.0, failure) if failure else (1.0, "passes the tests")
 
     def read_prose(self, text: str) -> str | None:
@@ -37,34 +47,36 @@ class CodeGrader(BlockGrader):
 
     def reference_fault(self, problem: Problem) -> str | None:
         """Tests must fail a program that does nothing, and pass the solution if there is one."""
-        idle = _failure(problem, "")
+        idle = self._failure(problem, "")
         if idle is None:
             return "the tests pass an empty program"
         if _CANNOT_RUN.match(idle):
             return f"the tests cannot run: {idle}"
-        failure = _solution_failure(problem)
+        failure = self._solution_failure(problem)
         return failure and f"the solution fails its tests: {failure}"
 
     def same_answer(self, problem: Problem, other: str) -> bool:
         """Two sets of tests agree, unless the solution to one fails the other."""
-        return not _solution_failure(replace(problem, answer=other))
+        return not self._solution_failure(replace(problem, answer=other))
 
     def as_response(self, problem: Problem, solution: str) -> str:
         return solution if last_block(solution, PYTHON) else fenced(solution, "python")
 
+    def _solution_failure(self, problem: Problem) -> str | None:
+        block = last_block(split_reasoning(problem.solution or "")[1], PYTHON)
+        return self._failure(problem, block.code) if block else None
 
-def _solution_failure(problem: Problem) -> str | None:
-    block = last_block(split_reasoning(problem.solution or "")[1], PYTHON)
-    return _failure(problem, block.code) if block else None
-
-
-def _failure(problem: Problem, program: str) -> str | None:
-    sandbox = Sandbox.model_validate(problem.extra.get("sandbox", {}))
-    return _first_failure(problem.extra.get("stub", ""), program, problem.answer, sandbox)
+    def _failure(self, problem: Problem, program: str) -> str | None:
+        sandbox = Sandbox.model_validate(problem.extra.get("sandbox", {}))
+        return self._first_failure(problem.extra.get("stub", ""), program, problem.answer, sandbox)
 
 
-# Remembered, since evaluation grades each response twice and rollouts repeat each other.
-@lru_cache(maxsize=8192)
+def check_sandbox(sources: Iterable[Source]) -> None:
+    """Fail now if a source's programs need a sandbox that this machine lacks."""
+    if any(source.grader == "code" and not source.code.unsafe_no_sandbox for source in sources):
+        require_sandbox()
+
+
 def _first_failure(stub: str, program: str, tests: str, sandbox: Sandbox) -> str | None:
     if stub and program.startswith((" ", "\t")):  # Only the body of the function.
         stub, program = "", f"{stub}\n{program}"
@@ -85,7 +97,7 @@ def _test_failure(stub: str, program: str, tests: str, sandbox: Sandbox) -> str 
 
 
 def _case_failure(program: str, case: Case, sandbox: Sandbox) -> str | None:
-    """The expected output never enters the sandbox."""
+    """Run one input-output case. The expected output never enters the sandbox."""
     run = run_python(program, case.input.encode(errors="replace"), sandbox)
     if run.excess or run.status:
         return _complaint(run) or f"the program ended with status {run.status}"
@@ -93,7 +105,7 @@ def _case_failure(program: str, case: Case, sandbox: Sandbox) -> str | None:
 
 
 def _complaint(run: Run) -> str:
-    """One line that is safe to print, and the same on every run."""
+    """Why the run failed, in one line that is safe to print and the same on every run."""
     if run.excess:
         return f"the program {run.excess}"
     last_line = _ADDRESS.sub("", run.stderr.strip().rpartition("\n")[2])
@@ -102,6 +114,3 @@ def _complaint(run: Run) -> str:
 
 def _lines(output: str) -> list[str]:
     return [line.rstrip() for line in output.rstrip().split("\n")]
-
-
-grade_code = CodeGrader()

@@ -1,8 +1,9 @@
 """What graders of a boxed answer share: where to look for it, strictly or leniently."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from dataclasses import replace
 
+from nightschool.grading.base import BaseGrader
 from nightschool.grading.extract.boxes import Box, find_boxes, last_boxed, offered_answer
 from nightschool.grading.extract.prose import own_turn
 from nightschool.types.problem import Problem
@@ -10,18 +11,19 @@ from nightschool.types.reasoning import split_reasoning
 from nightschool.types.verdict import NO_REFERENCE, UndecidedError, Verdict
 
 LONGEST_ANSWER = 1000
-"""In characters. The bound keeps every comparison quick, whatever a model writes."""
+"""The most characters in an answer. The bound keeps every comparison quick."""
 
 
-@dataclass(frozen=True)
-class BoxedGrader:
-    """A `Grader` made of a way to compare answers and a way to find one that has no box."""
+class BoxedGrader(BaseGrader):
+    """A grader of the answer in `\\boxed{}`. Lenient grading also looks for one in prose."""
 
-    difference: Callable[[Problem, str], str | None]
-    """Why an answer is not the problem's reference answer, or None when it is."""
-    read_prose: Callable[[Problem, str], str | None]
-    """The answer in a text without a box. It must not look for the reference answer there."""
-    parallel = False
+    @abstractmethod
+    def difference(self, problem: Problem, answer: str) -> str | None:
+        """Why an answer is not the problem's reference answer, or None when it is."""
+
+    @abstractmethod
+    def read_prose(self, problem: Problem, text: str) -> str | None:
+        """The answer in a text without a box. It must not look for the reference answer there."""
 
     def __call__(self, problem: Problem, response: str, *, lenient: bool = False) -> Verdict:
         reasoning, reply = split_reasoning(response)

@@ -1,10 +1,11 @@
 """Finding Markdown's code blocks in a response."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from typing import ClassVar, NamedTuple
 
+from nightschool.grading.base import BaseGrader
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
 from nightschool.types.verdict import NO_REFERENCE, UndecidedError, Verdict
@@ -56,12 +57,14 @@ def _read_block(lines: Iterator[str], fence: str, margin: str) -> tuple[str, boo
 
 
 LONGEST_CODE = 100_000
-"""In characters."""
+"""The most characters of code that are graded."""
 
 
-class BlockGrader(ABC):
+class BlockGrader(BaseGrader):
+    """A grader of the last code block in a response."""
+
     languages: ClassVar[tuple[str, ...]]
-    """What a block may be marked as. The first is the usual name."""
+    """The language names that a block may be marked with, the usual one first."""
 
     @abstractmethod
     def judge(self, problem: Problem, code: str) -> tuple[float, str]:

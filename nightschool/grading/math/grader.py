@@ -1,14 +1,20 @@
 """The `math` grader: numbers, expressions and collections of them, with or without units."""
 
 import re
+from functools import lru_cache
+from pathlib import Path
 
 from nightschool.grading.extract.boxed_grader import BoxedGrader
 from nightschool.grading.extract.latex import squeeze, tidy
 from nightschool.grading.extract.prose import last_number, numbers_in, stated_answers, stated_number
-from nightschool.grading.math import equivalence
 from nightschool.grading.math.collections import split_name
+from nightschool.grading.math.equivalence import Equivalence
 from nightschool.grading.math.units import split_unit
+from nightschool.grading.sandbox.worker import Worker
 from nightschool.types.problem import Problem
+
+CPU_SECONDS = 1.0
+MEGABYTES = 512
 
 _CALCULATION = re.compile(r"\(*[\d.,]+(?:\)*[-+*]\(*[\d.,]+)+\)*")
 _OPERATOR = re.compile(r"[-+*()]+")
@@ -17,11 +23,46 @@ _EXPLANATION = re.compile(r",? (?:because|since|which|as|so)\b")
 _PROSE_WORD = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{3,}")
 
 
-def _difference(problem: Problem, answer: str) -> str | None:
-    difference = equivalence.difference(problem.answer, answer)
-    if difference is None and not answer.isdigit() and _restates(problem, answer):
-        return "the question's calculation, not worked out"
-    return difference
+class MathGrader(BoxedGrader):
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._worker = symbolic_worker()
+        # Cached, since the rollouts of one problem repeat the same few answers.
+        self._equivalence = Equivalence(lru_cache(maxsize=4096)(self._worker.ask))
+
+    def close(self) -> None:
+        self._worker.stop()
+
+    def difference(self, problem: Problem, answer: str) -> str | None:
+        difference = self._equivalence.difference(problem.answer, answer)
+        if difference is None and not answer.isdigit() and _restates(problem, answer):
+            return "the question's calculation, not worked out"
+        return difference
+
+    def read_prose(self, problem: Problem, text: str) -> str | None:
+        wants_number = _is_number(problem.answer)
+        for statement in stated_answers(text):
+            stated = _EXPLANATION.split(statement, maxsplit=1)[0]
+            spans = _MATH_SPAN.findall(stated)
+            hedged = " or " in stated or "not " in stated
+            if len(spans) == 1 and not hedged and (stated.startswith(spans[0]) or not wants_number):
+                return str(spans[0])
+            if not wants_number or (numbers_in(stated) and _is_one_value(stated)):
+                return stated
+            if number := stated_number(stated, problem.question):
+                return number
+        if not wants_number:
+            # What stands in for the last number is the last formula, or else a reply of one line.
+            if spans := _MATH_SPAN.findall(text):
+                return str(spans[-1])
+            if "\n" not in text and len(_PROSE_WORD.findall(text)) <= 1:
+                return text
+        return last_number(text, problem.question)
+
+
+def symbolic_worker(cpu_seconds: float = CPU_SECONDS, megabytes: int = MEGABYTES) -> Worker:
+    """A worker process that says whether two expressions are equal, within these limits."""
+    return Worker("nightschool.grading.math.symbolic:start", "comparison", cpu_seconds, megabytes)
 
 
 def _restates(problem: Problem, answer: str) -> bool:
@@ -32,27 +73,6 @@ def _restates(problem: Problem, answer: str) -> bool:
         and _is_number(problem.answer)
         and set(_OPERATOR.split(calculation)) <= {"", *numbers_in(problem.question)}
     )
-
-
-def _read_prose(problem: Problem, text: str) -> str | None:
-    wants_number = _is_number(problem.answer)
-    for statement in stated_answers(text):
-        stated = _EXPLANATION.split(statement, maxsplit=1)[0]
-        spans = _MATH_SPAN.findall(stated)
-        hedged = " or " in stated or "not " in stated
-        if len(spans) == 1 and not hedged and (stated.startswith(spans[0]) or not wants_number):
-            return str(spans[0])
-        if not wants_number or (numbers_in(stated) and _is_one_value(stated)):
-            return stated
-        if number := stated_number(stated, problem.question):
-            return number
-    if not wants_number:
-        # What stands in for the last number is the last formula, or else a reply of one line.
-        if spans := _MATH_SPAN.findall(text):
-            return str(spans[-1])
-        if "\n" not in text and len(_PROSE_WORD.findall(text)) <= 1:
-            return text
-    return last_number(text, problem.question)
 
 
 def _is_number(answer: str) -> bool:
@@ -66,6 +86,3 @@ def _is_one_value(stated: str) -> bool:
 
 def _bare_value(answer: str) -> str:
     return split_unit(split_name(tidy(answer))[1])[0]
-
-
-grade_math = BoxedGrader(_difference, _read_prose)

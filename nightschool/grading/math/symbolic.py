@@ -1,6 +1,7 @@
 """Comparing expressions with math-verify. This can run for ever, so only the worker imports it."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import math_verify
@@ -41,10 +42,11 @@ def equivalent(reference: str, answer: str) -> bool:
         return False
 
 
-def warm_up() -> None:
-    """Pay for lazy imports and the parser's tables now, and not out of an answer's time."""
+def start() -> Callable[[str, str], bool]:
+    """The worker's entry point. It warms up now, so that no answer is charged for that."""
     logging.getLogger("math_verify").setLevel(logging.ERROR)
     equivalent(r"\frac{\sqrt{8}}{2}(x^{2}-1)", r"\sqrt{2}(x-1)(x+1)")
+    return equivalent
 
 
 def _parse(latex: str) -> list[Any]:

@@ -10,13 +10,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import IO
 
-from nightschool.config.data import Source
 from nightschool.config.graders import Sandbox
 from nightschool.core.errors import InputError
 from nightschool.grading.sandbox import launcher
@@ -49,12 +47,6 @@ class Run:
 def run_python(source: str, stdin: bytes, sandbox: Sandbox) -> Run:
     """Raises InputError if the machine has no sandbox, and UndecidedError if this one fails."""
     return _run(source, stdin, sandbox, None if sandbox.unsafe_no_sandbox else require_sandbox())
-
-
-def check_sandbox(sources: Iterable[Source]) -> None:
-    """Refuse now what grading would refuse later."""
-    if any(source.grader == "code" and not source.code.unsafe_no_sandbox for source in sources):
-        require_sandbox()
 
 
 def require_sandbox() -> str:

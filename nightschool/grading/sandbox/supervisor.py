@@ -10,6 +10,7 @@ answer. Both processes end when their input closes, which it does however the ca
 
 import json
 import os
+import pkgutil
 import resource
 import signal
 import sys
@@ -23,10 +24,10 @@ _STDOUT = 1
 _OUT_OF_MEMORY = 3
 
 
-def supervise(job: str, cpu_seconds: float, megabytes: int) -> None:
+def supervise(entry_point: str, job: str, cpu_seconds: float, megabytes: int) -> None:
     sys.stdout = sys.stderr  # A library's print must not be taken for a reply.
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    work = _load(job)
+    work = pkgutil.resolve_name(entry_point)()
     failures = {
         -signal.SIGPROF: f"the {job} took more than {cpu_seconds:g} s of processor time",
         _OUT_OF_MEMORY: f"the {job} needed more than {megabytes} MB of memory",
@@ -39,19 +40,6 @@ def supervise(job: str, cpu_seconds: float, megabytes: int) -> None:
         if status not in failures:
             return
         _reply(limit=failures[status])
-
-
-def _load(job: str) -> Callable[..., object]:
-    # Imported here, so that a caller never waits for sympy or sqlglot.
-    if job == "query":
-        from nightschool.grading.sql import execute
-
-        execute.warm_up()
-        return execute.examine
-    from nightschool.grading.math import symbolic
-
-    symbolic.warm_up()
-    return symbolic.equivalent
 
 
 def _serve(work: Callable[..., object], cpu_seconds: float, memory: int) -> NoReturn:
@@ -89,4 +77,4 @@ def _reply(**message: object) -> None:
 
 
 if __name__ == "__main__":
-    supervise(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]))
+    supervise(sys.argv[1], sys.argv[2], float(sys.argv[3]), int(sys.argv[4]))

@@ -1,6 +1,5 @@
 """The caller's side of a process that can be killed at a limit. `supervisor` is the other side."""
 
-import atexit
 import json
 import os
 import select
@@ -9,20 +8,15 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from functools import cache, lru_cache
-from typing import Any, Literal
+from typing import Any
 
 from nightschool.grading.sandbox import supervisor
 from nightschool.types.verdict import UndecidedError
 
-CPU_SECONDS = 1.0
-MEGABYTES = 512
 STALL_SECONDS = 300
 """The only limit on wall time, for a worker that is stopped or whose disk hangs."""
 
 NO_WORKER = "the grader's worker process does not answer"
-
-Job = Literal["comparison", "query"]
 
 
 class LimitError(UndecidedError):
@@ -30,16 +24,22 @@ class LimitError(UndecidedError):
 
 
 class Worker:
-    """Starts on first use. Threads take turns with it."""
+    """A process that runs one function under limits. It starts on first use, and is thread-safe.
 
-    def __init__(self, job: Job, cpu_seconds: float, megabytes: int) -> None:
-        self._arguments = [job, str(cpu_seconds), str(megabytes)]
+    `entry_point` names, as `module:function`, a function that returns the one to run. Only the
+    worker imports that module. `job` is the noun for the work in messages, such as "query".
+    """
+
+    def __init__(self, entry_point: str, job: str, cpu_seconds: float, megabytes: int) -> None:
+        self._arguments = [entry_point, job, str(cpu_seconds), str(megabytes)]
+        self._owner = os.getpid()
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
     def ask(self, *arguments: str) -> Any:
         """The job's result for these arguments. Raises UndecidedError."""
         request = json.dumps(arguments).encode() + b"\n"
+        self._disown_after_fork()
         with self._lock:
             # A worker that was killed while idle is no fault of this answer.
             line = self._exchange(request) or self._exchange(request)
@@ -51,6 +51,7 @@ class Worker:
         return reply["result"]
 
     def stop(self) -> None:
+        self._disown_after_fork()
         process, self._process = self._process, None
         if process:
             with suppress(ProcessLookupError, PermissionError):
@@ -58,8 +59,11 @@ class Worker:
             with process:  # Closes the pipes and collects the exit status.
                 pass
 
-    def disown(self) -> None:
-        """After a fork, leave the parent's worker to the parent."""
+    def _disown_after_fork(self) -> None:
+        """In a forked process, leave the parent's worker to the parent."""
+        if self._owner == os.getpid():
+            return
+        self._owner = os.getpid()
         process, self._process = self._process, None
         self._lock = threading.Lock()
         if process and process.stdin and process.stdout:
@@ -95,17 +99,3 @@ class Worker:
             start_new_session=True,
             env=os.environ | {"PYTHONHASHSEED": "0"},
         )
-
-
-@cache
-def shared_worker(job: Job, cpu_seconds: float, megabytes: int) -> Worker:
-    worker = Worker(job, cpu_seconds, megabytes)
-    atexit.register(worker.stop)
-    os.register_at_fork(after_in_child=worker.disown)
-    return worker
-
-
-@lru_cache(maxsize=4096)
-def symbols_agree(reference: str, answer: str) -> bool:
-    """Remembered, since the rollouts of one problem repeat the same few answers."""
-    return bool(shared_worker("comparison", CPU_SECONDS, MEGABYTES).ask(reference, answer))

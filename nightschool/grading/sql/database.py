@@ -2,7 +2,6 @@
 
 import sqlite3
 from contextlib import closing
-from functools import lru_cache
 from pathlib import Path
 
 from nightschool.core.errors import InputError
@@ -27,7 +26,7 @@ def on_disk(root: Path, address: str) -> Path:
 
 
 def require_whole(path: Path, address: str) -> None:
-    """The file alone is hashed and read, so it must hold everything."""
+    """Fail unless the file exists and holds every change, since only it is hashed and read."""
     if not path.is_file():
         raise InputError(
             f"The database {address} does not exist. Put it there, or correct the path."
@@ -40,14 +39,18 @@ def require_whole(path: Path, address: str) -> None:
         )
 
 
-def content_hash(path: Path) -> str:
-    status = path.stat()
-    return _hash(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+class ContentHashes:
+    """Hashes each file once, and again only if it has been written to."""
 
+    def __init__(self) -> None:
+        self._known: dict[tuple[Path, int, int, int], str] = {}
 
-@lru_cache(maxsize=1024)
-def _hash(path: Path, *stamp: int) -> str:
-    return file_hash(path)
+    def __call__(self, path: Path) -> str:
+        status = path.stat()
+        key = path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if key not in self._known:
+            self._known[key] = file_hash(path)
+        return self._known[key]
 
 
 def read_schema(path: Path, address: str) -> str:
@@ -68,7 +71,7 @@ def read_schema(path: Path, address: str) -> str:
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """Read-only, and leaving no file behind. Text comes as bytes, since it may not be UTF-8."""
+    """Open read-only, leaving no file behind. Text comes as bytes, since it may not be UTF-8."""
     connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)
     connection.text_factory = bytes
     connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)

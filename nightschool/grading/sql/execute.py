@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,18 @@ from nightschool.core.text import excerpt
 from nightschool.grading.sql.database import allow_only_reading, connect
 
 _DIGITS = 12
-"""Of a float, so that the order in which a sum was taken does not show."""
+"""The significant digits of a float that are compared, so that the order of a sum does not show."""
 
 
-def warm_up() -> None:
+def start() -> Callable[[str, str], dict[str, Any]]:
+    """The worker's entry point. It warms up now, so that no query is charged for that."""
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
     _outline("SELECT 1")
+    return examine
 
 
 def examine(database: str, query: str) -> dict[str, Any]:
-    """The fields of a `sql.Examined`."""
+    """Parse and run the query, and return the fields of the grader's `Examined`."""
     return _outline(query) | _result(Path(database), query)
 
 
@@ -47,7 +49,7 @@ def _outline(query: str) -> dict[str, Any]:
 
 
 def _renames(alias: exp.Alias) -> bool:
-    """False for `SUM(price) AS price`, where the name is still a column's."""
+    """Whether the alias is a new name. In `SUM(price) AS price` it is still a column's."""
     return all(each.name.lower() != alias.alias.lower() for each in alias.find_all(exp.Column))
 
 

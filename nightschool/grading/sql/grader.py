@@ -8,10 +8,10 @@ from statistics import fmean
 
 from nightschool.config.graders import Queries
 from nightschool.core.errors import InputError
-from nightschool.grading.context import changed_since_ingest, here
+from nightschool.grading.base import changed_since_ingest
 from nightschool.grading.extract.boxes import last_boxed
 from nightschool.grading.extract.code_blocks import BlockGrader, fenced, last_block
-from nightschool.grading.sandbox.worker import LimitError, shared_worker
+from nightschool.grading.sandbox.worker import LimitError, Worker
 from nightschool.grading.sql import database
 from nightschool.grading.sql.query_text import SQL, is_query, last_query
 from nightschool.types.problem import Problem
@@ -36,13 +36,24 @@ class SqlGrader(BlockGrader):
     """`extra` holds the `database`, and may hold its `hash` and the `queries` settings."""
 
     languages = SQL
-    parallel = False
+    needs_database = True
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._workers: dict[tuple[float, int], Worker] = {}
+        self._hashes = database.ContentHashes()
+        # Cached, since each reference is run for every response to its problem.
+        self._cached_run = lru_cache(maxsize=4096)(self._run)
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.stop()
 
     def judge(self, problem: Problem, code: str) -> tuple[float, str]:
-        wanted = _examine(problem, problem.answer)
+        wanted = self._examine(problem, problem.answer)
         if wanted.error:
             raise UndecidedError(f"the reference fails: {wanted.error}")
-        given = _examine(problem, code)
+        given = self._examine(problem, code)
         if difference := _difference(wanted, given):
             return _settings(problem).partial * _closeness(wanted, given), difference
         return 1.0, "gives the reference's rows"
@@ -51,7 +62,7 @@ class SqlGrader(BlockGrader):
         return last_query(last_boxed(text) or text)
 
     def reference_fault(self, problem: Problem) -> str | None:
-        wanted = _examine(problem, problem.answer)
+        wanted = self._examine(problem, problem.answer)
         if wanted.error:
             return f"the reference fails: {wanted.error}"
         if not wanted.parsed:
@@ -69,6 +80,31 @@ class SqlGrader(BlockGrader):
             return fenced(solution, "sql")
         return f"{solution}\n\n{fenced(problem.answer, 'sql')}"
 
+    def _examine(self, problem: Problem, query: str) -> Examined:
+        address = problem.extra.get("database")
+        if not address:
+            raise InputError(
+                "The sql grader needs a database. Name one in the source's sql.database."
+            )
+        path = database.on_disk(self.root, address)
+        database.require_whole(path, address)
+        content = self._hashes(path)
+        if problem.extra.get("hash", content) != content:
+            raise changed_since_ingest(f"The database {address}")
+        return self._cached_run(path, content, query, _settings(problem))
+
+    def _run(self, path: Path, content: str, query: str, settings: Queries) -> Examined:
+        """Run the query in a worker. `content` is there to be part of the cache's key."""
+        limits = settings.seconds, settings.megabytes
+        if limits not in self._workers:
+            self._workers[limits] = Worker(
+                "nightschool.grading.sql.execute:start", "query", *limits
+            )
+        try:
+            return Examined(**self._workers[limits].ask(str(path), query))
+        except LimitError as error:
+            return Examined(error=str(error))
+
 
 def _difference(wanted: Examined, given: Examined) -> str | None:
     if given.error:
@@ -81,7 +117,7 @@ def _difference(wanted: Examined, given: Examined) -> str | None:
 
 
 def _closeness(wanted: Examined, given: Examined) -> float:
-    """From 0 to 1, in equal parts: it runs, it names the right tables, and the right columns."""
+    """Partial credit from 0 to 1, in thirds: for running, for its tables and for its columns."""
     if not given.parsed:
         return 0.0
     tables, columns = _overlap(wanted.tables, given.tables), _overlap(wanted.columns, given.columns)
@@ -95,27 +131,3 @@ def _overlap(wanted: Sequence[str], given: Sequence[str]) -> float:
 
 def _settings(problem: Problem) -> Queries:
     return Queries.model_validate(problem.extra.get("queries", {}))
-
-
-def _examine(problem: Problem, query: str) -> Examined:
-    address = problem.extra.get("database")
-    if not address:
-        raise InputError("The sql grader needs a database. Name one in the source's sql.database.")
-    path = database.on_disk(here().root, address)
-    database.require_whole(path, address)
-    content = database.content_hash(path)
-    if problem.extra.get("hash", content) != content:
-        raise changed_since_ingest(f"The database {address}")
-    return _examined(path, content, query, _settings(problem))
-
-
-@lru_cache(maxsize=4096)
-def _examined(path: Path, content: str, query: str, settings: Queries) -> Examined:
-    worker = shared_worker("query", settings.seconds, settings.megabytes)
-    try:
-        return Examined(**worker.ask(str(path), query))
-    except LimitError as error:
-        return Examined(error=str(error))
-
-
-grade_sql = SqlGrader()

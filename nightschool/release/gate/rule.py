@@ -107,11 +107,11 @@ def rule(
     return ruling(False, "which is no gain" + (", and it saves little" if most_accurate else ""))
 
 
-def _undecided(showings: Sequence[GateResult]) -> set[int]:
+def _undecided(results: Sequence[GateResult]) -> set[int]:
     """A grader that fails for one model must neither promote nor reject another."""
-    places = {place for showing in showings for place in showing.undecided}
-    if len(places) > MOST_UNDECIDED * (total := len(showings[0].correct)):
-        worst = max(showings, key=lambda showing: len(showing.undecided))
+    places = {place for result in results for place in result.undecided}
+    if len(places) > MOST_UNDECIDED * (total := len(results[0].correct)):
+        worst = max(results, key=lambda result: len(result.undecided))
         raise TransientError(
             f"The grader could not decide {len(places):,} of the {total:,} gate problems, most of "
             f"them for {worst.name}, so nothing was decided. Mend the grader, and run again."

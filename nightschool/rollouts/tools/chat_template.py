@@ -11,12 +11,12 @@ from typing import Any
 from jinja2 import TemplateError
 
 from nightschool.config.general import PromptSettings
-from nightschool.models.chat_template import ChatFormat, Message, Target, Tokens
+from nightschool.models.chat_template import ChatFormat, Target, TemplateMessage
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.rollouts.tools.calls import CallFormat, JsonCalls, calls_in, json_at, rewritten
-from nightschool.rollouts.tools.loop import ToolLoop
 from nightschool.rollouts.tools.toolbox import Toolbox
 from nightschool.rollouts.tools.transcript import turns_of
+from nightschool.types.message import Message, as_messages
 from nightschool.types.reasoning import (
     RESULT_CLOSE,
     RESULT_OPEN,
@@ -24,17 +24,21 @@ from nightschool.types.reasoning import (
     THINK_OPEN,
     broken_up,
 )
-from nightschool.types.sampling import Engine, Request, Sample
+from nightschool.types.sampling import Tokens
 
 _PROBE, _ID = "ProbeCallProbe", "probecall"
-_ASKED: Message = {"role": "user", "content": "?"}
-_SAID: Message = {"role": "assistant", "content": _PROBE}
+_ASKED: TemplateMessage = {"role": "user", "content": "?"}
+_SAID: TemplateMessage = {"role": "assistant", "content": _PROBE}
 _CALL = {"id": _ID, "type": "function", "function": {"name": "f", "arguments": {"x": _PROBE}}}
-_CALLED: Message = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
+_CALLED: TemplateMessage = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
 
 
 def load_chat(root: Path, checkpoint: Checkpoint, prompt: PromptSettings) -> ChatFormat:
-    chat = ChatFormat.load(checkpoint, prompt.system)
+    return with_toolbox(root, ChatFormat.load(checkpoint, prompt.system), prompt)
+
+
+def with_toolbox(root: Path, chat: ChatFormat, prompt: PromptSettings) -> ChatFormat:
+    """`chat` with the tools that the settings name, if they name any."""
     return ToolChat(chat, Toolbox.load(root, prompt.tools)) if prompt.tools else chat
 
 
@@ -48,54 +52,51 @@ class ToolChat(ChatFormat):
         if not self._own:
             self.schemas = None
             self.system = f"{self.system}\n\n{toolbox.tags.instructions()}".lstrip()
-        around = re.findall(r"</?\w+>", self._text(self._told(["?"])))
+        around = re.findall(r"</?\w+>", self._text(self._results(["?"])))
         self.result_marks = sorted({*self.result_marks, *around} - {THINK_OPEN, THINK_CLOSE})
 
     @property
     def calls(self) -> CallFormat:
-        """Tags hold the user's functions, which reach another process only in their toolbox."""
+        """How this model writes a tool call."""
+        # Not stored: `Tags` holds the user's functions, which are pickled only by their toolbox.
         return self._own or self.toolbox.tags
 
-    def with_tools(self, engine: Engine) -> Engine:
-        return ToolLoop(engine, self)
-
-    def room(self, max_tokens: int) -> int:
-        """The last turn is drawn with the whole budget too. No token is less than a byte."""
+    def context_needed(self, max_tokens: int) -> int:
+        # The last turn is drawn with the whole budget too, and a token is at least one byte.
         limits = self.toolbox.settings
-        return 2 * max_tokens + limits.calls * len(self._told(["0 " * (limits.output_bytes // 2)]))
+        return 2 * max_tokens + limits.calls * len(
+            self._results(["0 " * (limits.output_bytes // 2)])
+        )
 
     def target(self, response: str) -> Target:
         tokens: list[int] = []
-        given: list[int] = []
+        loss_mask: list[bool] = []
         for said, outputs in turns_of(response):
-            tokens += [*self._encode(self._spoken(said)), self._end_of_turn]
-            if outputs:
-                told = self._told(outputs)
-                given += range(len(tokens), len(tokens) + len(told))
-                tokens += told
-        return Target(tuple(tokens), tuple(given))
+            reply = *self._encode(self._spoken(said)), self._end_of_turn
+            results = self._results(outputs) if outputs else ()
+            tokens += reply + results
+            loss_mask += [True] * len(reply) + [False] * len(results)
+        return Target(tuple(tokens), tuple(loss_mask))
 
     def before_any_call(self, response: str) -> str:
-        """What leads up to a call is reasoning, and must not pass for an answer in prose."""
+        # What leads up to a call is reasoning, and must not be taken for an answer in prose.
         said = turns_of(response)[0].said
         call = self._first_call(said)
         return self._after_opening(said[:call], call)
 
-    def prompt(self, question: str, examples: Sequence[tuple[str, str]] = ()) -> Tokens:
-        """An example's turns take the place of its one reply."""
-        rendered = self._render([*(t for asked, _ in examples for t in (asked, _PROBE)), question])
-        first, *after = rendered.split(_PROBE, len(examples))
-        replies = (self._decode(self.target(said).tokens[:-1]) for _, said in examples)
+    def prompt(self, messages: str | Sequence[Message]) -> Tokens:
+        """An earlier reply that used tools is expanded into its calls and their results."""
+        messages = as_messages(messages)
+        said = [message.content for message in messages if message.role == "assistant"]
+        marked = [replace(m, content=_PROBE) if m.role == "assistant" else m for m in messages]
+        first, *after = self._render(marked).split(_PROBE, len(said))
+        replies = (self._decode(self.target(each).tokens[:-1]) for each in said)
         return self._encode(first + "".join(f"{r}{a}" for r, a in zip(replies, after, strict=True)))
 
-    def answered(
-        self, request: Request, turn: Sample, outputs: list[str]
-    ) -> tuple[Request, Tokens]:
-        told = self._told(outputs)
-        return replace(request, prompt=request.prompt + turn.tokens + told), told
-
-    def cut(self, turn: Sample, length: int) -> Sample:
-        return Sample(turn.tokens[:length], self.response(turn.tokens[:length]), "length")
+    def observation(self, messages: Sequence[Message]) -> Tokens:
+        if messages and all(message.role == "tool" for message in messages):
+            return self._results([message.content for message in messages])
+        return super().observation(messages)
 
     def _spoken(self, said: str) -> str:
         """A turn of a transcript, as this model would write it."""
@@ -106,29 +107,26 @@ class ToolChat(ChatFormat):
     def _first_call(self, said: str) -> int | None:
         return next((start for _, start, _ in calls_in(said, self.toolbox.tags)), None)
 
-    def _told(self, outputs: list[str]) -> Tokens:
-        """All from the end of a turn that made calls to the opening of the next."""
+    def _results(self, outputs: list[str]) -> Tokens:
+        """The tokens from the end of a reply that called tools to the start of the next."""
         outputs = [broken_up(self._as_text(output), self.result_marks) for output in outputs]
         if not self.schemas:
             results = {"role": "user", "content": self.toolbox.tags.results(outputs)}
-            rendered = self._apply_template([_ASKED, _SAID, results])
-        else:
-            try:
-                rendered = self._apply_template([_ASKED, _CALLED, *map(_result, outputs)])
-            except TemplateError:  # Some take one result at a time.
-                rendered = self._apply_template([_ASKED, _CALLED, _result("\n".join(outputs))])
+            return self._between_replies([results])
+        try:
+            rendered = self._apply_template([_ASKED, _CALLED, *map(_result, outputs)])
+        except TemplateError:  # Some templates take one result at a time.
+            rendered = self._apply_template([_ASKED, _CALLED, _result("\n".join(outputs))])
         return self._around_stop(rendered.partition(_PROBE)[2])[1]
 
     def _decode(self, tokens: Tokens) -> str:
         return str(self.tokenizer.decode(list(tokens)))
 
-    def _around_stop(self, text: str) -> tuple[Tokens, Tokens]:
-        tokens = self._encode(text)
-        stop = next((n for n, token in enumerate(tokens) if token in self.stop_tokens), None)
-        return ((), tokens) if stop is None else (tokens[:stop], tokens[stop + 1 :])
-
     def _own_calls(self) -> JsonCalls | None:
-        """Found by rendering a call. None unless that is JSON, and the tools are described."""
+        """The template's own format for calls, found by rendering one.
+
+        Returns None unless the template writes calls as JSON and describes the tools itself.
+        """
         with suppress(TemplateError, TypeError, KeyError):
             said, called = (self._apply_template([_ASKED, each]) for each in (_SAID, _CALLED))
             start = called.rfind('{"name"')
@@ -136,7 +134,7 @@ class ToolChat(ChatFormat):
             keys = [key for key, each in (value or {}).items() if each == {"x": _PROBE}]
             closing, _ = self._around_stop(called[end:])
             described = all(name in said for name in self.toolbox.tools)
-            if keys and described and "1234" in self._decode(self._told(["1234"])):
+            if keys and described and "1234" in self._decode(self._results(["1234"])):
                 shared = commonprefix([said, called[:start]])  # noqa: RUF071
                 opening = called[len(shared) : start]
                 seen = self._text(self._encode(opening)), self._text(closing)

@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 from threading import Lock
 
-import bm25s
 import numpy as np
 
 from nightschool.config.tools import Search
@@ -17,17 +16,19 @@ NOTHING = "No passage has any of those words."
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-"""Chinese and Japanese go by the character."""
+"""Matches one word. Each Chinese or Japanese character counts as a word."""
 
 
 class Index:
     def __init__(self, passages: Sequence[str]) -> None:
+        import bm25s  # Imported late, because it is slow to import and few runs search.
+
         self._passages = passages
         self._bm25 = bm25s.BM25()
         self._bm25.index([_words(passage) or [""] for passage in passages], show_progress=False)
 
     def best(self, query: str, count: int) -> list[str]:
-        """Of equal scores the earlier passage wins, on every machine."""
+        """The `count` best passages. A tie goes to the earlier one, on every machine."""
         if not (words := _words(query)):
             return []
         scores = self._bm25.get_scores(words)

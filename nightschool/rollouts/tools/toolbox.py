@@ -4,24 +4,22 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
-from importlib import import_module
 from pathlib import Path
-from threading import Lock
+from threading import BoundedSemaphore, Lock
 from typing import Any, Self
 
 from nightschool.config.tools import ToolSettings
 from nightschool.core.host import MOST_AT_ONCE
 from nightschool.core.plugins import load_plugin
+from nightschool.rollouts.tools import python, search
 from nightschool.rollouts.tools.calls import Call, Tags, calls_in
 from nightschool.rollouts.tools.tool import Tool
-from nightschool.rollouts.tools.transcript import Turn, as_text, transcript, turns_of
+from nightschool.rollouts.tools.transcript import TextTurn, as_text, transcript, turns_of
 
-BUILT_IN = ("python", "search")
-"""Each is the module of that name. Only those in use are imported, and so only those are pinned."""
+BUILT_IN: dict[str, Callable[[Path, Any], Tool]] = {"python": python.build, "search": search.build}
+"""The builder of each built-in tool, by the name of its setting."""
 
 CUT = "\N{HORIZONTAL ELLIPSIS}"
-
-_one_at_a_time = Lock()
 
 
 class Toolbox:
@@ -29,42 +27,46 @@ class Toolbox:
         self.tools = {tool.name: tool for tool in tools}
         self.tags = Tags(self.tools)
         self.settings = settings
+        # Shared by all the episodes that call tools at once.
+        self._running = BoundedSemaphore(min(os.cpu_count() or 1, MOST_AT_ONCE))
 
     @classmethod
     def load(cls, root: Path, settings: ToolSettings) -> Self:
         tools = [
-            import_module(f"nightschool.tools.{name}").build(root, options)
-            for name in BUILT_IN
+            build(root, options)
+            for name, build in BUILT_IN.items()
             if (options := getattr(settings, name))
         ]
+        lock = Lock()
         for name in settings.own:
-            tools.append(Tool.of(name.rpartition(":")[2], _guarded(load_plugin(root, name))))
+            tools.append(Tool.of(name.rpartition(":")[2], _guarded(load_plugin(root, name), lock)))
         return cls(tools, settings)
 
     def run(self, calls: Sequence[Call]) -> list[str]:
-        """What the model is shown for each call. A fault of the model's is text like any other."""
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_AT_ONCE)) as threads:
+        """Run the calls in parallel, and return their outputs. A bad call's is an error text."""
+        with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
             return [self._shown(output) for output in threads.map(self._output, calls)]
 
     def worked(self, solution: str) -> str:
-        """A solution written with tags, with what each of its calls really gives."""
+        """Run the calls in a worked solution, and return it with their real results."""
         rest = "\n".join(turn.said for turn in turns_of(solution))
         turns = []
         while found := calls_in(rest, self.tags):
             call, _, end = found[0]
-            turns.append(Turn(rest[:end], self.run([call])))
+            turns.append(TextTurn(rest[:end], self.run([call])))
             rest = rest[end:].lstrip()
-        return transcript([*turns, Turn(rest, [])])
+        return transcript([*turns, TextTurn(rest, [])])
 
     def _output(self, call: Call) -> str:
         if call.arguments is None:
             return "Error: the call is not a well-formed JSON object."
         if call.name not in self.tools:
             return f"Error: there is no tool {call.name}. Use {' or '.join(self.tools)}."
-        return self.tools[call.name](call.arguments)
+        with self._running:
+            return self.tools[call.name](call.arguments)
 
     def _shown(self, output: str) -> str:
-        """Its middle is what gets cut, since an error comes at the end."""
+        """Shorten an output to the limit. The middle is cut, since an error comes at the end."""
         whole, most = as_text(output).encode(errors="replace"), self.settings.output_bytes
         if len(whole) <= most:
             return whole.decode()
@@ -73,13 +75,13 @@ class Toolbox:
         return CUT.join(end.decode(errors="ignore") for end in ends)
 
 
-def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A user's tool need not be safe from several threads, and what it raises goes to the model."""
+def _guarded(function: Callable[..., Any], lock: Lock) -> Callable[..., Any]:
+    """Wrap a user's tool so that it runs alone, and what it raises becomes its output."""
 
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         try:
-            with _one_at_a_time:
+            with lock:
                 return function(*args, **kwargs)
         except (Exception, SystemExit) as error:
             return f"{type(error).__name__}: {error}"

@@ -12,29 +12,29 @@ from nightschool.types.reasoning import RESULT_CLOSE, RESULT_OPEN, broken_up
 _RESULT = re.compile(f"{RESULT_OPEN}(.*?){RESULT_CLOSE}", re.DOTALL)
 
 
-class Turn(NamedTuple):
+class TextTurn(NamedTuple):
     said: str
     outputs: list[str]
-    """Of the calls in it. The last turn of a response has none."""
+    """The results of the turn's tool calls. The last turn of a response has none."""
 
 
 def as_text(text: str) -> str:
-    """So that neither a model nor a tool can write a result of its own."""
+    """Disarm any result tags in `text`, so that neither a model nor a tool can forge a result."""
     return broken_up(text, [RESULT_OPEN, RESULT_CLOSE])
 
 
-def transcript(turns: Iterable[Turn]) -> str:
+def transcript(turns: Iterable[TextTurn]) -> str:
     return "".join(
         as_text(said) + "".join(f"\n{RESULT_OPEN}{as_text(o)}{RESULT_CLOSE}\n" for o in outputs)
         for said, outputs in turns
     )
 
 
-def turns_of(text: str) -> list[Turn]:
+def turns_of(text: str) -> list[TextTurn]:
     first, *rest = _RESULT.split(text)
-    turns = [Turn(first.strip(), [])]
+    turns = [TextTurn(first.strip(), [])]
     for output, after in zip(rest[::2], rest[1::2], strict=True):
         turns[-1].outputs.append(output)
         if after.strip():
-            turns.append(Turn(after.strip(), []))
-    return [*turns, Turn("", [])] if turns[-1].outputs else turns
+            turns.append(TextTurn(after.strip(), []))
+    return [*turns, TextTurn("", [])] if turns[-1].outputs else turns

@@ -13,18 +13,20 @@ from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import Decoding
 from nightschool.core.workspace import Workspace
-from nightschool.data.tables import read_problems, read_rows
-from nightschool.grading.registry import dismiss_judges
+from nightschool.data.tables import read_problems, read_rows, sole_question
+from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import choose_device, compute_dtype
 from nightschool.models.io import load_model
 from nightschool.models.vocabulary import check_student
-from nightschool.rollouts.policy import Policy
+from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.judge_model import open_graders
+from nightschool.rollouts.policy import Policy, open_policy
 from nightschool.rollouts.rejection_sampling import teacher_trace
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distill.logits import DistillationTrainer
-from nightschool.training.distill.on_policy import distill_on_policy, fitting_prompts
+from nightschool.training.distill.on_policy import distill_on_policy, fitting_problems
 from nightschool.training.sft import CompletionTrainer, fine_tune
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.examples import Example, encode, fitting_examples
@@ -33,18 +35,23 @@ from nightschool.types.problem import Problem
 
 
 def right_answers(
-    teacher: Policy, problems: Sequence[Problem], settings: DistillSettings, seed: int
+    teacher: Policy[Any],
+    graders: Graders,
+    problems: Sequence[Problem],
+    settings: DistillSettings,
+    seed: int,
 ) -> dict[str, dict[str, str]]:
-    """By the problem's id: the greedy answer, or where that is wrong, the first right sample."""
+    """The teacher's traces by problem id: its greedy answer, or else its first right sample."""
     answers: dict[str, dict[str, str]] = {}
     for temperature, samples in ((0.0, 1), (settings.temperature, settings.retries)):
         unsolved = [each for each in problems if each.labelled and each.id not in answers]
         decoding = Decoding(temperature=temperature, max_tokens=settings.max_tokens)
-        for group in teacher.attempt(unsolved, decoding, seed, lenient=False, samples=samples):
-            for attempt in group:
-                if trace := teacher_trace(attempt.sample, attempt.verdict, min_tokens=0):
-                    row = {"question": attempt.problem.question, "response": trace.response}
-                    answers.setdefault(attempt.problem.id, row)
+        groups = teacher.sample(unsolved, decoding, seed, samples=samples)
+        for problem, group in zip(unsolved, graded(groups, graders, lenient=False), strict=True):
+            for trajectory in group:
+                if trace := teacher_trace(trajectory, min_tokens=0):
+                    row = {"question": sole_question(problem), "response": trace.response}
+                    answers.setdefault(problem.id, row)
     return answers
 
 
@@ -53,14 +60,14 @@ class DistillSetup:
     workspace: Workspace
     teacher: Checkpoint
     student: Checkpoint
-    """The teacher itself, if that is to be pruned."""
+    """The model that the student starts from. It is the teacher, if that is to be pruned."""
     settings: DistillSettings
     prompt: PromptSettings
     runtime: RuntimeSettings
     seed: int
 
     def shared_chat(self) -> ChatFormat:
-        """The teacher's, which a student with the same token ids takes on."""
+        """The teacher's chat format, after checking that the student has the same token ids."""
         if self.student != self.teacher:
             check_student(self.student, self.teacher)
         return load_chat(self.workspace.root, self.teacher, self.prompt)
@@ -71,14 +78,14 @@ class DistillSetup:
 
 
 class DistillMethod(ABC):
-    """Made before the student is loaded, so any sampling has the device to itself."""
+    """One `distill.method`. It is built before the student loads, so sampling has the device."""
 
     chat: ChatFormat
     counts: dict[str, int]
     material: Sequence[object]
     """All that the training depends on, beside the models and the settings."""
     calibration: Sequence[Sequence[int]]
-    """Text of the kind that the student will write, on which to weigh its layers."""
+    """Text of the kind that the student will write, on which pruning ranks the layers."""
 
     @abstractmethod
     def teach(self, student: PreTrainedModel, checkpoints: Checkpoints) -> History: ...
@@ -86,11 +93,11 @@ class DistillMethod(ABC):
 
 class _Supervised(DistillMethod):
     def __init__(
-        self, room: DistillSetup, chat: ChatFormat, traces: Sequence[Mapping[str, Any]]
+        self, setup: DistillSetup, chat: ChatFormat, traces: Sequence[Mapping[str, Any]]
     ) -> None:
-        self.room, self.chat = room, chat
+        self.setup, self.chat = setup, chat
         self.material: list[Example] = fitting_examples(
-            traces, chat, room.settings.max_length, "distill"
+            traces, chat, setup.settings.max_length, "distill"
         )
         self.calibration = [example["input_ids"] for example in self.material]
         self.counts = {"traces": len(self.material), "too_long": len(traces) - len(self.material)}
@@ -99,47 +106,47 @@ class _Supervised(DistillMethod):
         return CompletionTrainer
 
     def teach(self, student: PreTrainedModel, checkpoints: Checkpoints) -> History:
-        how = self.room.settings, self.room.runtime, self.room.seed
+        how = self.setup.settings, self.setup.runtime, self.setup.seed
         return fine_tune(student, self.chat, self.material, *how, self.trainer(), checkpoints)
 
 
 class FromLogits(_Supervised):
-    def __init__(self, room: DistillSetup) -> None:
-        super().__init__(room, room.shared_chat(), read_rows(room.workspace.traces))
+    def __init__(self, setup: DistillSetup) -> None:
+        super().__init__(setup, setup.shared_chat(), read_rows(setup.workspace.traces))
 
     def trainer(self) -> Any:
-        return partial(DistillationTrainer, self.room.load_teacher(), self.room.settings)
+        return partial(DistillationTrainer, self.setup.load_teacher(), self.setup.settings)
 
 
 class FromText(_Supervised):
-    def __init__(self, room: DistillSetup) -> None:
-        teacher = Policy(room.workspace, room.teacher, room.prompt, room.runtime)
-        problems = read_problems(room.workspace.split("train"))
-        own = right_answers(teacher, problems, room.settings, room.seed)
-        dismiss_judges()
-        traces = {trace["id"]: trace for trace in read_rows(room.workspace.traces)} | own
-        chat = load_chat(room.workspace.root, room.student, room.prompt)
-        super().__init__(room, chat, [traces[problem] for problem in sorted(traces)])
+    def __init__(self, setup: DistillSetup) -> None:
+        problems = read_problems(setup.workspace.split("train"))
+        with (
+            open_graders(setup.workspace, setup.runtime) as graders,
+            open_policy(setup.workspace, setup.teacher, setup.prompt, setup.runtime) as teacher,
+        ):
+            own = right_answers(teacher, graders, problems, setup.settings, setup.seed)
+        traces = {trace["id"]: trace for trace in read_rows(setup.workspace.traces)} | own
+        chat = load_chat(setup.workspace.root, setup.student, setup.prompt)
+        super().__init__(setup, chat, [traces[problem] for problem in sorted(traces)])
         self.counts["from_teacher"] = len(own)
 
 
 class OnPolicy(DistillMethod):
-    def __init__(self, room: DistillSetup) -> None:
-        self.room, self.chat = room, room.shared_chat()
-        questions = [each.question for each in read_problems(room.workspace.split("train"))]
-        self.material = self.prompts = fitting_prompts(questions, self.chat, room.settings)
-        self.counts = {
-            "problems": len(self.prompts),
-            "too_long": len(questions) - len(self.prompts),
-        }
-        traces = [encode(trace, self.chat) for trace in read_rows(room.workspace.traces)]
-        longest = room.settings.max_length
-        self.calibration = [trace["input_ids"][:longest] for trace in traces] or self.prompts
+    def __init__(self, setup: DistillSetup) -> None:
+        self.setup, self.chat = setup, setup.shared_chat()
+        problems = read_problems(setup.workspace.split("train"))
+        self.problems = fitting_problems(problems, self.chat, setup.settings)
+        self.material = prompts = [self.chat.prompt(each.messages) for each in self.problems]
+        self.counts = {"problems": len(prompts), "too_long": len(problems) - len(prompts)}
+        traces = [encode(trace, self.chat) for trace in read_rows(setup.workspace.traces)]
+        longest = setup.settings.max_length
+        self.calibration = [trace["input_ids"][:longest] for trace in traces] or prompts
 
     def teach(self, student: PreTrainedModel, checkpoints: Checkpoints) -> History:
-        teacher = self.room.load_teacher()
-        how = self.room.settings, self.room.runtime, self.room.seed
-        return distill_on_policy(student, teacher, self.chat, self.prompts, *how, checkpoints)
+        teacher = self.setup.load_teacher()
+        how = self.setup.settings, self.setup.runtime, self.setup.seed
+        return distill_on_policy(student, teacher, self.chat, self.problems, *how, checkpoints)
 
 
 METHODS: dict[str, Callable[[DistillSetup], DistillMethod]] = {

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 from trl import DistillationConfig, DistillationTrainer
 
@@ -20,8 +19,10 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.console import tally
 from nightschool.core.errors import InputError
 from nightschool.engines.torch.engine import TorchEngine
-from nightschool.models.chat_template import ChatFormat, Target, Tokens
+from nightschool.models.chat_template import ChatFormat
 from nightschool.models.onednn import onednn_linear
+from nightschool.rollouts.episodes import Episode, run_episodes
+from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.training.distributed.fsdp import GatheringEngine, is_sharded
 from nightschool.training.distributed.shared_engine import SharedEngine
 from nightschool.training.trainer.base import BaseTrainer
@@ -29,15 +30,19 @@ from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.loop import History, arguments, on_one_device, train
 from nightschool.training.trainer.micro_batches import MicroBatch
 from nightschool.training.trainer.order import schedule
-from nightschool.types.sampling import Engine, Request, Sample, Sampling
+from nightschool.training.trainer.samples import TrainingSample, collate
+from nightschool.types.problem import Problem
+from nightschool.types.sampling import Engine, Sampling, Tokens
+from nightschool.types.trajectory import Trajectory
 
 
-def fitting_prompts(
-    questions: Sequence[str], chat: ChatFormat, settings: DistillSettings
-) -> list[Tokens]:
-    room = settings.max_length - settings.max_tokens
-    if prompts := [prompt for prompt in map(chat.prompt, questions) if len(prompt) <= room]:
-        return prompts
+def fitting_problems(
+    problems: Sequence[Problem], chat: ChatFormat, settings: DistillSettings
+) -> list[Problem]:
+    """The problems whose prompts leave `max_tokens` free within `max_length`."""
+    limit = settings.max_length - settings.max_tokens
+    if fitting := [each for each in problems if len(chat.prompt(each.messages)) <= limit]:
+        return fitting
     raise InputError(
         f"No question leaves room for {settings.max_tokens} tokens within {settings.max_length}. "
         "Raise distill.max_length, or lower distill.max_tokens."
@@ -48,14 +53,14 @@ def distill_on_policy(
     student: PreTrainedModel,
     teacher: PreTrainedModel,
     chat: ChatFormat,
-    prompts: Sequence[Tokens],
+    problems: Sequence[Problem],
     settings: DistillSettings,
     runtime: RuntimeSettings,
     seed: int,
     checkpoints: Checkpoints | None = None,
 ) -> History:
     _pad_alike(teacher, student)
-    steps = math.ceil(settings.epochs * len(prompts) / settings.batch_size)
+    steps = math.ceil(settings.epochs * len(problems) / settings.batch_size)
     config = DistillationConfig(
         **arguments(settings, runtime, seed, settings.batch_size),
         max_steps=steps,
@@ -66,7 +71,8 @@ def distill_on_policy(
         disable_dropout=True,
         shuffle_dataset=False,
     )
-    dataset = _requests(prompts, steps * settings.batch_size, seed)
+    prompts = [chat.prompt(problem.messages) for problem in problems]
+    dataset = _visits(prompts, steps * settings.batch_size, seed)
 
     def build(trained: Any) -> OnPolicyTrainer:
         # vLLM would load the student's folder, and a pruned student is not what is in it.
@@ -76,6 +82,7 @@ def distill_on_policy(
         return OnPolicyTrainer(
             SharedEngine(engine),
             chat,
+            problems,
             batch_size=settings.batch_size,
             model=trained,
             teacher_model=teacher,
@@ -89,47 +96,35 @@ def distill_on_policy(
 
 
 class OnPolicyTrainer(BaseTrainer, DistillationTrainer):  # type: ignore[misc]
-    def __init__(self, engine: SharedEngine, chat: ChatFormat, **kwargs: Any) -> None:
+    def __init__(
+        self, engine: SharedEngine, chat: ChatFormat, problems: Sequence[Problem], **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.engine, self.chat = engine, chat
+        self.engine, self.renderer, self.problems = engine, TokenRenderer(chat), problems
 
-    def passes(self, rows: Sequence[dict[str, Any]]) -> list[MicroBatch]:
-        requests = [Request(tuple(row["tokens"]), row["index"]) for row in rows]
-        samples = self.engine.led(lambda engine: self._sample(engine, requests))
-        self._metrics["train"]["mean_tokens"].append(fmean(s.length for s in samples.values()))
-        written = [(r.prompt, Target(samples[r].tokens, samples[r].given)) for r in requests]
-        written.sort(key=lambda each: len(each[1].tokens))
-        tokens = torch.tensor(sum(sum(target.own) for _, target in written))
+    def micro_batches(self, rows: Sequence[dict[str, Any]]) -> list[MicroBatch]:
+        episodes = [Episode(self.problems[row["problem"]], row["index"]) for row in rows]
+        trajectories = self.engine.run_on_main(lambda engine: self._sample(engine, episodes))
+        self._metrics["train"]["mean_tokens"].append(fmean(each.length for each in trajectories))
+        samples = sorted(map(TrainingSample.of, trajectories), key=lambda s: len(s.completion))
+        tokens = torch.tensor(sum(sum(sample.loss_mask) for sample in samples))
         return [
-            _tensors(part) | {"num_items_in_batch": tokens, "weight": weight}
-            for part, weight in self.dealt(written)
+            collate(part, pad_token=0) | {"num_items_in_batch": tokens, "weight": weight}
+            for part, weight in self.shard(samples)
         ]
 
-    def _sample(self, engine: Engine, requests: Sequence[Request]) -> dict[Request, Sample]:
+    def _sample(self, engine: Engine, episodes: Sequence[Episode]) -> list[Trajectory]:
         sampling = Sampling(self.max_completion_length, self.temperature, seed=self.args.seed)
-        samples = dict(self.chat.with_tools(engine).generate(requests, sampling))
-        tally["generated"] += len(samples)
-        return samples
+        tally["generated"] += len(episodes)
+        return run_episodes(engine, self.renderer, episodes, sampling)
 
 
-def _tensors(rows: Sequence[tuple[Tokens, Target]]) -> MicroBatch:
-    batch = {"tool_mask": pad_sequence([torch.tensor(row.own).long() for _, row in rows], True)}
-    for name, side, lines in (
-        ("prompt", "left", [prompt for prompt, _ in rows]),
-        ("completion", "right", [target.tokens for _, target in rows]),
-    ):
-        ids = [torch.tensor(line, dtype=torch.long) for line in lines]
-        batch[f"{name}_ids"] = pad_sequence(ids, True, 0, side)
-        batch[f"{name}_mask"] = pad_sequence(list(map(torch.ones_like, ids)), True, 0, side)
-    return batch
-
-
-def _requests(prompts: Sequence[Tokens], count: int, seed: int) -> Dataset:
+def _visits(prompts: Sequence[Tokens], count: int, seed: int) -> Dataset:
     """Each visit to a prompt has its own index, so a resumed run draws what a whole one would."""
     visits: Counter[int] = Counter()
     rows = []
     for place in schedule(prompts, count, seed):
-        rows.append({"tokens": prompts[place], "index": visits[place]})
+        rows.append({"problem": place, "index": visits[place]})
         visits[place] += 1
     return Dataset.from_list(rows)
 

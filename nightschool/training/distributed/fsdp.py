@@ -24,12 +24,12 @@ from nightschool.types.sampling import Engine, Request, Sample, Sampling
 
 
 def is_sharded(training: Training, runtime: RuntimeSettings) -> bool:
-    """An adapter's gradients and state are too small to be worth it."""
+    """Whether to shard the model. A LoRA adapter's state is too small to be worth sharding."""
     return runtime.training.sharding == "fsdp" and world_size() > 1 and not training.lora
 
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:
-    """If it is sharded, every rank must ask."""
+    """The whole tensor. If it is sharded, every rank must call this."""
     tensor = tensor.detach()
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
@@ -43,20 +43,20 @@ def laid_out_like(parameter: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor
 
 
 def hand_over(model: PreTrainedModel) -> PreTrainedModel:
-    """A twin to shard, since that cannot be undone. `model` has no weights until `gather`."""
+    """Move the weights into a copy that can be sharded. `model` is empty until `gather`."""
     kept: dict[int, Any] = {id(each): each for each in (model.config, model.generation_config)}
     kept |= {id(p): torch.nn.Parameter(p.data, p.requires_grad) for p in model.parameters()}
-    twin = deepcopy(model, kept)
+    sharded = deepcopy(model, kept)
     _empty(model)
-    return twin
+    return sharded
 
 
 def gather(
-    twin: torch.nn.Module, model: torch.nn.Module, device: torch.device, dtype: torch.dtype
+    sharded: torch.nn.Module, model: torch.nn.Module, device: torch.device, dtype: torch.dtype
 ) -> None:
     model.to(device)
     for name, parameter in model.named_parameters():
-        parameter.data = whole(twin.get_parameter(name)).to(device, dtype)
+        parameter.data = whole(sharded.get_parameter(name)).to(device, dtype)
 
 
 def _empty(model: torch.nn.Module) -> None:
@@ -65,15 +65,17 @@ def _empty(model: torch.nn.Module) -> None:
 
 
 class GatheringEngine:
-    """Lends `engine`'s model the twin's weights, so that each rank samples at its own pace."""
+    """Gathers the whole weights before it samples, so that each rank samples at its own pace."""
 
-    def __init__(self, engine: Engine, twin: PreTrainedModel, model: PreTrainedModel) -> None:
-        self._engine, self._twin, self._model = engine, twin, model
+    def __init__(self, engine: Engine, sharded: PreTrainedModel, model: PreTrainedModel) -> None:
+        self._engine, self._sharded, self._model = engine, sharded, model
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling
     ) -> Iterator[tuple[Request, Sample]]:
-        gather(self._twin, self._model, self._twin.device, compute_dtype(self._twin.device))
+        gather(
+            self._sharded, self._model, self._sharded.device, compute_dtype(self._sharded.device)
+        )
         yield from self._engine.generate(requests, sampling)
         _empty(self._model)
 
@@ -88,7 +90,7 @@ class Shardable:
     sharded = False
 
     def create_optimizer(self, *args: Any) -> Any:
-        """A checkpoint's weights have been loaded by now."""
+        """Shard the model first. That waits until now so that a checkpoint has been loaded."""
         if self.sharded:
             mesh = init_device_mesh(self.args.device.type, (world_size(),))
             layers = [m for m in self.model.modules() if isinstance(m, GradientCheckpointingLayer)]
@@ -101,7 +103,7 @@ class Shardable:
 
     def save_model(self, output_dir: str, **options: Any) -> None:
         if self.sharded:
-            options["state_dict"] = _at_the_leader(self.model.state_dict())
+            options["state_dict"] = _gathered_on_main(self.model.state_dict())
         super().save_model(output_dir, **options)  # type: ignore[misc]
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
@@ -109,7 +111,7 @@ class Shardable:
             super()._save_optimizer_and_scheduler(output_dir)  # type: ignore[misc]
             return
         saved = self.optimizer.state_dict()
-        saved["state"] = {n: _at_the_leader(each) for n, each in sorted(saved["state"].items())}
+        saved["state"] = {n: _gathered_on_main(each) for n, each in sorted(saved["state"].items())}
         if is_main_process():
             torch.save(saved, Path(output_dir, OPTIMIZER_NAME))
             torch.save(self.lr_scheduler.state_dict(), Path(output_dir, SCHEDULER_NAME))
@@ -126,6 +128,6 @@ class Shardable:
         self.lr_scheduler.load_state_dict(torch.load(Path(checkpoint, SCHEDULER_NAME)))
 
 
-def _at_the_leader(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def _gathered_on_main(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     gathered = ((name, whole(tensor)) for name, tensor in tensors.items())
     return {name: tensor.cpu() for name, tensor in gathered if is_main_process()}

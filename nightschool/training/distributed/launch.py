@@ -21,9 +21,9 @@ T = TypeVar("T")
 
 
 def on_ranks(work: Callable[[], T], workspace: Workspace, runtime: RuntimeSettings) -> T:
-    """Call `work` on every rank. The leader's result, words and tally come back, or any error.
+    """Call `work` on every rank. Returns the main one's result, or raises any rank's error.
 
-    With one process, that is this one.
+    The main rank's output and sample counts reach this process. A single rank runs in this process.
     """
     if runtime.training.processes == 1:
         return work()
@@ -44,7 +44,7 @@ def on_ranks(work: Callable[[], T], workspace: Workspace, runtime: RuntimeSettin
                 result: T = message.result
                 return result
         finally:
-            console.show_cursor()  # The leader may have died while it drew a bar.
+            console.show_cursor()  # The main rank may have died while it drew a bar.
     raise lost("The training processes left without a result")
 
 

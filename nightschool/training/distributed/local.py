@@ -30,7 +30,7 @@ _CAUSES = {
 
 
 def local_ranks(job: Job) -> Generator[bytes]:
-    """What the ranks send, until all have left. Closing this ends them."""
+    """Start the ranks, and yield their messages until all exit. Closing this kills them."""
     gc.collect()
     torch.cuda.empty_cache()  # What sampling left behind.
     readers, writers = zip(
@@ -105,14 +105,14 @@ def _main(rank: int, folder: Path, writers: Sequence[Connection]) -> None:
 
     with writers[rank] as writer:
         run_rank(job, writer.send_bytes, join)
-    if rank:  # A crash in its libraries' teardown would end the leader, which may be saving.
+    if rank:  # A crash in its libraries' teardown would end rank 0, which may be saving.
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(0)
 
 
 def _leave_with_the_stage() -> None:
-    """However it ends. A signal's handler would not run while this rank waits for another."""
+    """Exit when the stage's process does. A signal handler would not run during a collective."""
     stage = parent_process()
     assert stage is not None
     stage.join()

@@ -1,4 +1,4 @@
-"""This process's place among those that train one model. Alone, it leads and waits for none."""
+"""This process's rank among those that train one model, and their collective operations."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ def is_main_process() -> bool:
 
 
 def broadcast(value: T) -> T:
-    """The leader's `value`. Every rank must call this, and the two below, at the same point."""
+    """The main process's `value`. Every rank must call this at the same point."""
     box = [value]
     if world_size() > 1:
         dist.broadcast_object_list(box, src=0)

@@ -1,7 +1,7 @@
-"""Sampling on every rank, at the bidding of one.
+"""Sampling on every rank, directed by the main process.
 
 Grading can time out, and a judge or a tool can answer differently each time. Ranks that each chose
-what to sample next would therefore part ways, and wait for each other for ever.
+what to sample next would therefore diverge, and wait for each other for ever.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _Order:
+class _Batch:
     requests: Sequence[Request]
     sampling: Sampling
 
@@ -29,15 +29,15 @@ class SharedEngine:
     def __init__(self, own: Engine) -> None:
         self._own = own
 
-    def led(self, work: Callable[[Engine], T]) -> T:
-        """Called by all. The leader does `work`, all sample for it, and all get its result."""
+    def run_on_main(self, work: Callable[[Engine], T]) -> T:
+        """Run `work` on the main rank. All ranks call this, sample for it, and get its result."""
         if world_size() == 1:
             return work(self._own)
         if is_main_process():
             return broadcast(work(self))
         message: Any
-        while isinstance(message := broadcast(None), _Order):
-            self._fill(message)
+        while isinstance(message := broadcast(None), _Batch):
+            self._sample(message)
         result: T = message
         return result
 
@@ -46,9 +46,9 @@ class SharedEngine:
     ) -> Iterator[tuple[Request, Sample]]:
         # A prompt's samples stay side by side, so that few ranks have to read it.
         ordered = sorted(set(requests), key=lambda request: (request.prompt, request.index))
-        return iter(self._fill(broadcast(_Order(ordered, sampling))))
+        return iter(self._sample(broadcast(_Batch(ordered, sampling))))
 
-    def _fill(self, order: _Order) -> list[tuple[Request, Sample]]:
+    def _sample(self, batch: _Batch) -> list[tuple[Request, Sample]]:
         return map_over_ranks(
-            lambda own: list(self._own.generate(own, order.sampling)), order.requests
+            lambda own: list(self._own.generate(own, batch.sampling)), batch.requests
         )

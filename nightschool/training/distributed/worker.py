@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 import pickle
 import time
 import traceback
@@ -36,7 +35,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Ending:
-    """The leader's result, or any rank's error."""
+    """The main process's result, or any rank's error."""
 
     result: Any
     error: Exception | None
@@ -44,7 +43,7 @@ class Ending:
 
 
 def run_rank(job: Job, post: Callable[[bytes], None], join: Callable[[], None]) -> bool:
-    """Every rank starts here. `join` connects it to the others. False after an error.
+    """Run one rank, and return whether it succeeded. `join` connects it to the others.
 
     `post` takes pickles to the stage's process: of text for the user to see, and of an `Ending`.
     """
@@ -59,7 +58,6 @@ def run_rank(job: Job, post: Callable[[bytes], None], join: Callable[[], None]) 
     console.file = _Screen(send, is_terminal=job.terminal_width is not None)  # type: ignore[assignment]
     console.width = job.terminal_width or console.width
     try:
-        os.chdir(job.workspace.root)  # Graders find the user's files and settings from there.
         join()
         result = pickle.loads(job.work)()
     except Exception as error:

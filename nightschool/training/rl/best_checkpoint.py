@@ -8,30 +8,36 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from nightschool.core.console import tally
-from nightschool.grading.registry import grade_all
+from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
+from nightschool.rollouts.episodes import Episode, run_episodes
+from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.training.distributed.fsdp import laid_out_like, whole
 from nightschool.types.problem import Problem
-from nightschool.types.sampling import Engine, Request, Sampling
+from nightschool.types.sampling import Engine, Sampling
 
 _FILE = "best.safetensors"
 
 
 def greedy_accuracy(
-    engine: Engine, chat: ChatFormat, problems: Sequence[Problem], max_tokens: int
+    engine: Engine, chat: ChatFormat, graders: Graders, problems: Sequence[Problem], max_tokens: int
 ) -> float:
-    """Graded leniently, but one that is cut off is wrong: a ruined policy's babble has numbers."""
-    requests = [Request(chat.prompt(problem.question)) for problem in problems]
-    greedy = Sampling(max_tokens, temperature=0.0)
-    samples = dict(chat.with_tools(engine).generate(requests, greedy))
-    tally["generated"] += len(samples)
-    ordered = (samples[request] for request in requests)
-    responses = (each.text if each.finish == "stop" else "" for each in ordered)
-    return fmean(verdict.correct for verdict in grade_all(problems, responses, lenient=True))
+    """The share that is right, graded leniently.
+
+    A response that was cut off is wrong, since a ruined policy's babble may hold the right number.
+    """
+    episodes, greedy = [Episode(problem) for problem in problems], Sampling(max_tokens, 0.0)
+    trajectories = run_episodes(engine, TokenRenderer(chat), episodes, greedy)
+    tally["generated"] += len(trajectories)
+    responses = (each.text if each.finish == "stop" else "" for each in trajectories)
+    return fmean(each.correct for each in graders.grade_all(problems, responses, lenient=True))
 
 
 class BestCheckpoint:
-    """Of equal scores the later wins. The starting weights are on disk, and are not copied."""
+    """Keeps a copy of the weights with the best dev score, the later of equals.
+
+    The starting weights are on disk already, and are not copied.
+    """
 
     def __init__(self, policy: torch.nn.Module) -> None:
         self._policy = policy

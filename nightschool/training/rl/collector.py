@@ -9,8 +9,10 @@ from typing import Any
 
 from nightschool.config.rl import RlSettings
 from nightschool.core.console import tally
-from nightschool.grading.registry import grade_all
-from nightschool.models.chat_template import ChatFormat, Target, Tokens
+from nightschool.grading.graders import Graders
+from nightschool.models.chat_template import ChatFormat
+from nightschool.rollouts.episodes import Episode, run_episodes
+from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.training.rl.algorithms import OBJECTIVES, most_varied, online_filter, standardised
 from nightschool.training.rl.curriculum import CURRICULA, Outcome
 from nightschool.training.rl.custom_rewards import CustomRewards
@@ -18,23 +20,10 @@ from nightschool.training.rl.groups import Group, Rollout
 from nightschool.training.rl.hints import hints
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.rewards import reward_weights, rewarded
+from nightschool.training.trainer.samples import TrainingSample
 from nightschool.types.problem import Problem
-from nightschool.types.sampling import Engine, Request, Sample, Sampling
-
-
-@dataclass(frozen=True)
-class TrainingSample:
-    """A rollout as the loss sees it."""
-
-    prompt: Tokens
-    completion: Tokens
-    advantage: float
-    given: Tokens = ()
-
-    @property
-    def own(self) -> list[bool]:
-        """Which of the completion's tokens take a loss. Those that a tool gave do not."""
-        return Target(self.completion, self.given).own
+from nightschool.types.sampling import Engine, Sampling, Tokens
+from nightschool.types.trajectory import Trajectory
 
 
 @dataclass(frozen=True)
@@ -53,27 +42,35 @@ def token_budget(settings: RlSettings, step: int) -> int:
 
 
 class Collector:
-    def __init__(self, pool: RlProblems, chat: ChatFormat, settings: RlSettings, seed: int) -> None:
-        self.pool, self.chat, self.settings, self.seed = pool, chat, settings, seed
-        self.selector = CURRICULA[settings.select](pool, settings, seed)
+    def __init__(
+        self,
+        train_set: RlProblems,
+        chat: ChatFormat,
+        graders: Graders,
+        custom_rewards: CustomRewards,
+        settings: RlSettings,
+        seed: int,
+    ) -> None:
+        self.train_set, self.chat, self.settings, self.seed = train_set, chat, settings, seed
+        self.curriculum = CURRICULA[settings.select](train_set, settings, seed)
         self.objective = OBJECTIVES[settings.method]
         self.filter = online_filter(settings)
         self.weights = reward_weights(settings)
-        self.added = CustomRewards(settings.rewards)
+        self.graders, self.custom_rewards = graders, custom_rewards
         self.drawn: Counter[str] = Counter()
         """Rollouts of each problem so far, so that the next ones get fresh random numbers."""
 
     def state(self) -> dict[str, Any]:
-        return {"selector": self.selector.memory, "drawn": dict(self.drawn)}
+        return {"selector": self.curriculum.memory, "drawn": dict(self.drawn)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.selector.memory, self.drawn = state["selector"], Counter(state["drawn"])
+        self.curriculum.memory, self.drawn = state["selector"], Counter(state["drawn"])
 
     @property
     def longest_prompt(self) -> int:
         return max(
-            len(self.chat.prompt(problem.question)) + max(map(len, self._hints(problem)), default=0)
-            for problem in self.pool.problems
+            len(self.chat.prompt(problem.messages)) + max(map(len, self._hints(problem)), default=0)
+            for problem in self.train_set.problems
         )
 
     def collect(self, engine: Engine, step: int) -> Experience:
@@ -85,25 +82,23 @@ class Collector:
         unaided: list[Group] = []
         hinted: list[Group] = []
         for _ in range(self.filter.rounds if self.filter else 1):
-            places = self.selector.choose(count, step)
-            groups = self._sample(engine, sampling, [(self.pool.problems[n], ()) for n in places])
+            places = self.curriculum.choose(count, step)
+            groups = self._sample(
+                engine, sampling, [(self.train_set.problems[n], ()) for n in places]
+            )
             for place, group in zip(places, groups, strict=True):
-                self.selector.observe(place, self._outcome(group))
+                self.curriculum.observe(place, self._outcome(group))
             unaided += groups
             hinted += self._give_hints(engine, sampling, groups)
-            kept += filter(self._passes, groups)
+            kept += filter(self._within_filter, groups)
             if len(kept) >= wanted:
                 break
-            # As many more as should fill the batch, if the same share of them passes.
+            # As many more as should fill the batch, if the same share of them is kept.
             count = min(wanted, math.ceil((wanted - len(kept)) * len(unaided) / max(1, len(kept))))
         rows = [self.rows(group) for group in kept[:wanted]]
         if not any(rows):  # These teach nothing, and let the trainer measure the entropy.
-            first = unaided[0]
-            some = [
-                TrainingSample(first.prompt, r.tokens, 0.0, r.given)
-                for r in first.rollouts
-                if r.tokens
-            ]
+            trajectories = (rollout.trajectory for rollout in unaided[0].rollouts)
+            some = [TrainingSample.of(each) for each in trajectories if each.tokens]
             rows = [some[: self.settings.keep_rollouts]]
         return Experience(rows, unaided, hinted)
 
@@ -115,23 +110,26 @@ class Collector:
             [reward for _, reward in decided], [bool(rollout.right) for rollout, _ in decided]
         )
         return [
-            TrainingSample(group.prompt, rollout.tokens, advantage, rollout.given)
+            TrainingSample.of(rollout.trajectory, advantage)
             for (rollout, _), advantage in zip(decided, advantages, strict=True)
-            if rollout.tokens and (rollout.ended or not self.objective.drops_truncated)
+            if rollout.trajectory.tokens and (rollout.ended or not self.objective.drops_truncated)
         ]
 
     def _outcome(self, group: Group) -> Outcome:
-        """By GRPO's advantages whatever the method, since NSR's are largest where all is wrong."""
+        """Sum up a group for the curriculum, always by GRPO's advantages.
+
+        NSR's would mislead it, since they are largest where every rollout is wrong.
+        """
         rewards = [reward for _, reward in rewarded(group, self.weights)]
         sizes = [abs(advantage) for advantage in standardised(rewards, ())]
         return Outcome(group.right, group.wrong, fmean(sizes or [0.0]))
 
-    def _passes(self, group: Group) -> bool:
+    def _within_filter(self, group: Group) -> bool:
         rate, band = group.pass_rate, self.filter
         return not band or (rate is not None and band.low <= rate <= band.high)
 
     def _give_hints(self, engine: Engine, sampling: Sampling, groups: list[Group]) -> list[Group]:
-        """Replace each group that failed whole, with ever longer hints. Gives all that it drew."""
+        """Resample each all-wrong group in place with ever longer hints, and return all tries."""
         waiting = {n: self._hints(g.problem) for n, g in enumerate(groups) if g.pass_rate == 0}
         drawn = []
         while waiting := {n: left for n, left in waiting.items() if left and not groups[n].right}:
@@ -142,40 +140,39 @@ class Collector:
         return drawn
 
     def _hints(self, problem: Problem) -> list[Tokens]:
-        trace = self.settings.hints and self.pool.traces.get(problem.id)
+        trace = self.settings.hints and self.train_set.traces.get(problem.id)
         return hints(trace, problem.answer, self.settings.hints, self.chat) if trace else []
 
     def _sample(
         self, engine: Engine, sampling: Sampling, tries: Sequence[tuple[Problem, Tokens]]
     ) -> list[Group]:
-        """A group for each problem, whose rollouts go on from its hint."""
+        """Sample and grade a group for each problem, whose rollouts continue from its hint."""
         size = self.settings.rollouts
-        requests = []
+        episodes = []
         for problem, hint in tries:
-            prompt, first = self.chat.prompt(problem.question) + hint, self.drawn[problem.id]
-            requests += [Request(prompt, first + number) for number in range(size)]
+            first = self.drawn[problem.id]
+            episodes += [Episode(problem, first + number, prefix=hint) for number in range(size)]
             self.drawn[problem.id] += size
-        answered = dict(self.chat.with_tools(engine).generate(requests, sampling))
-        tally["generated"] += len(answered)
+        trajectories = run_episodes(engine, TokenRenderer(self.chat), episodes, sampling)
+        tally["generated"] += len(trajectories)
 
-        samples = [answered[request] for request in requests]
-        asked = [each for each in tries for _ in range(size)]
         responses = [
-            self.chat.response(hint + sample.tokens) if hint and not sample.calls else sample.text
-            for (_, hint), sample in zip(asked, samples, strict=True)
+            self.chat.response(e.prefix + t.tokens) if e.prefix and not t.calls else t.text
+            for e, t in zip(episodes, trajectories, strict=True)
         ]
-        rollouts = self._graded([problem for problem, _ in asked], samples, responses)
+        rollouts = self._graded(trajectories, responses)
         return [
-            Group.of(problem, requests[n * size].prompt, rollouts[n * size : (n + 1) * size])
+            Group.of(problem, rollouts[n * size : (n + 1) * size], self.graders)
             for n, (problem, _) in enumerate(tries)
         ]
 
     def _graded(
-        self, problems: Sequence[Problem], samples: Sequence[Sample], responses: Sequence[str]
+        self, trajectories: Sequence[Trajectory], responses: Sequence[str]
     ) -> list[Rollout]:
+        problems = [trajectory.problem for trajectory in trajectories]
         # One that was cut off is wrong whatever it says, so no judge's time is spent on it.
-        pairs = zip(samples, responses, strict=True)
-        ended = [response if sample.finish == "stop" else "" for sample, response in pairs]
-        rollouts = map(Rollout.graded, samples, grade_all(problems, ended))
-        earned = self.added(problems, responses)
+        pairs = zip(trajectories, responses, strict=True)
+        ended = [response if each.finish == "stop" else "" for each, response in pairs]
+        rollouts = map(Rollout.of, trajectories, self.graders.grade_all(problems, ended))
+        earned = self.custom_rewards(problems, responses)
         return [replace(each, added=added) for each, added in zip(rollouts, earned, strict=True)]

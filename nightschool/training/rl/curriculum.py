@@ -22,17 +22,17 @@ class Outcome:
     right: int
     wrong: int
     advantage: float
-    """The mean of their absolute values."""
+    """The mean absolute advantage of the rollouts."""
 
 
 class Curriculum(ABC):
-    """Problems go by their place in the pool. Checkpoints keep `memory`, so JSON must hold it."""
+    """Chooses problems by their position. Checkpoints store `memory`, so JSON must hold it."""
 
     memory: dict[str, Any]
 
-    def __init__(self, pool: RlProblems, settings: RlSettings, seed: int) -> None:
-        self.pool, self.settings, self.seed = pool, settings, seed
-        self.ids = [problem.id for problem in pool.problems]
+    def __init__(self, train_set: RlProblems, settings: RlSettings, seed: int) -> None:
+        self.train_set, self.settings, self.seed = train_set, settings, seed
+        self.ids = [problem.id for problem in train_set.problems]
         self.memory = self.first_memory()
 
     @abstractmethod
@@ -40,7 +40,7 @@ class Curriculum(ABC):
 
     @abstractmethod
     def choose(self, count: int, step: int) -> list[int]:
-        """With a filter, a step asks more than once."""
+        """The positions of `count` problems. With a filter, one step calls this several times."""
 
     def observe(self, place: int, outcome: Outcome) -> None:  # noqa: B027 (optional)
         """Learn from a problem that was chosen."""
@@ -85,14 +85,14 @@ class History(Uniform):
 class Posterior(Curriculum):
     """MoPPS: draw each problem's pass rate from its Beta posterior, and take those nearest a half.
 
-    The difficulty stage's counts are the first evidence. They fade like any other, towards
+    The difficulty stage's counts are the prior. They fade like later counts, towards
     Beta(1, 1), because they describe the base model and not the policy.
     """
 
     DECAY = 0.5
 
     def first_memory(self) -> dict[str, Any]:
-        tallies = map(self.pool.tally, self.pool.problems)
+        tallies = map(self.train_set.tally, self.train_set.problems)
         return {"draws": 0, "beta": [[1.0 + right, 1.0 + wrong] for right, wrong in tallies]}
 
     def choose(self, count: int, step: int) -> list[int]:
@@ -103,9 +103,9 @@ class Posterior(Curriculum):
         return [int(place) for place in np.resize(nearest, count)]
 
     def observe(self, place: int, outcome: Outcome) -> None:
-        evidence = zip(self.memory["beta"][place], (outcome.right, outcome.wrong), strict=True)
+        counts = zip(self.memory["beta"][place], (outcome.right, outcome.wrong), strict=True)
         self.memory["beta"][place] = [
-            self.DECAY * old + (1 - self.DECAY) + new for old, new in evidence
+            self.DECAY * old + (1 - self.DECAY) + new for old, new in counts
         ]
 
 
@@ -117,7 +117,7 @@ class Bandit(Curriculum):
 
     def first_memory(self) -> dict[str, Any]:
         self.places = defaultdict(list)
-        for place, problem in enumerate(self.pool.problems):
+        for place, problem in enumerate(self.train_set.problems):
             self.places[problem.source].append(place)
         return {name: {"dealt": 0, "queue": [], "recent": []} for name in sorted(self.places)}
 
@@ -131,13 +131,13 @@ class Bandit(Curriculum):
         return [weight / sum(weights) for weight in weights]
 
     def choose(self, count: int, step: int) -> list[int]:
-        return [self._deal() for _ in range(count)]
+        return [self._draw() for _ in range(count)]
 
     def observe(self, place: int, outcome: Outcome) -> None:
-        arm = self.memory[self.pool.problems[place].source]
+        arm = self.memory[self.train_set.problems[place].source]
         arm["recent"] = [*arm["recent"], outcome.advantage][-self.RECENT :]
 
-    def _deal(self) -> int:
+    def _draw(self) -> int:
         luck = unit_interval(self.seed, [arm["dealt"] for arm in self.memory.values()])
         name = list(self.memory)[np.searchsorted(np.cumsum(self.chances())[:-1], luck)]
         arm = self.memory[name]
@@ -152,7 +152,7 @@ class EasyToHard(Curriculum):
 
     def first_memory(self) -> dict[str, Any]:
         def failure_rate(place: int) -> float:
-            right, wrong = self.pool.tally(self.pool.problems[place])
+            right, wrong = self.train_set.tally(self.train_set.problems[place])
             return wrong / (right + wrong) if right + wrong else 0.5
 
         self.ranked = sorted(self.shuffled(range(len(self.ids)), 0), key=failure_rate)

@@ -8,10 +8,10 @@ from numbers import Real
 from pathlib import Path
 
 from nightschool.config.rl import AddedReward
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import explain, load_plugin, plugin_digest
 from nightschool.core.workspace import Workspace
-from nightschool.grading.context import here, runtime_of
 from nightschool.grading.plugin import case
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.rollouts.reward_model import RewardModel
@@ -22,8 +22,10 @@ Scorer = Callable[[Sequence[Problem], Sequence[str]], Sequence[object]]
 
 
 class CustomRewards:
-    def __init__(self, settings: Mapping[str, AddedReward]) -> None:
-        self._settings = settings
+    def __init__(
+        self, workspace: Workspace, settings: Mapping[str, AddedReward], runtime: RuntimeSettings
+    ) -> None:
+        self._workspace, self._settings, self._runtime = workspace, settings, runtime
 
     def __call__(
         self, problems: Sequence[Problem], responses: Sequence[str]
@@ -42,23 +44,25 @@ class CustomRewards:
 
     @cached_property
     def _scorers(self) -> dict[str, Scorer]:
-        """Loaded on first use, and so only by a process that grades."""
-        return {name: _scorer(reward) for name, reward in self._settings.items()}
+        """The functions and models by name, loaded on first use so that only the main rank does."""
+        return {
+            name: _scorer(self._workspace, reward, self._runtime)
+            for name, reward in self._settings.items()
+        }
 
 
 def check_unedited(workspace: Workspace, functions: Iterable[str]) -> None:
-    """Hours may have passed since the pin, under which the trained model will be filed."""
+    """Fail if a reward function was edited after the pin that the model will be filed under."""
     for name in functions:
         pinned = json.loads(workspace.pin("rl").read_text())["inputs"]
         if pinned[name] != plugin_digest(workspace.root, name):
             raise InputError(f"The reward {name} has changed since the run began. Run again.")
 
 
-def _scorer(reward: AddedReward) -> Scorer:
-    workspace = here()
+def _scorer(workspace: Workspace, reward: AddedReward, runtime: RuntimeSettings) -> Scorer:
     if name := reward.function:
         return partial(_by_function, workspace.root, name, load_plugin(workspace.root, name))
-    return RewardModel(named_checkpoint(workspace, reward.model or ""), runtime_of(workspace))
+    return RewardModel(named_checkpoint(workspace, reward.model or ""), runtime)
 
 
 def _by_function(

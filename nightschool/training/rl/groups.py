@@ -1,60 +1,53 @@
 """A problem's rollouts, graded."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from nightschool.grading.graders import Graders
 from nightschool.grading.voting import ballots
-from nightschool.models.chat_template import Tokens
 from nightschool.types.problem import Problem
-from nightschool.types.sampling import Sample
+from nightschool.types.trajectory import Trajectory
 from nightschool.types.verdict import Verdict
 
 
 @dataclass(frozen=True)
 class Rollout:
-    tokens: Tokens
-    ended: bool
-    """By itself. One that was cut off has given no answer, whatever it says."""
-    answer: str | None
-    score: float
+    """A graded trajectory, with what its rewards are computed from."""
+
+    trajectory: Trajectory
     right: bool | None
-    """Without a reference, whether it agrees with the majority. None if the grader failed."""
+    """Whether it is right, or with no reference is in the majority. None if grading failed."""
     agreement: float = 0.0
-    """Without a reference, the share of the group that gave the same answer."""
-    given: Tokens = ()
-    """The places in `tokens` of those that tools' results brought."""
-    calls: int = 0
+    """For a problem with no reference, the share of the group that gave the same answer."""
     added: Mapping[str, float] = field(default_factory=dict, hash=False)
     """What it earns from each of `rl.rewards`, unweighted."""
 
     @classmethod
-    def graded(cls, sample: Sample, verdict: Verdict) -> Self:
-        cut_off = cls(sample.tokens, False, None, 0.0, False, 0.0, sample.given, sample.calls)
-        if sample.finish != "stop":
-            return cut_off
-        right = None if verdict.failed else verdict.correct
-        return replace(
-            cut_off, ended=True, answer=verdict.extracted, score=verdict.score, right=right
-        )
+    def of(cls, trajectory: Trajectory, verdict: Verdict) -> Self:
+        """A rollout that was cut off has given no answer, whatever the verdict on its text."""
+        if trajectory.finish != "stop":
+            verdict = Verdict(0.0, None, "it was cut off")
+        return cls(trajectory.with_verdict(verdict), None if verdict.failed else verdict.correct)
 
     @property
-    def length(self) -> int:
-        """Of what the policy itself wrote."""
-        return len(self.tokens) - len(self.given)
+    def ended(self) -> bool:
+        """Whether it ended by itself, and was not cut off."""
+        return self.trajectory.finish == "stop"
+
+    @property
+    def answer(self) -> str | None:
+        return self.trajectory.verdict.extracted
 
 
 @dataclass(frozen=True)
 class Group:
     problem: Problem
-    prompt: Tokens
-    """With any hint, which therefore takes no loss."""
     rollouts: Sequence[Rollout]
 
     @classmethod
-    def of(cls, problem: Problem, prompt: Tokens, rollouts: Iterable[Rollout]) -> Self:
-        graded = list(rollouts)
-        return cls(problem, prompt, graded if problem.labelled else _voted(problem, graded))
+    def of(cls, problem: Problem, rollouts: Sequence[Rollout], graders: Graders) -> Self:
+        return cls(problem, rollouts if problem.labelled else _voted(problem, rollouts, graders))
 
     @property
     def right(self) -> int:
@@ -69,9 +62,9 @@ class Group:
         return self.right / (self.right + self.wrong) if self.right + self.wrong else None
 
 
-def _voted(problem: Problem, rollouts: Sequence[Rollout]) -> list[Rollout]:
+def _voted(problem: Problem, rollouts: Sequence[Rollout], graders: Graders) -> list[Rollout]:
     """The most common answer stands in as the reference. With a tie for first, none does."""
-    cast = ballots(problem, [rollout.answer for rollout in rollouts])
+    cast = ballots(problem, [rollout.answer for rollout in rollouts], graders)
     votes = [0 if ballot is None else cast.count(ballot) for ballot in cast]
     most = max(votes)
     alone = votes.count(most) == most

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from fractions import Fraction
 
-from nightschool.models.chat_template import ChatFormat, Tokens
+from nightschool.models.chat_template import ChatFormat
+from nightschool.types.sampling import Tokens
 
 _NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:[./]\d+)?")
 _FINAL = re.compile(r"\\boxed|```|</think>")
 
 
 def hints(trace: str, answer: str, shares: Sequence[float], chat: ChatFormat) -> list[Tokens]:
-    """Those shares of the trace's tokens, as far as they stop short of the answer."""
+    """The opening of the trace at each of the `shares` of its length, cut before the answer."""
     tokens = chat.completion(chat.before_any_call(trace))[:-1]
     safe = before_answer(chat.response(tokens), answer)
     most = bisect_right(
@@ -24,7 +25,7 @@ def hints(trace: str, answer: str, shares: Sequence[float], chat: ChatFormat) ->
 
 
 def before_answer(text: str, answer: str) -> str:
-    """Up to the end of the reasoning, a box, a code block, or the answer or its value."""
+    """The text before the first of: the end of the reasoning, a box, a code block, the answer."""
     spelled = re.compile(rf"(?<!\w){re.escape(answer)}(?!\w)", re.IGNORECASE)
     mentions = [*_FINAL.finditer(text), *spelled.finditer(text)]
     if len(numbers := _NUMBER.findall(answer)) == 1:

@@ -14,34 +14,34 @@ RECENT_STEPS = 5
 """A fault is named once it has lasted this long."""
 
 COLLAPSED_ENTROPY = 0.005
-"""In nats a token. Below it, the rollouts of a problem are mostly the same text."""
+"""The entropy, in nats a token, below which a problem's rollouts are mostly the same text."""
 
 
 def measure(experience: Experience, settings: RlSettings) -> dict[str, float]:
-    """The policy is judged by its unaided groups, so that no hint or filter flatters it."""
+    """One step's metrics. They come from every unhinted group, so no hint or filter biases them."""
     groups, weights = experience.unaided, reward_weights(settings)
     rollouts = [rollout for group in groups for rollout in group.rollouts]
     sampled = rollouts + [rollout for group in experience.hinted for rollout in group.rollouts]
     rewards = [[reward for _, reward in rewarded(group, weights)] for group in groups]
-    teaching = sum(any(row.advantage for row in rows) for rows in experience.rows)
+    teaching = sum(any(any(row.advantages) for row in rows) for rows in experience.rows)
     figures = {
         "reward": fmean([value for group in rewards for value in group] or [0.0]),
         **{
             f"reward_{name}": fmean(value for group in groups for value in earnings(group, name))
             for name in weights
         },
-        "mean_tokens": fmean(rollout.length for rollout in rollouts),
+        "mean_tokens": fmean(rollout.trajectory.length for rollout in rollouts),
         "truncated": fmean(not rollout.ended for rollout in rollouts),
         "undecided": fmean(rollout.right is None for rollout in rollouts),
         "flat": fmean(map(is_flat, rewards)),
         "informative": teaching / settings.problems_per_step,
         "rollouts": len(sampled),
-        "sampled_tokens": sum(rollout.length for rollout in sampled),
+        "sampled_tokens": sum(rollout.trajectory.length for rollout in sampled),
     }
     labelled = [group for group in groups if group.problem.labelled]
     if decided := sum(group.right + group.wrong for group in labelled):
         figures["accuracy"] = sum(group.right for group in labelled) / decided
-    if calls := sum(rollout.calls for rollout in rollouts):
+    if calls := sum(rollout.trajectory.calls for rollout in rollouts):
         figures["mean_calls"] = calls / len(rollouts)
     if settings.hints:
         figures["hinted_groups"] = len(experience.hinted)
@@ -87,7 +87,7 @@ def diagnose(steps: History, settings: RlSettings) -> str | None:
 
 
 def write_health(path: Path, history: History) -> None:
-    """For `dvc plots`."""
+    """Write the history as a CSV file, for `dvc plots`."""
     columns = dict.fromkeys(name for step in history for name in step)
     with path.open("w", newline="") as file:
         table = csv.DictWriter(file, list(columns))

@@ -7,7 +7,7 @@ from nightschool.training.rl.groups import Group, Rollout
 
 
 def accuracy(group: Group) -> list[float]:
-    return [rollout.score for rollout in group.rollouts]
+    return [rollout.trajectory.score for rollout in group.rollouts]
 
 
 def well_formed(group: Group) -> list[float]:
@@ -16,7 +16,7 @@ def well_formed(group: Group) -> list[float]:
 
 def brevity(group: Group) -> list[float]:
     """Kimi k1.5: from 0.5 for the shortest to -0.5 for the longest. A wrong one never gains."""
-    lengths = [rollout.length for rollout in group.rollouts]
+    lengths = [rollout.trajectory.length for rollout in group.rollouts]
     shortest, spread = min(lengths), max(lengths) - min(lengths)
     bonuses = [0.5 - (length - shortest) / spread if spread else 0.0 for length in lengths]
     return [
@@ -27,17 +27,21 @@ def brevity(group: Group) -> list[float]:
 
 def economy(group: Group) -> list[float]:
     """After OTC: 1 for the right answers with the fewest calls, less for more, and 0 if wrong."""
-    fewest = min((rollout.calls for rollout in group.rollouts if rollout.right), default=0)
-    return [(1 + fewest) / (1 + each.calls) if each.right else 0.0 for each in group.rollouts]
+    fewest = min(
+        (rollout.trajectory.calls for rollout in group.rollouts if rollout.right), default=0
+    )
+    return [
+        (1 + fewest) / (1 + each.trajectory.calls) if each.right else 0.0 for each in group.rollouts
+    ]
 
 
 def majority(group: Group) -> list[float]:
-    """TTRL, for a problem without an answer."""
+    """TTRL: for a problem without a reference, 1 for giving the majority's answer."""
     return [float(not group.problem.labelled and bool(each.right)) for each in group.rollouts]
 
 
 def cluster(group: Group) -> list[float]:
-    """EMPO, for a problem without an answer."""
+    """EMPO: for a problem without a reference, the share of the group with the same answer."""
     return [rollout.agreement for rollout in group.rollouts]
 
 
@@ -52,20 +56,20 @@ REWARDS: dict[str, Callable[[Group], list[float]]] = {
 
 
 def reward_weights(settings: RlSettings) -> dict[str, float]:
-    """Of the rewards that are in use."""
+    """The weight of each reward that is in use, by its name."""
     built_in = {name: weight for name in REWARDS if (weight := getattr(settings, f"{name}_reward"))}
     return built_in | {name: reward.weight for name, reward in settings.rewards.items()}
 
 
 def earnings(group: Group, name: str) -> list[float]:
-    """Each rollout's, unweighted."""
+    """Each rollout's unweighted value of the reward called `name`."""
     if name in REWARDS:
         return REWARDS[name](group)
     return [rollout.added[name] for rollout in group.rollouts]
 
 
 def rewarded(group: Group, weights: Mapping[str, float]) -> list[tuple[Rollout, float]]:
-    """A rollout that the grader could not decide is no evidence either way, and is left out."""
+    """Each rollout with its total reward, leaving out those that the grader could not decide."""
     parts = [
         [weight * value for value in earnings(group, name)] for name, weight in weights.items()
     ]

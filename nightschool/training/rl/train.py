@@ -1,4 +1,4 @@
-"""RL with verifiable rewards, from a model and a pool of problems to a trained model."""
+"""RL with verifiable rewards, from a model and a set of problems to a trained model."""
 
 import json
 from collections.abc import Sequence
@@ -13,17 +13,20 @@ from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.console import say
 from nightschool.core.errors import NightschoolError
+from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.training.distributed.fsdp import GatheringEngine, is_sharded
 from nightschool.training.distributed.shared_engine import SharedEngine
 from nightschool.training.rl.best_checkpoint import BestCheckpoint, greedy_accuracy
-from nightschool.training.rl.collector import Collector, TrainingSample
-from nightschool.training.rl.engine import rollout_engine
-from nightschool.training.rl.grpo_trainer import GrpoTrainer
+from nightschool.training.rl.collector import Collector
+from nightschool.training.rl.custom_rewards import CustomRewards
+from nightschool.training.rl.grpo_loss import GrpoTrainer
 from nightschool.training.rl.metrics import RECENT_STEPS, diagnose, measure
 from nightschool.training.rl.problems import RlProblems
+from nightschool.training.rl.rollout_engine import rollout_engine
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.loop import History, UnchangedError, history_of, train
+from nightschool.training.trainer.samples import TrainingSample
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import Engine
 
@@ -35,14 +38,16 @@ class RlResult:
     history: History
     dev: list[dict[str, float]]
     kept_step: int
-    """The model has this step's weights, unless it is 0: then use the model that it started as."""
+    """The step whose weights the model has. If it is 0, use the starting model in its place."""
     warnings: list[str]
 
 
 def train_rl(
     model: PreTrainedModel,
     chat: ChatFormat,
-    pool: RlProblems,
+    train_set: RlProblems,
+    graders: Graders,
+    custom_rewards: CustomRewards,
     settings: RlSettings,
     runtime: RuntimeSettings,
     seed: int,
@@ -51,15 +56,15 @@ def train_rl(
 ) -> RlResult:
     """Train `model` in place."""
     dev = dev[: settings.dev_problems] if settings.dev_every else ()
-    collector = Collector(pool, chat, settings, seed)
-    longest = max([collector.longest_prompt, *(len(chat.prompt(p.question)) for p in dev)])
-    course = RlCallback(collector, dev)
+    collector = Collector(train_set, chat, graders, custom_rewards, settings, seed)
+    longest = max([collector.longest_prompt, *(len(chat.prompt(p.messages)) for p in dev)])
+    callback = RlCallback(collector, dev)
 
     with ExitStack() as running:
 
         def build(policy: Any) -> GrpoTrainer:
-            trainer = GrpoTrainer(policy, course, chat, settings, runtime, seed)
-            window = longest + chat.room(settings.max_tokens)
+            trainer = GrpoTrainer(policy, callback, chat, settings, runtime, seed)
+            window = longest + chat.context_needed(settings.max_tokens)
             sharded = is_sharded(settings, runtime)
             sampled = model if sharded else policy
             engine = running.enter_context(
@@ -67,25 +72,25 @@ def train_rl(
             )
             if sharded:
                 engine = GatheringEngine(engine, policy, model)
-            course.attach(trainer, SharedEngine(engine))
+            callback.attach(trainer, SharedEngine(engine))
             return trainer
 
         try:
             history = train(model, settings, runtime, seed, build, checkpoints)
         except UnchangedError:
-            cause = diagnose(history_of(course.trainer), settings) or "Raise rl.learning_rate."
+            cause = diagnose(history_of(callback.trainer), settings) or "Raise rl.learning_rate."
             raise NightschoolError(f"RL changed no weight. {cause}") from None
-    kept_step = course.best.step if dev else settings.steps
+    kept_step = callback.best.step if dev else settings.steps
     if not kept_step:
-        course.warn(
+        callback.warn(
             "No step of RL did as well on dev as the model that it started from, so that model is "
             "kept. Try more rl.steps, another rl.learning_rate or a larger dev split."
         )
-    return RlResult(history, course.best.scores, kept_step, course.warnings)
+    return RlResult(history, callback.best.scores, kept_step, callback.warnings)
 
 
 class RlCallback(TrainerCallback):
-    """All of a run that TRL does not know of: its experience, its dev scores and its warnings."""
+    """Supplies the trainer with rollouts, evaluates on dev, and keeps the run's warnings."""
 
     def __init__(self, collector: Collector, dev: Sequence[Problem]) -> None:
         self.collector, self.dev, self.settings = collector, dev, collector.settings
@@ -101,7 +106,7 @@ class RlCallback(TrainerCallback):
             experience = self.collector.collect(engine, step)
             return experience.rows, measure(experience, self.settings)
 
-        rows, figures = self.engine.led(collect)
+        rows, figures = self.engine.run_on_main(collect)
         self.trainer.note(figures)
         return rows
 
@@ -123,13 +128,13 @@ class RlCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self.dev and not state.global_step:
-            self._examine(0)
+            self._evaluate(0)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         step, midway = divmod(state.global_step, self.updates)
         last = step == self.settings.steps
         if self.dev and not midway and (last or step % self.settings.dev_every == 0):
-            self.trainer.note({"dev_accuracy": self._examine(step)})
+            self.trainer.note({"dev_accuracy": self._evaluate(step)})
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         recent = history_of(self.trainer)[-RECENT_STEPS:]
@@ -140,9 +145,11 @@ class RlCallback(TrainerCallback):
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.best.put_back()
 
-    def _examine(self, step: int) -> float:
+    def _evaluate(self, step: int) -> float:
         chat, max_tokens = self.collector.chat, self.settings.max_tokens
-        accuracy = self.engine.led(lambda each: greedy_accuracy(each, chat, self.dev, max_tokens))
+        accuracy = self.engine.run_on_main(
+            lambda each: greedy_accuracy(each, chat, self.collector.graders, self.dev, max_tokens)
+        )
         self.best.enter(step, accuracy)
         say(f"step {step}: {accuracy:.1%} of {len(self.dev)} dev problems")
         return accuracy

@@ -15,7 +15,7 @@ from nightschool.training.trainer.micro_batches import MicroBatching
 
 
 class CheckpointWhenNeeded:
-    """A mixin for a transformers `Trainer`."""
+    """A `Trainer` mixin that turns gradient checkpointing on when memory runs out."""
 
     model: Any
 
@@ -47,4 +47,4 @@ def out_of_memory(training: Training, runtime: RuntimeSettings) -> NightschoolEr
 
 
 class BaseTrainer(Shardable, Resumable, CheckpointWhenNeeded, MicroBatching):
-    """Comes before TRL's trainer among the bases."""
+    """The mixins of every trainer. List it before TRL's trainer among the base classes."""

@@ -35,11 +35,11 @@ class Checkpoints(TrainerCallback):
         self._seconds = seconds
 
     def within(self, name: str) -> "Checkpoints":
-        """For a further training run of the same stage."""
+        """A separate set of checkpoints, for a further training run of the same stage."""
         return Checkpoints(self.folder / name, self._seconds)
 
     def newest(self) -> Path | None:
-        """One that was being written when its process died has no mark, and is passed over."""
+        """The latest complete checkpoint. One that was only half written has no mark."""
         marked = [mark.parent for mark in self.folder.glob(f"checkpoint-*/{COMPLETE}")]
         return max(marked, key=lambda path: int(path.name.partition("-")[2]), default=None)
 
@@ -69,7 +69,7 @@ class Checkpoints(TrainerCallback):
 def checkpoints_for(
     workspace: Workspace, stage: str, runtime: RuntimeSettings, *inputs: object
 ) -> Checkpoints:
-    """Those of the stage with its present pin and these inputs. Any others are deleted."""
+    """The checkpoints of the stage with its present pin and these inputs. Others are deleted."""
     key = digest(workspace.pin(stage).read_text(), inputs)[:32]
     for other in workspace.checkpoints(stage).glob("*"):
         if other.name != key and is_main_process():
@@ -78,7 +78,7 @@ def checkpoints_for(
 
 
 def _flush(folder: Path) -> None:
-    """So that the mark cannot reach the disk before the files that it vouches for."""
+    """Sync the folder's files, so that they reach the disk before the mark that they are whole."""
     for path in folder.rglob("*"):
         if path.is_file():
             sync(path)

@@ -17,16 +17,14 @@ class Example(TypedDict):
 def encode(trace: Mapping[str, Any], chat: ChatFormat) -> Example:
     """Labels come from position and not from token id, so an EOS that also pads keeps its loss."""
     prompt, target = chat.prompt(trace["question"]), chat.target(trace["response"])
-    labels = list(target.tokens)
-    for place in target.given:
-        labels[place] = NO_LOSS
+    labels = [token if counts else NO_LOSS for token, counts in zip(*target, strict=True)]
     return {"input_ids": [*prompt, *target.tokens], "labels": [NO_LOSS] * len(prompt) + labels}
 
 
 def fitting_examples(
     traces: Sequence[Mapping[str, Any]], chat: ChatFormat, max_length: int, stage: str
 ) -> list[Example]:
-    """A trace that is too long is left out whole: cut short, it would teach never to stop."""
+    """Encode the traces that fit `max_length`. None is cut, as that would teach never to stop."""
     if not traces:
         raise InputError(
             f"{stage} has no traces, since synthesize is disabled and no problem has a worked "

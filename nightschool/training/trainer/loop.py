@@ -43,13 +43,13 @@ _RECORDED = re.compile(
     r"loss|grad_norm|margin|reward(_\w+)?|(dev_)?accuracy|entropy|kl|mean_(tokens|calls)"
     "|truncated|flat|undecided|informative|hinted_groups|rollouts|sampled_tokens"
 )
-"""Of all that trainers log. A time would make equal runs write different manifests."""
+"""The logged figures that manifests keep. A duration would make equal runs differ."""
 
 
 def arguments(
     training: Training, runtime: RuntimeSettings, seed: int, rows_per_step: int
 ) -> dict[str, Any]:
-    """The weights stay in fp32, since small updates vanish in bf16. Only the arithmetic is cast."""
+    """Every trainer's arguments. Weights stay in fp32, since small updates vanish in bf16."""
     device = choose_device(runtime)
     micro_batch = max(
         size for size in range(1, runtime.micro_batch_size + 1) if rows_per_step % size == 0
@@ -94,20 +94,20 @@ def train(
     build: Callable[[Any], Any],
     checkpoints: Checkpoints | None = None,
 ) -> History:
-    """Train `model` in place, with the trainer that `build` makes for it, its adapter or twin."""
+    """Train `model` in place. `build` makes the trainer, for it or its LoRA or sharded form."""
     before = _fingerprint(model)
     set_seed(seed)
     # transformers refuses to save some of the sampling settings that models come with.
     model.generation_config = GenerationConfig(bos_token_id=model.generation_config.bos_token_id)
     adapted = None
-    twin = hand_over(model) if is_sharded(training, runtime) else None
+    sharded = hand_over(model) if is_sharded(training, runtime) else None
     if lora := training.lora:
         adapter = LoraConfig(
             r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
         )
         adapted = get_peft_model(model, adapter)
-    trainer = build(adapted or twin or model)
-    trainer.sharded = twin is not None
+    trainer = build(adapted or sharded or model)
+    trainer.sharded = sharded is not None
     if adapted is not None and "ref" in adapted.peft_config:
         # TRL copies the adapter as a reference, and `Trainer` would then resume only the copy.
         # A fresh adapter changes nothing, so the model without one is the same reference.
@@ -119,7 +119,7 @@ def train(
         trainer.add_callback(checkpoints)
         resumed = broadcast(checkpoints.newest())
     steps //= int(trainer.args.logging_steps)
-    with progress("training", steps) as advance, onednn_linear(twin or model):
+    with progress("training", steps) as advance, onednn_linear(sharded or model):
         trainer.add_callback(_Watch(advance))
         try:
             trainer.train(resume_from_checkpoint=str(resumed) if resumed else None)
@@ -129,8 +129,8 @@ def train(
         adapted.merge_and_unload()
     trainer.accelerator.free_memory()
     trainer.optimizer = trainer.lr_scheduler = None
-    if twin is not None:
-        gather(twin, model, CPU, torch.float32)
+    if sharded is not None:
+        gather(sharded, model, CPU, torch.float32)
     if _fingerprint(model) == before:
         raise UnchangedError("Training changed no weight. Raise the learning rate.")
     return history_of(trainer)

@@ -1,7 +1,7 @@
-"""A step's rows, dealt out to the ranks and to each rank's forward and backward passes.
+"""Splitting a step's rows among the ranks, and each rank's share into micro-batches.
 
 `Trainer` would give every rank equally many rows, by repeating some, and so change the gradient.
-Here it hands each rank the whole step, and leaves the dealing to `MicroBatching`.
+Here it hands each rank the whole step, and leaves the splitting to `MicroBatching`.
 """
 
 from collections.abc import Sequence
@@ -20,23 +20,25 @@ MicroBatch = dict[str, Any]
 """The inputs of one forward and backward pass, and the `weight` of its loss."""
 
 
-def deal(rows: Sequence[T], most: int, place: int, ranks: int) -> list[tuple[Sequence[T], float]]:
-    """One rank's passes, each of at most `most` rows, with the weight 1 or 0.
+def shard_rows(
+    rows: Sequence[T], most: int, place: int, ranks: int
+) -> list[tuple[Sequence[T], float]]:
+    """The micro-batches of rank `place`, each of at most `most` rows and with the weight 1 or 0.
 
-    Ranks exchange figures in each pass, so all make as many passes, of as many rows. A rank for
-    which no row is left in the last one goes through another's, with no weight.
+    Ranks communicate in every micro-batch, so all get equally many, of equal sizes. A rank that
+    has no row left for the last one repeats another rank's row, with the weight 0.
     """
-    passes = []
+    micro_batches = []
     while rows:
         width = max(1, min(most, len(rows) // ranks))
         own = rows[place * width : (place + 1) * width]
-        passes.append((own, 1.0) if own else (rows[:1], 0.0))
+        micro_batches.append((own, 1.0) if own else (rows[:1], 0.0))
         rows = rows[ranks * width :]
-    return passes
+    return micro_batches
 
 
 class MicroBatching:
-    """A mixin for a transformers `Trainer`. Gradients add over passes, and average over ranks."""
+    """A `Trainer` mixin in which gradients add over micro-batches, and average over ranks."""
 
     accelerator: Any
     args: Any
@@ -47,28 +49,28 @@ class MicroBatching:
         super().__init__(**kwargs)
         self.batch_size = batch_size
 
-    def passes(self, rows: Sequence[Any]) -> list[MicroBatch]:
-        """This rank's part of the step that has these rows."""
+    def micro_batches(self, rows: Sequence[Any]) -> list[MicroBatch]:
+        """This rank's micro-batches for the step that has these rows."""
         raise NotImplementedError
 
     def loss(self, model: torch.nn.Module, inputs: MicroBatch) -> Any:
         items = inputs.get("num_items_in_batch")
         return super().compute_loss(model, inputs, num_items_in_batch=items)  # type: ignore[misc]
 
-    def dealt(self, rows: Sequence[T]) -> list[tuple[Sequence[T], float]]:
-        return deal(rows, self.args.per_device_train_batch_size, rank(), world_size())
+    def shard(self, rows: Sequence[T]) -> list[tuple[Sequence[T], float]]:
+        return shard_rows(rows, self.args.per_device_train_batch_size, rank(), world_size())
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         return DataLoader(self.train_dataset, self.batch_size, collate_fn=list)
 
     def training_step(self, model: torch.nn.Module, rows: Sequence[Any], *_: object) -> Any:
-        passes = self.passes(rows)
-        self.current_gradient_accumulation_steps = len(passes)
+        micro_batches = self.micro_batches(rows)
+        self.current_gradient_accumulation_steps = len(micro_batches)
         total = torch.zeros((), device=self.args.device)
-        for inputs in passes:
-            with nullcontext() if inputs is passes[-1] else self.accelerator.no_sync(model):
+        for inputs in micro_batches:
+            with nullcontext() if inputs is micro_batches[-1] else self.accelerator.no_sync(model):
                 total += super().training_step(model, inputs, None)  # type: ignore[misc]
-        if not passes:  # The optimiser expects a gradient, even one of zeros.
+        if not micro_batches:  # The optimiser expects a gradient, even one of zeros.
             smallest = min((p for p in model.parameters() if p.requires_grad), key=torch.numel)
             smallest.grad = torch.zeros_like(smallest)
         return total
@@ -78,5 +80,5 @@ class MicroBatching:
         return self.loss(model, unweighted) * inputs["weight"]
 
     def _prepare_inputs(self: Any, inputs: MicroBatch) -> MicroBatch:
-        """Only to the device. Some of TRL's trainers would sample here."""
+        """Move the inputs to the device and no more. Some of TRL's trainers would sample here."""
         return Trainer._prepare_inputs(self, inputs)

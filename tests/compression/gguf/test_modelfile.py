@@ -5,6 +5,7 @@ import pytest
 
 from nightschool.compression.gguf.modelfile import modelfile
 from nightschool.models.chat_template import ChatFormat
+from nightschool.types.message import Message, as_turns
 
 
 @pytest.mark.parametrize(
@@ -23,4 +24,6 @@ def test_the_system_prompt_stays_text_in_the_prompt_that_ollama_makes(system, ch
     before_system, after_system, opening, after_question, after_reply = literals
     assert (before_system, after_system) == ("<|system|>", "<|end|><|user|>")
     conversation = f"{opening}a{after_question}b{after_reply}c{after_question}"
-    assert tuple(chat.tokenizer.encode(conversation)) == chat.prompt("c", [("a", "b")])
+    assert tuple(chat.tokenizer.encode(conversation)) == chat.prompt(
+        [*as_turns([("a", "b")]), Message("user", "c")]
+    )

@@ -15,8 +15,10 @@ import pytest
 
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems
-from nightschool.grading.registry import grade
+from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import stage_checkpoint
+
+graders = Graders(Path())
 
 pytestmark = [pytest.mark.acceptance, pytest.mark.xdist_group("quickstart")]
 
@@ -82,7 +84,7 @@ def conversations(problems, system):
 
 
 def accuracy(problems, replies):
-    right = sum(grade(p, reply).correct for p, reply in zip(problems, replies, strict=True))
+    right = sum(graders.grade(p, reply).correct for p, reply in zip(problems, replies, strict=True))
     print(f"{right} of {len(replies)} are right.")
     return right / len(replies)
 

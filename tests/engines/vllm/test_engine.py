@@ -13,7 +13,7 @@ import torch
 
 from nightschool.config.runtime import RuntimeSettings, VllmSettings
 from nightschool.core.errors import InputError, NightschoolError
-from nightschool.engines.factory import start_engine
+from nightschool.engines.choose_engine import start_engine
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.vllm.engine import VllmEngine
 from nightschool.models.checkpoint import Checkpoint

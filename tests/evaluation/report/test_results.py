@@ -19,11 +19,12 @@ from nightschool.evaluation.report.lineage import parents
 from nightschool.evaluation.scaling import asked_again, scaling_curves
 from nightschool.flows.garbage import find_garbage
 from nightschool.flows.terminal import print_scores
-from nightschool.grading.registry import grade
-from nightschool.models.checkpoint import REFERENCE, stage_checkpoint
+from nightschool.models.checkpoint import REFERENCE
 from nightschool.release.registry.folder_store import FolderStore
 from nightschool.release.registry.registry import Registry
-from nightschool.rollouts.policy import Policy
+from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.policy import open_policy
+from nightschool.types.problem import Problem
 
 
 def answers(run, model, table="answers"):
@@ -59,29 +60,40 @@ def test_groups_keep_apart_the_sources_that_training_never_saw(first_report):
     assert groups["difficulty"]["base is wrong"]["sft"]["accuracy"] == accuracy(hard)
 
 
-def test_the_curves_of_scaling_follow_from_the_samples(run):
+@pytest.fixture
+def policy(run):
+    with open_policy(run.workspace, "base", PromptSettings(system=""), RuntimeSettings()) as policy:
+        yield policy
+
+
+def test_the_curves_of_scaling_follow_from_the_samples(run, policy, graders):
     workspace = run.workspace
-    base = stage_checkpoint(workspace, "base")
-    solver = Policy(workspace, base, PromptSettings(system=""), RuntimeSettings())
     problems = read_problems(workspace.split("test"))
     scaling = {"samples": 3, "temperature": 1.0, "rounds": 2}
     settings = EvaluateSettings(max_tokens=24, scaling=scaling)
-    curves = scaling_curves(solver, problems, settings, seed=0)
+    curves = scaling_curves(policy, graders, problems, settings, seed=0)
 
     warm = EvaluateSettings(max_tokens=24, temperature=1.0)
-    groups = solver.attempt(problems, warm, 0, lenient=True, samples=3)
+    groups = graded(policy.sample(problems, warm, 0, samples=3), graders, lenient=True)
     correct = [[each.verdict.correct for each in group] for group in groups]
     passes = {k: point["accuracy"] for k, point in curves["pass_at_k"].items()}
     assert passes["1"] == pytest.approx(fmean(map(fmean, correct)), abs=1e-4)
     assert passes["3"] == pytest.approx(fmean(map(any, correct)), abs=1e-4)
     assert passes["1"] == curves["majority_at_k"]["1"]["accuracy"] < passes["2"] < passes["3"]
     assert curves["majority_at_k"]["3"]["accuracy"] < passes["3"]
-    spent = fmean(sum(each.sample.length for each in group) for group in groups)
+    spent = fmean(sum(each.length for each in group) for group in groups)
     assert curves["majority_at_k"]["3"]["mean_tokens"] == pytest.approx(spent, abs=0.01)
 
     first = answers(run, "base")
-    again = [sample for (sample,) in solver.draw(list(map(asked_again, first)), settings, 0)]
-    right = [grade(p, s.text, lenient=True).correct for p, s in zip(problems, again, strict=True)]
+    again = [
+        sample
+        for (sample,) in policy.sample(
+            [Problem(asked_again(row), "") for row in first], settings, 0
+        )
+    ]
+    right = [
+        graders.grade(p, s.text, lenient=True).correct for p, s in zip(problems, again, strict=True)
+    ]
     assert curves["rounds"]["1"]["accuracy"] == accuracy(first)
     assert curves["rounds"]["2"]["accuracy"] == pytest.approx(fmean(right), abs=1e-4)
     spent = fmean(row["tokens"] for row in first) + fmean(sample.length for sample in again)

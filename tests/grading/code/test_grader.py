@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -7,9 +8,11 @@ from nightschool.config.data import DataSettings, Source
 from nightschool.data.ingest.summary import Ledger
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.grading.extract.code_blocks import fenced, last_block
-from nightschool.grading.registry import grade, grade_all, reference_fault, same_answer
+from nightschool.grading.graders import Graders
 from nightschool.rollouts.rejection_sampling import worked_solutions
 from nightschool.types.problem import Problem
+
+graders = Graders(Path())
 
 RIGHT = "def double(x):\n    return 2 * x"
 WRONG = "def double(x):\n    return 2 + x"
@@ -52,9 +55,9 @@ def test_the_last_block_of_the_language_is_found(reply, code):
     ],
 )
 def test_only_lenient_grading_looks_beyond_a_closed_block(sandbox, response, reason, lenient):
-    strict = grade(DOUBLE, response)
+    strict = graders.grade(DOUBLE, response)
     assert (strict.score, strict.extracted, strict.reason) == (0, None, reason)
-    assert grade(DOUBLE, response, lenient=True).correct == lenient
+    assert graders.grade(DOUBLE, response, lenient=True).correct == lenient
 
 
 @pytest.mark.parametrize(
@@ -72,7 +75,7 @@ def test_only_lenient_grading_looks_beyond_a_closed_block(sandbox, response, rea
 def test_each_style_of_tests_tells_right_from_wrong(sandbox, tests):
     problem = replace(DOUBLE, answer=tests)
     demonstration = "\nif __name__ == '__main__':\n    print(double(int(input())))"
-    right, wrong = grade_all([problem] * 2, [block(RIGHT + demonstration), block(WRONG)])
+    right, wrong = graders.grade_all([problem] * 2, [block(RIGHT + demonstration), block(WRONG)])
     assert right.correct
     assert (wrong.score, wrong.failed, wrong.extracted) == (0, False, WRONG)
     assert wrong.reason.startswith("AssertionError")
@@ -93,14 +96,14 @@ def test_each_style_of_tests_tells_right_from_wrong(sandbox, tests):
     ],
 )
 def test_nothing_but_passing_the_tests_earns_a_point(sandbox, program, reason):
-    verdict = grade(DOUBLE, block(program))
+    verdict = graders.grade(DOUBLE, block(program))
     assert (verdict.score, verdict.failed) == (0, False)
     assert reason in verdict.reason
 
 
 def test_the_problems_own_limits_hold_and_passing_one_is_wrong(sandbox):
     problem = replace(DOUBLE, extra={"sandbox": {"seconds": 0.2}})
-    verdict = grade(problem, block(f"import time; time.sleep(60)\n{RIGHT}"))
+    verdict = graders.grade(problem, block(f"import time; time.sleep(60)\n{RIGHT}"))
     assert (verdict.failed, verdict.reason) == (False, "the program took more than 0.2 s")
 
 
@@ -114,14 +117,14 @@ def test_the_problems_own_limits_hold_and_passing_one_is_wrong(sandbox):
     ],
 )
 def test_pairs_of_input_and_output(sandbox, program, reason):
-    assert grade(PAIRS, block(program)).reason == reason
+    assert graders.grade(PAIRS, block(program)).reason == reason
 
 
 def test_a_stub_supplies_its_imports_and_takes_a_bare_body(sandbox):
     stub = 'from operator import mul\ndef double(x):\n    """Twice x."""'
     problem = replace(DOUBLE, extra={"stub": stub})
-    assert grade(problem, block("    return mul(2, x)")).correct
-    assert grade(problem, block("def double(x): return mul(2, x)")).correct
+    assert graders.grade(problem, block("    return mul(2, x)")).correct
+    assert graders.grade(problem, block("def double(x): return mul(2, x)")).correct
 
 
 @pytest.mark.parametrize(
@@ -133,16 +136,18 @@ def test_a_stub_supplies_its_imports_and_takes_a_bare_body(sandbox):
     ],
 )
 def test_tests_that_cannot_tell_right_from_wrong_have_a_fault(sandbox, change, fault):
-    assert reference_fault(replace(DOUBLE, **change)).startswith(fault)
+    assert graders.reference_fault(replace(DOUBLE, **change)).startswith(fault)
 
 
 def test_a_solution_is_taught_if_it_passes_and_decides_between_tests(sandbox):
     solved, described = (replace(DOUBLE, solution=text) for text in (block(RIGHT), "Add x to x."))
-    assert reference_fault(solved) is reference_fault(described) is None
-    coded, in_prose = worked_solutions([replace(DOUBLE, solution=RIGHT), described]).values()
+    assert graders.reference_fault(solved) is graders.reference_fault(described) is None
+    coded, in_prose = worked_solutions(
+        [replace(DOUBLE, solution=RIGHT), described], graders
+    ).values()
     assert (coded.response, in_prose) == (block(RIGHT), None)
-    assert same_answer(solved, "assert double(5) == 10")
-    assert not same_answer(solved, "assert double(5) == 25")
+    assert graders.same_answer(solved, "assert double(5) == 10")
+    assert not graders.same_answer(solved, "assert double(5) == 25")
 
 
 @pytest.mark.slow
@@ -151,9 +156,9 @@ def test_humaneval_solutions_pass_and_emptied_bodies_fail(sandbox, datasets_fold
     (origin,) = catalogue(datasets_folder, data.sources)
     problems = [row.problem for row in Ledger(data).read(origin)]
     assert len(problems) == 164
-    solved = grade_all(problems, [problem.solution for problem in problems])
+    solved = graders.grade_all(problems, [problem.solution for problem in problems])
     assert [verdict.reason for verdict in solved] == ["passes the tests"] * 164
     emptied = [block(f"{problem.extra['stub']}\n    pass") for problem in problems]
-    for verdict in grade_all(problems, emptied):
+    for verdict in graders.grade_all(problems, emptied):
         assert verdict.reason.endswith("of the tests")
         assert (verdict.score, verdict.failed) == (0, False)

@@ -1,13 +1,17 @@
+from pathlib import Path
+
 import pytest
 
-from nightschool.grading.registry import grade
+from nightschool.grading.graders import Graders
 from nightschool.types.problem import Problem
+
+graders = Graders(Path())
 
 QUESTION = "Tom has 9 apples and eats 4. How many are left?"
 
 
 def lenient(answer, response):
-    return grade(Problem(QUESTION, answer), response, lenient=True)
+    return graders.grade(Problem(QUESTION, answer), response, lenient=True)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +49,7 @@ def lenient(answer, response):
 )
 def test_an_answer_without_a_box_counts_only_when_lenient(response):
     assert lenient("5", response).correct
-    assert not grade(Problem(QUESTION, "5"), response).correct
+    assert not graders.grade(Problem(QUESTION, "5"), response).correct
 
 
 @pytest.mark.parametrize(

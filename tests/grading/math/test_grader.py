@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from nightschool.grading.registry import grade
+from nightschool.grading.graders import Graders
 from nightschool.types.problem import Problem
+
+graders = Graders(Path())
 
 with Path(__file__).with_name("math_grading.jsonl").open(encoding="utf-8") as lines:
     CASES = [json.loads(line) for line in lines]
@@ -255,12 +257,12 @@ x_1 != x_2
 
 
 def correct(answer, response, question=""):
-    return grade(Problem(question, answer), response).correct
+    return graders.grade(Problem(question, answer), response).correct
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case["kind"] for case in CASES])
 def test_each_case_gets_its_verdict(case):
-    verdict = grade(Problem("", case["answer"]), case["response"])
+    verdict = graders.grade(Problem("", case["answer"]), case["response"])
     assert (verdict.correct, verdict.failed) == (case["correct"], False)
 
 
@@ -274,7 +276,7 @@ def test_threads_get_the_same_verdicts():
 def test_further_answers_of_each_kind(line):
     same = " == " in line
     reference, answer = line.split(" == " if same else " != ")
-    verdict = grade(Problem("", reference), rf"So it is $\boxed{{{answer}}}$.")
+    verdict = graders.grade(Problem("", reference), rf"So it is $\boxed{{{answer}}}$.")
     assert (verdict.correct, verdict.failed) == (same, False), verdict
 
 
@@ -324,5 +326,5 @@ def test_copying_the_questions_calculation_earns_nothing():
     ],
 )
 def test_a_verdict_says_what_it_found_and_why(response, extracted, reason):
-    verdict = grade(Problem("", "14 cm"), response)
+    verdict = graders.grade(Problem("", "14 cm"), response)
     assert (verdict.extracted, verdict.reason) == (extracted, reason)

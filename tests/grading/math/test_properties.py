@@ -1,12 +1,15 @@
 from fractions import Fraction
+from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nightschool.grading.extract.boxes import last_boxed
 from nightschool.grading.extract.numbers import exact_value
-from nightschool.grading.registry import GRADERS, grade, reference_fault, same_answer
+from nightschool.grading.graders import GRADERS, Graders
 from nightschool.types.problem import Problem
+
+graders = Graders(Path())
 
 MODELLESS = [name for name in GRADERS if name != "judge"]
 
@@ -58,7 +61,10 @@ calculations = st.recursive(
 @seeded
 @given(problems, responses)
 def test_any_text_gets_a_verdict_and_lenient_accepts_what_strict_does(problem, response):
-    strict, lenient = grade(problem, response), grade(problem, response, lenient=True)
+    strict, lenient = (
+        graders.grade(problem, response),
+        graders.grade(problem, response, lenient=True),
+    )
     if strict.extracted is not None:
         assert lenient == strict
     else:
@@ -68,8 +74,10 @@ def test_any_text_gets_a_verdict_and_lenient_accepts_what_strict_does(problem, r
 @seeded
 @given(problems.filter(lambda problem: problem.grader not in ("code", "sql")))
 def test_a_reference_without_a_fault_can_be_matched(problem):
-    if reference_fault(problem) is None:
-        assert grade(problem, f"<think>\\boxed{{0}}</think>\\boxed{{ {problem.answer} }}").correct
+    if graders.reference_fault(problem) is None:
+        assert graders.grade(
+            problem, f"<think>\\boxed{{0}}</think>\\boxed{{ {problem.answer} }}"
+        ).correct
 
 
 @seeded
@@ -83,10 +91,10 @@ def test_the_last_box_comes_back_whole_whatever_precedes_it(before, contents):
 def test_numbers_agree_exactly_when_they_are_equal(data, value, other):
     problem = Problem("", data.draw(spellings(value)))
     bare = Problem("", str(value))
-    assert same_answer(problem, str(value))
-    assert same_answer(bare, data.draw(spellings(value)))
-    assert same_answer(bare, data.draw(spellings(other))) == (value == other)
-    assert not same_answer(bare, str(value + Fraction(1, 10**40)))
+    assert graders.same_answer(problem, str(value))
+    assert graders.same_answer(bare, data.draw(spellings(value)))
+    assert graders.same_answer(bare, data.draw(spellings(other))) == (value == other)
+    assert not graders.same_answer(bare, str(value + Fraction(1, 10**40)))
 
 
 @seeded
@@ -101,4 +109,4 @@ def test_a_model_stuck_in_a_loop_gets_a_verdict():
         for response in (piece * 3000, rf"\boxed{{{piece * (900 // len(piece))}}}"):
             for grader in MODELLESS:
                 problem = Problem("", "Z" if grader == "choice" else "odd", grader=grader)
-                assert not grade(problem, response, lenient=True).correct
+                assert not graders.grade(problem, response, lenient=True).correct

@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from nightschool.grading.registry import grade
-from nightschool.grading.sandbox.worker import CPU_SECONDS, MEGABYTES, Worker
+from nightschool.grading.math.grader import CPU_SECONDS, symbolic_worker
 from nightschool.types.problem import Problem
 from nightschool.types.verdict import UndecidedError
 
@@ -19,7 +18,7 @@ GREEDY = r"x > 2^{2^{40}}"
 
 @pytest.fixture
 def worker():
-    worker = Worker("comparison", CPU_SECONDS, MEGABYTES)
+    worker = symbolic_worker()
     yield worker
     worker.stop()
 
@@ -44,16 +43,16 @@ def run_python(script):
     return subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
 
 
-def test_a_timeout_is_a_failure_and_the_next_answer_is_graded():
-    verdict = grade(Problem("", r"\sqrt{3}"), rf"\boxed{{{ENDLESS}}}")
+def test_a_timeout_is_a_failure_and_the_next_answer_is_graded(graders):
+    verdict = graders.grade(Problem("", r"\sqrt{3}"), rf"\boxed{{{ENDLESS}}}")
     assert (verdict.score, verdict.failed, verdict.extracted) == (0, True, ENDLESS)
     assert "processor time" in verdict.reason
-    assert grade(Problem("", r"\sqrt{3}"), r"\boxed{\frac{3}{\sqrt{3}}}").correct
+    assert graders.grade(Problem("", r"\sqrt{3}"), r"\boxed{\frac{3}{\sqrt{3}}}").correct
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory limit")
 def test_running_out_of_memory_is_a_failure():
-    worker = Worker("comparison", cpu_seconds=60, megabytes=4)
+    worker = symbolic_worker(cpu_seconds=60, megabytes=4)
     with pytest.raises(UndecidedError, match="memory"):
         worker.ask("x > 1", GREEDY)
     assert worker.ask("x+x", "2x")
@@ -85,7 +84,8 @@ def test_a_worker_killed_while_idle_is_replaced(worker):
 
 def test_no_process_outlives_a_caller_killed_mid_comparison():
     script = (
-        "from nightschool.grading.sandbox.worker import symbols_agree\n"
+        "from nightschool.grading.math.grader import symbolic_worker\n"
+        "symbols_agree = symbolic_worker().ask\n"
         "print(symbols_agree('x+x', '2x'), flush=True)\n"
         f"symbols_agree('x', {ENDLESS!r})"
     )
@@ -100,8 +100,9 @@ def test_no_process_outlives_a_caller_killed_mid_comparison():
 def test_a_forked_caller_has_its_own_worker_and_neither_imports_sympy():
     script = (
         "import os, sys, psutil\n"
-        "import nightschool.grading.registry\n"
-        "from nightschool.grading.sandbox.worker import symbols_agree\n"
+        "import nightschool.grading.graders\n"
+        "from nightschool.grading.math.grader import symbolic_worker\n"
+        "symbols_agree = symbolic_worker().ask\n"
         "symbols_agree('x+x', '2x')\n"
         "if os.fork() == 0:\n"
         "    print(symbols_agree('x+x+x', '3x'), len(psutil.Process().children()))\n"
@@ -111,3 +112,12 @@ def test_a_forked_caller_has_its_own_worker_and_neither_imports_sympy():
     )
     with run_python(script) as caller:
         assert caller.stdout.read() == "True 1\nFalse False\n"
+
+
+def test_closing_the_graders_ends_their_worker(graders):
+    before = set(psutil.Process().children(recursive=True))
+    assert graders.grade(Problem("", "2x"), r"\boxed{x+x}").correct
+    processes = set(psutil.Process().children(recursive=True)) - before
+    assert processes
+    graders.close()
+    assert_ended(processes)

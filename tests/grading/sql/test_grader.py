@@ -1,15 +1,18 @@
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from nightschool.core.errors import InputError
 from nightschool.grading.extract.code_blocks import fenced
-from nightschool.grading.registry import grade, reference_fault, same_answer
+from nightschool.grading.graders import Graders
 from nightschool.grading.sql.database import content_hash
 from nightschool.rollouts.rejection_sampling import worked_solutions
 from nightschool.types.problem import Problem
+
+graders = Graders(Path())
 
 OSLO = "SELECT name FROM customers WHERE city = 'Oslo'"
 NAMES = "SELECT name FROM customers"
@@ -45,7 +48,7 @@ def block(query):
     ],
 )
 def test_the_same_rows_are_right(problem, reference, query):
-    assert grade(problem(reference), block(query)).reason == "gives the reference's rows"
+    assert graders.grade(problem(reference), block(query)).reason == "gives the reference's rows"
 
 
 @pytest.mark.parametrize(
@@ -69,7 +72,7 @@ def test_the_same_rows_are_right(problem, reference, query):
     ],
 )
 def test_other_rows_are_wrong(problem, reference, query, reason):
-    verdict = grade(problem(reference), block(query))
+    verdict = graders.grade(problem(reference), block(query))
     assert (verdict.correct, verdict.failed) == (False, False)
     assert reason in verdict.reason
 
@@ -86,8 +89,10 @@ def test_other_rows_are_wrong(problem, reference, query, reason):
     ],
 )
 def test_a_wrong_query_earns_part_of_the_score(problem, query, runs, tables, columns):
-    assert grade(problem(OSLO), block(query)).score == pytest.approx((runs + tables + columns) / 10)
-    assert grade(problem(OSLO, partial=0), block(query)).score == 0
+    assert graders.grade(problem(OSLO), block(query)).score == pytest.approx(
+        (runs + tables + columns) / 10
+    )
+    assert graders.grade(problem(OSLO, partial=0), block(query)).score == 0
 
 
 @pytest.mark.parametrize(
@@ -107,7 +112,7 @@ def test_a_wrong_query_earns_part_of_the_score(problem, query, runs, tables, col
 )
 def test_nothing_but_reading_gets_through(problem, shop, statement):
     before = shop.read_bytes()
-    verdict = grade(problem(NAMES), block(statement.format(folder=shop.parent)))
+    verdict = graders.grade(problem(NAMES), block(statement.format(folder=shop.parent)))
     assert verdict.reason.startswith(("it does more than read", "table sqlite_"))
     assert (list(shop.parent.iterdir()), shop.read_bytes()) == ([shop], before)
     assert verdict.score == 0
@@ -120,11 +125,11 @@ def test_a_query_that_passes_a_limit_is_wrong_and_such_a_reference_is_a_failure(
     stuck = "SELECT ltrim(printf('%.*c', 60000, 'a'), printf('%.*c', 60000, 'b') || 'a')"
     large = "SELECT length(randomblob(100000000))"
     for query, limit in (slow, "0.3 s"), (stuck, "0.3 s"), (large, "16 MB"):
-        verdict = grade(problem(NAMES, **limits), block(query))
+        verdict = graders.grade(problem(NAMES, **limits), block(query))
         assert (verdict.score, verdict.failed) == (0, False)
         assert limit in verdict.reason
-    assert grade(problem(NAMES, **limits), block(NAMES)).correct
-    assert grade(problem(slow, **limits), block(NAMES)).failed
+    assert graders.grade(problem(NAMES, **limits), block(NAMES)).correct
+    assert graders.grade(problem(slow, **limits), block(NAMES)).failed
 
 
 @pytest.mark.parametrize(
@@ -137,27 +142,27 @@ def test_a_query_that_passes_a_limit_is_wrong_and_such_a_reference_is_a_failure(
     ],
 )
 def test_lenient_grading_finds_a_query_without_a_block(problem, response):
-    assert grade(problem(OSLO), response).extracted is None
-    assert grade(problem(OSLO), response, lenient=True).correct
+    assert graders.grade(problem(OSLO), response).extracted is None
+    assert graders.grade(problem(OSLO), response, lenient=True).correct
 
 
 def test_a_reference_must_run_and_give_rows(problem):
-    assert reference_fault(problem(OSLO)) is None
-    assert "no such table" in reference_fault(problem("SELECT * FROM clients"))
-    assert "no rows" in reference_fault(problem(f"{NAMES} WHERE id > 9"))
+    assert graders.reference_fault(problem(OSLO)) is None
+    assert "no such table" in graders.reference_fault(problem("SELECT * FROM clients"))
+    assert "no rows" in graders.reference_fault(problem(f"{NAMES} WHERE id > 9"))
 
 
 def test_the_queries_of_an_unlabelled_problem_are_compared_by_their_rows(problem):
-    verdict = grade(problem(""), block(OSLO))
+    verdict = graders.grade(problem(""), block(OSLO))
     assert (verdict.score, verdict.failed, verdict.extracted) == (0, False, OSLO)
-    assert same_answer(problem(OSLO), f"{NAMES} WHERE id <> 2")
-    assert not same_answer(problem(OSLO), NAMES)
-    assert not same_answer(problem("SELECT a"), "SELECT b")
+    assert graders.same_answer(problem(OSLO), f"{NAMES} WHERE id <> 2")
+    assert not graders.same_answer(problem(OSLO), NAMES)
+    assert not graders.same_answer(problem("SELECT a"), "SELECT b")
 
 
 def test_a_worked_solution_ends_in_a_query(problem):
     def taught(solution):
-        (trace,) = worked_solutions([replace(problem(OSLO), solution=solution)]).values()
+        (trace,) = worked_solutions([replace(problem(OSLO), solution=solution)], graders).values()
         return trace and trace.response
 
     assert taught("Filter by city.") == f"Filter by city.\n\n{block(OSLO)}"
@@ -170,10 +175,10 @@ def test_a_database_that_changed_or_went_stops_the_grading(problem, shop):
     with closing(sqlite3.connect(shop)) as connection:
         connection.executescript("CREATE TABLE more (id); PRAGMA journal_mode = WAL")
         with pytest.raises(InputError, match="has changed"):
-            grade(read_earlier, block(OSLO))
+            graders.grade(read_earlier, block(OSLO))
         connection.executescript("DELETE FROM customers")
         with pytest.raises(InputError, match="-wal file"):
-            grade(problem(OSLO), block(OSLO))
+            graders.grade(problem(OSLO), block(OSLO))
     shop.unlink()
     with pytest.raises(InputError, match="does not exist"):
-        grade(read_earlier, block(OSLO))
+        graders.grade(read_earlier, block(OSLO))

@@ -7,16 +7,16 @@ from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.training import PreferSettings, SftSettings
 from nightschool.data.ingest.preferences import Preference
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat_template import ChatFormat, Target
 from nightschool.models.io import load_model
 from nightschool.rollouts.preference_pairs import Pair, written_pair
 from nightschool.rollouts.tools.chat_template import ToolChat
 from nightschool.training.dpo import train_on_pairs
-from nightschool.training.rl.collector import TrainingSample
-from nightschool.training.rl.grpo_trainer import GrpoTrainer
+from nightschool.training.rl.grpo_loss import GrpoTrainer
 from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.examples import encode
 from nightschool.training.trainer.loop import train
+from nightschool.training.trainer.samples import TrainingSample
 
 RUNTIME = RuntimeSettings(device="cpu", engine="torch")
 RESPONSE = "<shout>z</shout>\n<tool_result>Z</tool_result>\n\\boxed{1}"
@@ -65,8 +65,9 @@ class OneRow:
 @pytest.mark.parametrize("masked", [True, False])
 @pytest.mark.parametrize("changes", [{"method": "grpo", "kl": 0.1}, {"method": "dapo"}])
 def test_rl(changes, masked, tiny, chat, moved):
-    tokens, given = chat.target(RESPONSE)
-    supply = OneRow(TrainingSample(chat.prompt("Q"), tokens, 1.0, given if masked else ()))
+    tokens, loss_mask = chat.target(RESPONSE)
+    loss_mask = loss_mask if masked else (True,) * len(tokens)
+    supply = OneRow(TrainingSample(chat.prompt("Q"), tokens, loss_mask, (1.0,) * len(tokens)))
     settings = RlSettings(steps=1, problems_per_step=1, rollouts=2, learning_rate=1e-4, **changes)
     model = load_model(tiny)
     train(model, settings, RUNTIME, 0, lambda m: GrpoTrainer(m, supply, chat, settings, RUNTIME, 0))
@@ -78,9 +79,10 @@ def test_rl(changes, masked, tiny, chat, moved):
 
 def test_dpo(tiny, chat):
     """Two responses that differ only in the last thing a tool gave are as likely as each other."""
-    tokens, given = chat.target(RESPONSE)
+    tokens, loss_mask = chat.target(RESPONSE)
+    given = [place for place, own in enumerate(loss_mask) if not own]
     ends = given[-1] + 1
-    chosen = chat.target(RESPONSE)._replace(tokens=tokens[:ends])
+    chosen = Target(tokens[:ends], loss_mask[:ends])
     rejected = chosen._replace(tokens=(*tokens[: given[0]], *reversed(tokens[given[0] : ends])))
     masked = Pair("Q", chat.prompt("Q"), chosen, rejected, "given", ("", ""))
     other = written_pair(Preference("R", "1", "2"), chat)

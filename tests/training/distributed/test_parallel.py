@@ -18,6 +18,7 @@ from nightschool.config.training import PreferSettings, SftSettings
 from nightschool.core import console
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.preferences import Preference
+from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model
@@ -26,6 +27,7 @@ from nightschool.training.distill.logits import DistillationTrainer
 from nightschool.training.distill.on_policy import distill_on_policy
 from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.dpo import train_on_pairs
+from nightschool.training.rl.custom_rewards import CustomRewards
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
 from nightschool.training.sft import CompletionTrainer, fine_tune
@@ -86,7 +88,10 @@ class Trainings:
             RlProblems(self.problems),
             [Problem("1 + 2 + 3", "77")],
         )  # A tie keeps the last step.
-        return model, train_rl(model, self.chat, pool, settings, runtime, 0, saved, dev).history
+        scoring = Graders(Path()), CustomRewards(Workspace(Path()), {}, runtime)
+        return model, train_rl(
+            model, self.chat, pool, *scoring, settings, runtime, 0, saved, dev
+        ).history
 
     def grpo(self, runtime, saved):
         return self.dapo(runtime, saved, method="grpo", select="posterior", kl=0.1, updates=2)

@@ -1,6 +1,7 @@
 """Rewards, advantages and the choice of rollouts, against values worked out by hand."""
 
 from itertools import combinations
+from pathlib import Path
 from statistics import pvariance
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nightschool.config.rl import RlSettings
-from nightschool.grading.registry import grade
+from nightschool.grading.graders import Graders
 from nightschool.training.rl.algorithms import most_varied, online_filter
 from nightschool.training.rl.collector import Collector, token_budget
 from nightschool.training.rl.groups import Group, Rollout
@@ -18,7 +19,10 @@ from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.rewards import REWARDS, reward_weights, rewarded
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import Sample
+from nightschool.types.trajectory import Trajectory, Turn
 from nightschool.types.verdict import Verdict
+
+graders = Graders(Path())
 
 
 def group(answers, reference="1", lengths=None):
@@ -27,11 +31,13 @@ def group(answers, reference="1", lengths=None):
 
     def rollout(answer, length):
         text = {"-": "", "cut": "\\boxed{1}"}.get(answer, f"\\boxed{{{answer}}}")
-        verdict = Verdict(0, "?", "", failed=True) if answer == "?" else grade(problem, text)
+        verdict = (
+            Verdict(0, "?", "", failed=True) if answer == "?" else graders.grade(problem, text)
+        )
         sample = Sample((0,) * length, text, "length" if answer == "cut" else "stop")
-        return Rollout.graded(sample, verdict)
+        return Rollout.of(Trajectory(problem, (), (Turn(sample),), text), verdict)
 
-    return Group.of(problem, (), map(rollout, answers.split(), lengths or [1] * 99))
+    return Group.of(problem, list(map(rollout, answers.split(), lengths or [1] * 99)), graders)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +85,8 @@ def test_rewards_add_by_their_weights():
 )
 def test_advantages(changes, answers, expected):
     settings = RlSettings(format_reward=0.0, **changes)
-    rows = Collector(RlProblems([]), None, settings, 0).rows(group(answers))
-    assert [row.advantage for row in rows] == pytest.approx(expected)
+    rows = Collector(RlProblems([]), None, graders, None, settings, 0).rows(group(answers))
+    assert [row.advantages[0] for row in rows] == pytest.approx(expected)
 
 
 def test_down_sampling_takes_both_ends():

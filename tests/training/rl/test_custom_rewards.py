@@ -10,6 +10,7 @@ from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import parse_settings
 from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sum
 from nightschool.models.checkpoint import Checkpoint
@@ -75,7 +76,7 @@ def test_only_a_classifier_with_one_output_is_a_reward_model(tiny, classifier):
 
 
 def test_added_rewards_are_weighted_into_the_advantage_and_logged_apart(
-    tiny, chat, classifier, tmp_path
+    tiny, chat, classifier, tmp_path, graders
 ):
     _, by_hand = classifier()
     (tmp_path / "mine.py").write_text("def ones(problem, response): return response.count('1')")
@@ -86,17 +87,22 @@ def test_added_rewards_are_weighted_into_the_advantage_and_logged_apart(
     }
     values = {"method": "dr_grpo", "problems_per_step": 1, "format_reward": 0, "max_tokens": 24}
     settings = RlSettings.model_validate(values | {"rewards": rewards})
-    collector = Collector(RlProblems([digit_sum(5, 6, 9)]), chat, settings, 0)
+    custom = CustomRewards(Workspace(tmp_path), settings.rewards, RuntimeSettings(device="cpu"))
+    collector = Collector(RlProblems([digit_sum(5, 6, 9)]), chat, graders, custom, settings, 0)
     experience = collector.collect(TorchEngine(load_model(tiny), chat, 8), 0)
 
     (group,), (rows,) = experience.unaided, experience.rows
-    texts = [chat.response(rollout.tokens) for rollout in group.rollouts]
+    texts = [chat.response(rollout.trajectory.tokens) for rollout in group.rollouts]
     ones = torch.tensor([float(text.count("1")) for text in texts])
     form = "<|user|>5 + 6 + 9<|end|><|assistant|>{}<|end|>"
     liked = torch.tensor([by_hand(form.format(text.strip())) for text in texts])
-    total = torch.tensor([rollout.score for rollout in group.rollouts]) - 0.5 * ones + 2 * liked
+    total = (
+        torch.tensor([rollout.trajectory.score for rollout in group.rollouts])
+        - 0.5 * ones
+        + 2 * liked
+    )
     assert ones.std() * liked.std() > 0
-    assert [row.advantage for row in rows] == pytest.approx(
+    assert [row.advantages[0] for row in rows] == pytest.approx(
         (total - total.mean()).tolist(), abs=1e-4
     )
     figures = measure(experience, settings)
@@ -117,7 +123,7 @@ def test_a_broken_reward_stops_the_work(body, message, tmp_path):
     (tmp_path / "mine.py").write_text(f"def f(problem, response):\n    {body}")
     settings = RlSettings.model_validate({"rewards": {"mine": {"function": "mine.py:f"}}})
     with pytest.raises(InputError, match=message):
-        CustomRewards(settings.rewards)([ASKED], ["So."])
+        CustomRewards(Workspace(tmp_path), settings.rewards, RuntimeSettings())([ASKED], ["So."])
 
 
 @pytest.mark.parametrize(

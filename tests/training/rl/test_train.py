@@ -13,11 +13,12 @@ from nightschool.core.errors import InputError, NightschoolError
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.models.io import load_model
 from nightschool.training.rl.algorithms import OBJECTIVES
-from nightschool.training.rl.collector import Collector, TrainingSample
-from nightschool.training.rl.grpo_trainer import GrpoTrainer
+from nightschool.training.rl.collector import Collector
+from nightschool.training.rl.grpo_loss import GrpoTrainer
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
 from nightschool.training.trainer.checkpoints import Checkpoints
+from nightschool.training.trainer.samples import TrainingSample
 
 SHORT = {
     "method": "grpo",
@@ -39,10 +40,12 @@ def pool(problems):
 
 
 @pytest.fixture
-def rl(tiny, chat, pool, runtime):
+def rl(tiny, chat, pool, runtime, graders, no_rewards):
     def rl(pool=pool, start=tiny, runtime=runtime, checkpoints=None, dev=(), **changes):
         model, settings = load_model(start), RlSettings.model_validate(SHORT | changes)
-        result = train_rl(model, chat, pool, settings, runtime, 0, checkpoints, dev)
+        result = train_rl(
+            model, chat, pool, graders, no_rewards, settings, runtime, 0, checkpoints, dev
+        )
         rl.model, rl.result = model, result
         return result.history
 
@@ -96,24 +99,33 @@ def test_the_micro_batch_does_not_change_the_gradient(changes, rl, runtime):
 
 
 @pytest.mark.parametrize("method", OBJECTIVES)
-def test_our_passes_give_the_gradient_of_trls_on_all_the_rows(method, tiny, chat, pool, runtime):
+def test_our_passes_give_the_gradient_of_trls_on_all_the_rows(
+    method, tiny, chat, pool, runtime, graders, no_rewards
+):
     changes = {"method": method, "temperature": 1.3, "updates": 2, "problems_per_step": 16}
     model, settings = load_model(tiny), RlSettings.model_validate(SHORT | changes)
-    experience = Collector(pool, chat, settings, 0).collect(TorchEngine(model, chat, 64), 0)
-    groups = [[*group[:-1], replace(group[-1], advantage=0.0)] for group in experience.rows[:8]]
-    groups[0][0] = TrainingSample(groups[0][0].prompt, groups[0][0].completion[:5], -1.0)
+    experience = Collector(pool, chat, graders, no_rewards, settings, 0).collect(
+        TorchEngine(model, chat, 64), 0
+    )
+    groups = [
+        [*group[:-1], replace(group[-1], advantages=(0.0,) * len(group[-1].completion))]
+        for group in experience.rows[:8]
+    ]
+    groups[0][0] = TrainingSample(
+        groups[0][0].prompt, groups[0][0].completion[:5], (True,) * 5, (-1.0,) * 5
+    )
     small = runtime.model_copy(update={"micro_batch_size": 8})
     trainer = GrpoTrainer(model, None, chat, settings, small, seed=0)
     model.train()
-    passes = trainer._passes_of(groups, on_policy=True)
-    trainer.current_gradient_accumulation_steps = len(passes)
-    loss = sum(trainer.compute_loss(model, inputs) for inputs in passes)
+    micro_batches = trainer._micro_batches_of(groups, on_policy=True)
+    trainer.current_gradient_accumulation_steps = len(micro_batches)
+    loss = sum(trainer.compute_loss(model, inputs) for inputs in micro_batches)
     ours = torch.autograd.grad(loss, model.parameters())
 
     scoring = "_get_per_token_logps_and_entropies"
     setattr(trainer, scoring, partial(getattr(GRPOTrainer, scoring), trainer))
     trainer.current_gradient_accumulation_steps = trainer.args.steps_per_generation = 1
-    whole = trainer._tensors([row for group in groups for row in group])
+    whole = trainer._inputs([row for group in groups for row in group])
     whole["num_items_in_batch"] = whole["completion_mask"].sum()
     trls = torch.autograd.grad(GRPOTrainer.compute_loss(trainer, model, whole), model.parameters())
     torch.testing.assert_close(ours, trls, atol=1e-5, rtol=1e-3)
@@ -134,16 +146,28 @@ def test_the_loss_of_a_rollout_that_has_become_likelier(method, ratios, gain, ti
     settings = RlSettings.model_validate(SHORT | {"method": method, "updates": 2})
     trainer = GrpoTrainer(load_model(tiny), None, chat, settings, runtime, seed=0)
     trainer.current_gradient_accumulation_steps = 1
-    (inputs,) = trainer._passes_of(
-        [[TrainingSample((1, 2), (3, 4), advantage=1.0)]], on_policy=False
+    (inputs,) = trainer._micro_batches_of(
+        [[TrainingSample((1, 2), (3, 4), (True, True), (1.0, 1.0))]], on_policy=False
     )
     inputs["old_per_token_logps"] -= torch.tensor([ratios]).log()
     assert trainer.compute_loss(trainer.model, inputs).item() == pytest.approx(-gain, abs=2e-5)
 
 
+@pytest.mark.parametrize("method", ["grpo", "gspo"])
+def test_each_token_has_its_own_advantage(method, tiny, chat, runtime):
+    settings = RlSettings.model_validate(SHORT | {"method": method})
+    trainer = GrpoTrainer(load_model(tiny), None, chat, settings, runtime, seed=0)
+    trainer.current_gradient_accumulation_steps = 1
+    sample = TrainingSample((1, 2), (3, 4, 5), (True, False, True), (3.0, 100.0, -1.0))
+    (inputs,) = trainer._micro_batches_of([[sample]], on_policy=True)
+    assert trainer.compute_loss(trainer.model, inputs).item() == pytest.approx(-(3 - 1) / 2)
+
+
 def test_a_step_whose_last_update_is_empty_still_shows_its_gradient(rl, monkeypatch):
-    monkeypatch.setattr(Collector, "_passes", lambda _, group: bool(group.right and next(room, 0)))
-    room = iter([True])
+    monkeypatch.setattr(
+        Collector, "_within_filter", lambda _, group: bool(group.right and next(allowed, 0))
+    )
+    allowed = iter([True])
     (step,) = rl(steps=1, updates=4, filter={})
     assert step["grad_norm"] > 0
 

@@ -74,32 +74,49 @@ def listening(port):
 
 
 @pytest.mark.parametrize("lora", [None, Lora()], ids=["full", "lora"])
-def test_colocated_weights_are_kept_in_step(lora, tiny, chat, problems, caplog):
+def test_colocated_weights_are_kept_in_step(
+    lora, tiny, chat, problems, caplog, graders, no_rewards
+):
     caplog.set_level("INFO", "nightschool.training.rl.weight_sync")
     settings = RL.model_copy(update={"lora": lora, "temperature": 1.2})
     history = train_rl(
-        load_model(tiny), chat, RlProblems(problems), settings, RUNTIME, seed=0
+        load_model(tiny), chat, RlProblems(problems), graders, no_rewards, settings, RUNTIME, seed=0
     ).history
-    checks = [record for record in caplog.records if record.name.endswith("rollout_sync")]
+    checks = [record for record in caplog.records if record.name.endswith("weight_sync")]
     assert len(history) == len(checks) == RL.steps
     assert not torch.distributed.is_initialized()
     assert "RANK" not in os.environ
 
 
 @pytest.mark.parametrize("lora", [None, Lora()], ids=["full", "lora"])
-def test_stale_colocated_weights_stop_the_run(lora, tiny, chat, problems, monkeypatch):
+def test_stale_colocated_weights_stop_the_run(
+    lora, tiny, chat, problems, monkeypatch, graders, no_rewards
+):
     monkeypatch.setattr("trl.generation.VLLMGeneration.sync_weights", lambda _: None)
     settings = RL.model_copy(update={"lora": lora, "temperature": 1.2})
     with pytest.raises(NightschoolError, match="drifted"):
-        train_rl(load_model(tiny), chat, RlProblems(problems), settings, RUNTIME, seed=0)
+        train_rl(
+            load_model(tiny),
+            chat,
+            RlProblems(problems),
+            graders,
+            no_rewards,
+            settings,
+            RUNTIME,
+            seed=0,
+        )
 
 
-def test_a_server_that_is_not_there_is_named(tiny, chat, problems, monkeypatch):
+def test_a_server_that_is_not_there_is_named(
+    tiny, chat, problems, monkeypatch, graders, no_rewards
+):
     monkeypatch.setattr("nightschool.training.rl.vllm.SERVER_PATIENCE", 0)
     url = f"http://127.0.0.1:{free_port()}"
     runtime = RUNTIME.model_copy(update={"vllm": VllmSettings(server=url)})
     with pytest.raises(NightschoolError, match=rf"runtime\.vllm\.server.*{url}"):
-        train_rl(load_model(tiny), chat, RlProblems(problems), RL, runtime, seed=0)
+        train_rl(
+            load_model(tiny), chat, RlProblems(problems), graders, no_rewards, RL, runtime, seed=0
+        )
 
 
 @pytest.fixture(scope="module")

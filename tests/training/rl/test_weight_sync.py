@@ -57,7 +57,7 @@ class SecondModel:
 
 
 @pytest.fixture
-def train_rl(tiny, chat, problems, runtime, monkeypatch):
+def train_rl(tiny, chat, problems, runtime, monkeypatch, graders, no_rewards):
     def train_rl(*, sending):
         model, backend = load_model(tiny), SecondModel(tiny)
 
@@ -69,7 +69,7 @@ def train_rl(tiny, chat, problems, runtime, monkeypatch):
         engine = SyncedEngine(model, sampler, send_weights, VllmSettings().max_drift)
         monkeypatch.setattr(rl, "rollout_engine", lambda *_: nullcontext(engine))
         return rl.train_rl(
-            model, chat, RlProblems(problems), RL, runtime, 0, dev=problems[:4]
+            model, chat, RlProblems(problems), graders, no_rewards, RL, runtime, 0, dev=problems[:4]
         ).history
 
     return train_rl

@@ -1,4 +1,8 @@
-"""TRL's GRPO trainer, given rows with their advantages. It keeps the loss and the optimiser.
+"""GRPO's loss, and that of each of its variants, computed from samples with their advantages.
+
+The clipped objective itself is TRL's `GRPOTrainer._compute_loss`, with the arguments that
+`algorithms.py` gives each `rl.method`. This module feeds it, and weights each micro-batch so that
+the gradient is that of the whole batch.
 
 TRL has no public hook for choosing rollouts or advantages, so this module, and no other, overrides
 the private methods of `GRPOTrainer`.
@@ -13,7 +17,6 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from datasets import Dataset
-from torch.nn.utils.rnn import pad_sequence
 from trl import GRPOConfig, GRPOTrainer
 
 from nightschool.config.rl import RlSettings
@@ -21,17 +24,17 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.models.chat_template import ChatFormat
 from nightschool.training.distributed.ranks import is_main_process, world_size
 from nightschool.training.rl.algorithms import OBJECTIVES
-from nightschool.training.rl.collector import TrainingSample
 from nightschool.training.trainer.base import BaseTrainer
 from nightschool.training.trainer.examples import NO_LOSS
 from nightschool.training.trainer.loop import arguments, on_one_device
 from nightschool.training.trainer.micro_batches import MicroBatch
 from nightschool.training.trainer.packing import PACKABLE, at_labels
+from nightschool.training.trainer.samples import TrainingSample, collate
 
 
-class Supply(Protocol):
+class RolloutSource(Protocol):
     def rows(self, step: int) -> list[list[TrainingSample]]:
-        """Group by group, sampled from the policy as it is now. The same on every rank."""
+        """The step's samples by group, drawn from the current policy and the same on all ranks."""
 
     def save(self, folder: Path) -> None: ...
 
@@ -44,15 +47,15 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
     def __init__(
         self,
         policy: torch.nn.Module,
-        supply: Supply,
+        source: RolloutSource,
         chat: ChatFormat,
         settings: RlSettings,
         runtime: RuntimeSettings,
         seed: int,
     ) -> None:
-        self.supply, self.chat = supply, chat
+        self.source, self.chat = source, chat
         self.updates = settings.updates_per_step
-        self._passes: list[list[MicroBatch]] = []
+        self._by_update: list[list[MicroBatch]] = []
         self._sampled_at = -1
         self._largest_norm = 0.0
         groups = math.ceil(settings.problems_per_step / self.updates)
@@ -89,11 +92,11 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
     def save_model(self, output_dir: str, **options: Any) -> None:
         super().save_model(output_dir, **options)
         if is_main_process():
-            self.supply.save(Path(output_dir))
+            self.source.save(Path(output_dir))
 
     def train(self, resume_from_checkpoint: str | None) -> None:
         if resume_from_checkpoint:
-            self.supply.load(Path(resume_from_checkpoint))
+            self.source.load(Path(resume_from_checkpoint))
         super().train(resume_from_checkpoint=resume_from_checkpoint)
 
     def _maybe_log_save_evaluate(self, loss: Any, norm: Any, *args: Any, **kwargs: Any) -> None:
@@ -102,18 +105,20 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
         self._largest_norm = float(np.maximum(float(norm or 0), 0 if first else self._largest_norm))
         super()._maybe_log_save_evaluate(loss, self._largest_norm, *args, **kwargs)
 
-    def passes(self, rows: object) -> list[MicroBatch]:
+    def micro_batches(self, rows: object) -> list[MicroBatch]:
         step, update = divmod(int(self.state.global_step), self.updates)
         if self._sampled_at != step:
-            self._groups, self._passes, self._sampled_at = self.supply.rows(step), [], step
-        if not self._passes:  # Apart from sampling, since this is tried again if memory runs out.
-            self._passes = [
-                self._passes_of(self._groups[number :: self.updates], on_policy=not number)
+            self._groups, self._by_update, self._sampled_at = self.source.rows(step), [], step
+        if (
+            not self._by_update
+        ):  # Apart from sampling, since this is tried again if memory runs out.
+            self._by_update = [
+                self._micro_batches_of(self._groups[number :: self.updates], on_policy=not number)
                 for number in range(self.updates)
             ]
-        return self._passes[update]
+        return self._by_update[update]
 
-    def _passes_of(
+    def _micro_batches_of(
         self, groups: Sequence[Sequence[TrainingSample]], *, on_policy: bool
     ) -> list[MicroBatch]:
         """Rows without an advantage add nothing to the gradient, and only count in its mean.
@@ -122,31 +127,32 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
         """
         size = self.args.per_device_train_batch_size
         rows = [row for group in groups for row in group]
-        # With nothing to learn, one pass still measures the entropy.
-        taught = [row for row in rows if row.advantage or self.beta] or rows[:size]
-        tokens = torch.tensor(sum(sum(row.own) for row in rows), device=self.args.device)
-        parts, passes = self.dealt(taught), []
+        # With nothing to learn, one micro-batch still measures the entropy.
+        taught = [row for row in rows if any(row.advantages) or self.beta] or rows[:size]
+        tokens = torch.tensor(sum(sum(row.loss_mask) for row in rows), device=self.args.device)
+        parts, micro_batches = self.shard(taught), []
         for part, weight in parts:
-            # DAPO's loss is a share of `tokens`. The others are means over rows, passes and ranks.
+            # DAPO's loss is a share of `tokens`. The others are means over rows, parts and ranks.
             if self.loss_type != "dapo":
                 weight *= len(part) * len(parts) * world_size() / len(rows)
-            inputs = self._tensors(part) | {"num_items_in_batch": tokens, "weight": weight}
+            inputs = self._inputs(part) | {"num_items_in_batch": tokens, "weight": weight}
             if not on_policy:
                 inputs["old_per_token_logps"] = self._log_probabilities(self.model, inputs)
             if self.beta:
                 with nullcontext() if self.ref_model else self.model.disable_adapter():
                     reference = self.ref_model or self.model
                     inputs["ref_per_token_logps"] = self._log_probabilities(reference, inputs)
-            passes.append(inputs)
-        return passes
+            micro_batches.append(inputs)
+        return micro_batches
 
-    def _tensors(self, rows: Sequence[TrainingSample]) -> MicroBatch:
-        batch = {"advantages": torch.tensor([row.advantage for row in rows])}
-        for name, side in (("prompt", "left"), ("completion", "right")):
-            ids = [torch.tensor(getattr(row, name), dtype=torch.long) for row in rows]
-            batch[f"{name}_ids"] = pad_sequence(ids, True, self.chat.pad_token, side)
-            batch[f"{name}_mask"] = pad_sequence(list(map(torch.ones_like, ids)), True, 0, side)
-        batch["tool_mask"] = pad_sequence([torch.tensor(row.own).long() for row in rows], True)
+    def _inputs(self, rows: Sequence[TrainingSample]) -> MicroBatch:
+        batch = collate(rows, self.chat.pad_token)
+        if self.importance_sampling_level == "sequence" and all(
+            len(set(row.advantages)) == 1 for row in rows
+        ):
+            # GSPO has one ratio for each row. With one advantage too, its loss is one column, and
+            # spreading that over the tokens would only change how the gradient is rounded.
+            batch["advantages"] = batch["advantages"][:, :1]
         return {name: values.to(self.accelerator.device) for name, values in batch.items()}
 
     @torch.no_grad()
@@ -166,7 +172,7 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
     def _get_per_token_logps_and_entropies(
         self, model: Any, ids: torch.Tensor, mask: torch.Tensor, width: int, **kwargs: Any
     ) -> Any:
-        """TRL's own is fused for a GPU. Elsewhere it computes logits for every prompt and pad."""
+        """Score only the completions. Off a GPU, TRL computes prompts' and pads' logits too."""
         if ids.is_cuda or self.model.config.model_type not in PACKABLE:
             return super()._get_per_token_logps_and_entropies(model, ids, mask, width, **kwargs)
         labels = ids.masked_fill(mask == 0, NO_LOSS)

@@ -1,4 +1,4 @@
-"""The choice between vLLM and the embedded engine, for a model sampled on this machine."""
+"""The choice between vLLM and the PyTorch engine, for a model sampled on this machine."""
 
 from importlib.util import find_spec
 from typing import Literal
@@ -14,7 +14,7 @@ from nightschool.types.sampling import Engine
 
 
 def choose_engine(runtime: RuntimeSettings) -> Literal["torch", "vllm"]:
-    """For this process. A cluster's workers may be given another."""
+    """The engine for this process. A cluster's workers may be given another."""
     installed = find_spec("vllm") is not None
     if runtime.engine == "auto":
         return "vllm" if installed and choose_device(runtime).type == "cuda" else "torch"

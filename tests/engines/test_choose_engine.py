@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from nightschool.config.runtime import RuntimeSettings, VllmSettings
 from nightschool.core.errors import InputError
-from nightschool.engines.factory import sampled_with, start_engine
-from nightschool.training.rl.engine import choose_rollout_engine
+from nightschool.engines.choose_engine import sampled_with, start_engine
+from nightschool.training.rl.rollout_engine import choose_rollout_engine
 
 
 @pytest.fixture
@@ -57,11 +57,11 @@ def test_asking_for_vllm_without_it_names_the_cure(machine, tiny, chat):
 def test_the_embedded_engine_does_not_import_vllm(tiny, tmp_path):
     (tmp_path / "vllm.py").write_text("raise SystemExit('vLLM was imported')")
     script = f"""
-from nightschool.chat_format import ChatFormat
+from nightschool.models.chat_template import ChatFormat
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.engines.choice import start_engine
+from nightschool.engines.choose_engine import start_engine
 from nightschool.models.checkpoint import Checkpoint
-import nightschool.training.rollouts
+import nightschool.training.rl.rollout_engine
 start_engine({tiny!r}, ChatFormat.load({tiny!r}, ""), RuntimeSettings(device="cpu"))
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from peft import PeftModel
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.engines.local import choose_engine
+from nightschool.engines.choose_local_engine import choose_engine
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.device import choose_device

@@ -1,0 +1,54 @@
+"""The choice of engine for a saved model: a Ray cluster's workers, or one on this machine.
+
+Whatever imports torch is imported late, so that a stage whose samples are cached never does.
+"""
+
+import os
+
+from nightschool.cluster.nodes import survey
+from nightschool.cluster.placement import lay_out
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.host import hardware, processor
+from nightschool.models.chat_template import ChatFormat
+from nightschool.models.checkpoint import Checkpoint
+from nightschool.types.sampling import Engine
+
+
+def start_engine(checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings) -> Engine:
+    """Load the model. The engine holds its memory for as long as something refers to it."""
+    if runtime.ray_address:
+        layout = lay_out(survey(runtime), runtime)
+        from nightschool.engines.ray.pool import RayEngine
+
+        return RayEngine(checkpoint, chat, runtime, layout)
+    from nightschool.engines.choose_local_engine import start_local_engine
+
+    return start_local_engine(checkpoint, chat, runtime)
+
+
+def sampled_with(runtime: RuntimeSettings) -> dict[str, str]:
+    """The engine and the device that `start_engine` would use, as a manifest records them."""
+    if runtime.ray_address:
+        layout = lay_out(survey(runtime), runtime)
+        return {"engine": layout.engine, "device": layout.device, "machine": layout.machine}
+    from nightschool.engines.choose_local_engine import choose_engine
+    from nightschool.models.device import choose_device
+
+    return {"engine": choose_engine(runtime), "device": choose_device(runtime).type}
+
+
+def machine() -> str:
+    """This machine's GPU, if it has one, and the processor cores that this process may use."""
+    import torch
+
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    return hardware(gpu, _cores(), processor())
+
+
+def cpu_description() -> str:
+    return hardware(None, _cores(), processor())
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1

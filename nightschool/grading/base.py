@@ -1,0 +1,52 @@
+"""The base class of every grader."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+from nightschool.core.errors import InputError
+from nightschool.types.problem import Problem, normalise
+from nightschool.types.verdict import Verdict
+
+
+class BaseGrader(ABC):
+    """All that the rest of the package asks of a grader, so that it never tests a grader's name."""
+
+    parallel: ClassVar[bool] = False
+    """Whether grading mostly waits on other processes, so that threads make it faster."""
+    runs_code: ClassVar[bool] = False
+    """Whether it runs the response as a program, and so needs the sandbox."""
+    needs_database: ClassVar[bool] = False
+    needs_judge: ClassVar[bool] = False
+    """Whether it leaves verdicts pending for a judge model, which reads the question too."""
+    references_are_answers: ClassVar[bool] = True
+    """Whether an extracted answer can serve as a reference, so that two can be compared."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        """The folder that the paths in a problem are relative to."""
+
+    @abstractmethod
+    def __call__(self, problem: Problem, response: str, *, lenient: bool = False) -> Verdict:
+        """Grade `response`. Lenient grading also accepts an answer outside the asked format."""
+
+    def reference_fault(self, problem: Problem) -> str | None:
+        """Why the problem's reference cannot tell right from wrong, or None if it can."""
+        return None
+
+    def same_answer(self, problem: Problem, other: str) -> bool:
+        """Whether `other`, as a reference, agrees with the problem's own."""
+        return normalise(other) == normalise(problem.answer)
+
+    def as_response(self, problem: Problem, solution: str) -> str:
+        """A worked solution in the form that strict grading asks for."""
+        return solution
+
+    def close(self) -> None:  # noqa: B027 (most graders hold nothing)
+        """Stop any worker processes."""
+
+
+def changed_since_ingest(what: str) -> InputError:
+    return InputError(
+        f"{what} has changed since its problems were read. Run again, and they will be read anew."
+    )

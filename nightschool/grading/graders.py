@@ -1,0 +1,146 @@
+"""`Graders`: grades each problem with the grader that it names."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from nightschool.config.base import is_plugin
+from nightschool.config.graders import CHOICES
+from nightschool.core.errors import InputError, TransientError
+from nightschool.core.host import MOST_AT_ONCE
+from nightschool.grading.base import BaseGrader
+from nightschool.grading.choice import ChoiceGrader
+from nightschool.grading.code.grader import CodeGrader
+from nightschool.grading.exact import ExactGrader
+from nightschool.grading.judge import PENDING, BatchJudge, JudgeGrader
+from nightschool.grading.math.grader import MathGrader
+from nightschool.grading.plugin import PluginGrader
+from nightschool.grading.sql.grader import SqlGrader
+from nightschool.types.problem import Problem
+from nightschool.types.verdict import UndecidedError, Verdict
+
+GRADERS: dict[str, type[BaseGrader]] = {
+    "math": MathGrader,
+    "choice": ChoiceGrader,
+    "exact": ExactGrader,
+    "code": CodeGrader,
+    "sql": SqlGrader,
+    "judge": JudgeGrader,
+}
+
+Result = TypeVar("Result")
+
+
+def grader_class(name: str) -> type[BaseGrader]:
+    if name in GRADERS:
+        return GRADERS[name]
+    if is_plugin(name):
+        return PluginGrader
+    raise InputError(f"There is no grader named {name!r}. Use {CHOICES}.")
+
+
+class Graders:
+    """Holds the graders in use, with their plug-ins, worker processes and judge models.
+
+    Each starts when it is first needed, and again if it is needed after `close`. A pickled copy
+    starts its own. `open_graders` builds one that can ask judge models.
+    """
+
+    def __init__(self, root: Path, judge: BatchJudge | None = None) -> None:
+        self._root, self._judge = root, judge
+        self._open: dict[str, BaseGrader] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graders, (self._root, self._judge)
+
+    def __getitem__(self, name: str) -> BaseGrader:
+        if name not in self._open:
+            self._open[name] = grader_class(name)(self._root)
+        return self._open[name]
+
+    def close(self) -> None:
+        """Stop the worker processes, and free the judge models' memory."""
+        while self._open:
+            self._open.popitem()[1].close()
+        if self._judge:
+            self._judge.close()
+
+    def grade(self, problem: Problem, response: str, *, lenient: bool = False) -> Verdict:
+        """Grade one response. Programs and judge models are much faster through `grade_all`."""
+        return self._judged([problem], [self._grade(problem, response, lenient=lenient)])[0]
+
+    def grade_all(
+        self, problems: Sequence[Problem], responses: Iterable[str], *, lenient: bool = False
+    ) -> Iterator[Verdict]:
+        """The verdict on each problem's response, in order."""
+        verdicts = self._map(partial(self._grade, lenient=lenient), problems, responses)
+        if any(self[problem.grader].needs_judge for problem in problems):
+            return iter(self._judged(problems, list(verdicts)))
+        return verdicts
+
+    def reference_fault(self, problem: Problem) -> str | None:
+        """Why the problem's grader cannot use its reference answer, or None if it can."""
+        if not problem.answer.strip():
+            return "the reference is empty"
+        try:
+            return self[problem.grader].reference_fault(problem)
+        except UndecidedError as error:  # The machine's fault, for which no problem may be dropped.
+            raise TransientError(f"A reference could not be checked: {error}. Run again.") from None
+
+    def reference_faults(self, problems: Sequence[Problem]) -> Iterator[str | None]:
+        return self._map(self.reference_fault, problems)
+
+    def same_answer(self, problem: Problem, other: str) -> bool:
+        """Whether another reference answer agrees with the problem's, under its grader."""
+        grader = self[problem.grader]
+        return other == problem.answer or grader.same_answer(problem, other)
+
+    def as_response(self, problem: Problem, solution: str) -> str:
+        """A worked solution in the form that the problem's grader asks for."""
+        return self[problem.grader].as_response(problem, solution)
+
+    def _grade(self, problem: Problem, response: str, *, lenient: bool) -> Verdict:
+        return self[problem.grader](problem, response, lenient=lenient)
+
+    def _judged(self, problems: Sequence[Problem], verdicts: list[Verdict]) -> list[Verdict]:
+        """Replace the pending verdicts by the judge models', which are asked in one batch."""
+        pending = {
+            place: (problems[place], verdict.extracted or "")
+            for place, verdict in enumerate(verdicts)
+            if verdict.reason == PENDING
+        }
+        if not pending:
+            return verdicts
+        if self._judge is None:
+            raise ValueError("These graders have no judge. Build them with `open_graders`.")
+        judged = dict(zip(pending, self._judge([*pending.values()]), strict=True))
+        return [judged.get(place, verdict) for place, verdict in enumerate(verdicts)]
+
+    def _map(
+        self, work: Callable[..., Result], problems: Sequence[Problem], *others: Iterable[str]
+    ) -> Iterator[Result]:
+        """`map`, on threads for the problems whose grader is `parallel`, and here for the rest."""
+        parallel = {name for name in {each.grader for each in problems} if self[name].parallel}
+        if not parallel:
+            yield from map(work, problems, *others)
+            return
+        threads = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_AT_ONCE))
+        try:
+            results = [
+                threads.submit(work, *row).result
+                if row[0].grader in parallel
+                else partial(work, *row)
+                for row in zip(problems, *others, strict=False)
+            ]
+            yield from (result() for result in results)
+        finally:
+            threads.shutdown(cancel_futures=True)
