@@ -39,7 +39,7 @@ def nightschool(case: Case) -> bool:
 
 
 def math_verify_alone(case: Case) -> bool:
-    """With its defaults, and the reference in a box, without which it fails to read many."""
+    """math-verify with its defaults. The reference is boxed, since it cannot read many bare."""
     reference = math_verify.parse(rf"\boxed{{{case.answer}}}")
     return bool(math_verify.verify(reference, math_verify.parse(case.response)))
 

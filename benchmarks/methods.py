@@ -142,7 +142,7 @@ class Task:
 
 
 class _Clock(Checkpoints):
-    """Saves nothing. It examines the model now and then, and stops the clock to do so."""
+    """A callback that evaluates the model now and then, off the clock. It saves nothing."""
 
     def __init__(self, task: Task, every: int) -> None:
         super().__init__(Path(tempfile.gettempdir(), "nightschool-methods"), math.inf)
@@ -160,7 +160,7 @@ class _Clock(Checkpoints):
 
 
 def _with_source(problem: Problem) -> Problem:
-    """The bandit needs sources. These go by how many tens the sum drops."""
+    """The problem with a source for the bandit, by how many tens its sum drops."""
     return replace(problem, source=str(sum(map(int, problem.question.split("+"))) // 10))
 
 

@@ -76,7 +76,7 @@ def _brief(value: object) -> str:
 
 
 def _rows(workspace: Workspace, path: Path) -> Iterator[Mapping[str, Any]]:
-    """Rows of each kind in turn, so that a few of them show both right and wrong."""
+    """The table's rows, alternating by kind, so that a few show both right and wrong."""
     import pyarrow.parquet as pq
 
     if not path.exists():

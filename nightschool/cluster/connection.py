@@ -22,7 +22,7 @@ LOCAL = "local"
 
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _PATIENCE_SECONDS = 30
-"""For a head that falls silent. After twice this, Ray ends the process without a word."""
+"""How long to wait for a silent head. After twice this, Ray ends the process with no message."""
 
 _joined: str | None = None
 
@@ -52,7 +52,7 @@ def on_other_machines(runtime: RuntimeSettings) -> bool:
 
 
 def check_address(runtime: RuntimeSettings) -> None:
-    """As much of `connect` as can be tried without importing Ray."""
+    """Check that the cluster's address answers, without importing Ray."""
     _check_installed()
     if runtime.ray_address and runtime.ray_address != LOCAL:
         _greet(runtime.ray_address, runtime.cluster.timeout)
@@ -74,7 +74,7 @@ def _check_installed() -> None:
 
 
 def _greet(address: str, seconds: float) -> None:
-    """Ray itself would go on trying for many minutes."""
+    """Fail soon if nothing listens at the address. Ray would go on trying for many minutes."""
     host, _, port = address.rpartition(":")
     if not (host and "/" not in host and port.isdecimal() and int(port) < 2**16):
         raise InputError(
@@ -128,7 +128,7 @@ def _join(address: str, seconds: float) -> None:
 
 
 def _leave() -> None:
-    """In place of Ray's own exit hook, which waits for a silent head without end."""
+    """Disconnect at exit. Ray's own exit hook would wait for a silent head without end."""
     import ray
 
     with suppress(OSError, ValueError):
@@ -143,7 +143,7 @@ def _leave() -> None:
 
 
 def _stay_joined(address: str, joined: Future[None]) -> None:
-    """Never returns once joined, because Linux ends a local Ray with the thread that started it."""
+    """Join, and never return: Linux ends a local Ray with the thread that started it."""
     import ray
 
     from nightschool.cluster.confinement import confine_driver, confined_head

@@ -41,12 +41,12 @@ def survey(runtime: RuntimeSettings) -> list[Node]:
 
 
 def on_each_node(runtime: RuntimeSettings, function: Callable[[], T]) -> list[T]:
-    """For a function that is done within `runtime.cluster.timeout`."""
+    """Run `function` on every node. It must finish within `runtime.cluster.timeout`."""
     return _ask(_members(runtime), runtime, function)
 
 
 def cause_of(error: Exception) -> str:
-    """One line from an error of Ray's, which may carry another process's."""
+    """A one-line summary of a Ray error, which may wrap another process's error."""
     cause = getattr(error, "cause", None)
     lines = str(cause or error).strip().splitlines() or [""]
     return f"{type(cause or error).__name__}: {lines[-1 if cause else 0].rstrip('.')}"

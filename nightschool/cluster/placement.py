@@ -18,7 +18,7 @@ class Layout:
     gpus: int
     threads: int
     machine: str
-    """What one worker has, in words."""
+    """A description of one worker's hardware."""
 
 
 def lay_out(nodes: Sequence[Node], runtime: RuntimeSettings) -> Layout:

@@ -10,7 +10,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 
 Versions = dict[str, str]
-"""By the name of each thing that is installed."""
+"""The version of each installed package, by its name."""
 
 CODE = "Nightschool's code"
 LIBRARIES = (
@@ -24,12 +24,12 @@ LIBRARIES = (
     "peft",
     "ray",
 )
-"""vLLM is not among them, because a machine without a GPU may direct others that have one."""
+"""The packages that must match. vLLM need not, since a machine with no GPU may direct others."""
 
 
 @cache
 def installed() -> Versions:
-    """Without build suffixes, as in a pin."""
+    """The versions on this machine, without build suffixes such as `+cpu`."""
     versions = {CODE: _code()}
     for name in (*LIBRARIES, "vllm"):
         with suppress(metadata.PackageNotFoundError):
@@ -51,7 +51,7 @@ def check_versions(address: str, theirs: Versions) -> None:
 
 
 def _code() -> str:
-    """Of the library. The rest is inside the package in a wheel, and beside it in a checkout."""
+    """A hash of the library's code, without the flows and stages, whose place varies."""
     package = Path(nightschool.__file__).parent
     files = {file.relative_to(package): file for file in sorted(package.rglob("*.py"))}
     library = [name for name in files if name.parts[0] not in ("flows", "stages", "template")]

@@ -21,7 +21,7 @@ from nightschool.models.chat_template import ChatFormat
 GROUP_SIZES = (128, 64, 32, 16)
 
 _PRESETS = {"FP8": "FP8_DYNAMIC"}
-"""Activations are scaled token by token, so that no calibration set fixes their range."""
+"""Presets that scale activations token by token, so that no calibration set fixes their range."""
 
 
 def quantize_model(

@@ -6,7 +6,7 @@ from typing import Any
 from nightschool.core.errors import InputError
 
 GROUPED = ("W8A16", "W4A16", "W4A16_ASYM")
-"""These have a scale for each group of weights, and the others one for each row."""
+"""The schemes with a scale for each group of weights. The others have one for each row."""
 
 SMALLEST_GROUP = 16
 

@@ -55,7 +55,7 @@ def write_shop(root: Path) -> None:
 
 
 def _fill(database: sqlite3.Connection, rng: random.Random) -> None:
-    """No two goods have the same price or stock, so a wrong query is seldom right by luck."""
+    """Fill the shop. Prices and stocks all differ, so a wrong query is seldom right by luck."""
     kinds = [(thing, colour) for thing in THINGS for colour in COLOURS]
     prices, stocks = (rng.sample(range(1, 200), len(kinds)) for _ in range(2))
     makers = [(n, f"Maker {n}", CITIES[n % len(CITIES)]) for n in range(MAKERS)]
@@ -70,7 +70,7 @@ def _fill(database: sqlite3.Connection, rng: random.Random) -> None:
 
 
 def _problems(database: sqlite3.Connection, rng: random.Random) -> Iterator[dict[str, object]]:
-    """No question twice, and each about at least three goods."""
+    """Distinct questions about the shop, each of which involves at least three goods."""
     asked = set()
     while True:
         kind, n = rng.choice(list(KINDS)), rng.randint(20, 180)

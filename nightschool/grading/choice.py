@@ -48,7 +48,7 @@ class ChoiceGrader(BoxedGrader):
 
 
 def _read_options(problem: Problem) -> Options:
-    """From `extra["choices"]`, or else the question's longest run of A, B, C…"""
+    """The options, from `extra["choices"]` or else the question's longest run of A, B, C…"""
     choices = problem.extra.get("choices")
     if choices and isinstance(choices, list | tuple):
         texts = [str(choice) for choice in choices]

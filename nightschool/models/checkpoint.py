@@ -23,7 +23,7 @@ class Checkpoint:
     revision: str | None
     """The hub's commit. None for a folder."""
     content: str
-    """Equal for equal models, wherever they are."""
+    """A hash that is equal for equal models, wherever they are."""
 
     def file(self, name: str) -> Path | None:
         if self.revision:

@@ -23,7 +23,7 @@ def choose_device(runtime: RuntimeSettings) -> torch.device:
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:
-    """Chosen by the device and never by the checkpoint: on many CPUs bf16 is 100 times slower."""
+    """The dtype to compute in. The device decides, since on many CPUs bf16 is 100 times slower."""
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.bfloat16
     if device.type == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):

@@ -26,7 +26,7 @@ CPU = torch.device("cpu")
 def load_model(
     checkpoint: Checkpoint, device: torch.device = CPU, dtype: torch.dtype = torch.float32
 ) -> PreTrainedModel:
-    """A quantized model is unpacked as it loads, and computes with its rounded weights."""
+    """Load a model. A quantized one is unpacked, and computes with its rounded weights."""
     folder = checkpoint.folder()
     try:
         options: dict[str, Any] = {}

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from nightschool.core.host import available_memory, keep_freed_memory
 
 FEWEST_WEIGHTS = 2**16
-"""For a smaller layer, the call costs more than it saves."""
+"""The smallest layer that goes through oneDNN. Below it, the call costs more than it saves."""
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def onednn_linear(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def onednn_inference(model: nn.Module) -> Iterator[None]:
-    """For weights that stay as they are, a copy in oneDNN's layout saves reordering them."""
+    """Like `onednn_linear` for fixed weights, which are copied once into oneDNN's layout."""
     with onednn_linear(model):
         layers = [module for module in model.modules() if isinstance(module, _Linear)]
         if 3 * sum(layer.weight.nbytes for layer in layers) < available_memory():

@@ -24,7 +24,7 @@ UNPINNED = (
 )
 """Settings and versions are pinned by value. The machine and what is printed shape no result."""
 
-TABLES = ("nightschool.grading.registry", "nightschool.rollouts.tools.toolbox")
+TABLES = ("nightschool.grading.graders", "nightschool.rollouts.tools.toolbox")
 """These import every grader or tool, and run only those that the settings name."""
 
 _RESOURCES = {".css", ".html", ".j2", ".jinja", ".js"}

@@ -15,7 +15,8 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import Decoding
 from nightschool.core.console import progress
 from nightschool.core.hashing import FileHashes, digest
-from nightschool.core.workspace import MODELS, Workspace
+from nightschool.core.stages import MODELS
+from nightschool.core.workspace import Workspace
 from nightschool.engines.cache import CachedEngine, cache_name
 from nightschool.engines.choose_engine import cpu_description, machine, sampled_with, start_engine
 from nightschool.engines.llama_cpp import llama_server, llama_server_version

@@ -30,7 +30,7 @@ class RewardModel:
         self._control = [token.content for token in added if token.special]
 
     def __call__(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[float]:
-        """Its output for each question and the answer after the reasoning."""
+        """The model's score for each question with its answer, the reasoning left out."""
         answers = [split_reasoning(response)[1].strip() for response in responses]
         pairs = list(zip((problem.question for problem in problems), answers, strict=True))
         rows = {pair: self._encode(*map(self._as_text, pair)) for pair in dict.fromkeys(pairs)}
@@ -42,7 +42,7 @@ class RewardModel:
         return [scores[pair] for pair in pairs]
 
     def _encode(self, question: str, answer: str) -> dict[str, list[int]]:
-        """What is too long loses its start, since the answer comes last."""
+        """Tokenize an exchange. One that is too long loses its start, since the answer is last."""
         tokenizer = self._tokenizer
         limits = {"truncation": True, "max_length": min(self._context, 2**31)}
         if not tokenizer.chat_template:
@@ -65,7 +65,7 @@ class RewardModel:
         return scores
 
     def _as_text(self, text: str) -> str:
-        """A policy that could spell the end of a turn would write itself a grateful user."""
+        """Disarm control tokens, with which a policy could forge a user's praise."""
         return broken_up(text, self._control)
 
 

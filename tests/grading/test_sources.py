@@ -15,12 +15,12 @@ from nightschool.config.data import CurateSettings, DataSettings, Source
 from nightschool.config.expectations import Expectations
 from nightschool.config.graders import Sandbox
 from nightschool.core.errors import InputError
+from nightschool.core.hashing import file_hash
 from nightschool.core.workspace import Workspace
 from nightschool.data.formats import reasons
 from nightschool.data.ingest.summary import Ledger
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.data.tables import read_problems, read_rows
-from nightschool.grading.sql.database import content_hash
 from nightschool.pins.inputs import fingerprint
 from nightschool.rollouts.rejection_sampling import worked_solutions
 from nightschool.stages import curate, ingest
@@ -199,7 +199,7 @@ def test_mixed_sources_are_curated_and_a_changed_database_changes_its_splits(
         ingest.run(workspace, DataSettings.model_validate(data.model_dump(mode="json")))
         curate.run(workspace, CurateSettings(), Expectations())
         splits = {name: workspace.split(name).read_bytes() for name in ("train", "dev", "test")}
-        return splits | fingerprint(tmp_path, data, content_hash)
+        return splits | fingerprint(tmp_path, data, file_hash)
 
     before = run()
     train = read_problems(workspace.split("train"))

@@ -20,7 +20,7 @@ from nightschool.models.chat_template import ChatFormat
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN
 
 _IDLE_MERGE = "ÿ ÿ"
-"""llama.cpp wants at least one merge, and no UTF-8 text has this byte."""
+"""A BPE merge that never applies, since llama.cpp requires at least one."""
 
 
 def add_tokenizer(writer: GGUFWriter, chat: ChatFormat, size: int) -> None:
@@ -105,7 +105,7 @@ def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
 
 
 def _tensors(model: PreTrainedModel) -> Iterator[tuple[str, torch.Tensor]]:
-    """By llama.cpp's names. A tied head is not among them, and llama.cpp then ties it too."""
+    """The weights under llama.cpp's names. A tied head is left out, and llama.cpp ties it too."""
     config, width = model.config, _head_width(model.config)
     architecture = gguf.MODEL_ARCH[config.model_type.upper()]
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)

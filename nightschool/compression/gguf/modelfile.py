@@ -10,7 +10,7 @@ _SYSTEM, _QUESTION, _EARLIER, _REPLY = (f"Probe{name}Probe" for name in "SQER")
 
 
 def modelfile(chat: ChatFormat) -> str:
-    """Ollama's templates are Go's, so the pieces of ours are found by rendering probes.
+    """The Modelfile's text. Its Go template is built by rendering probes with our template.
 
     The system prompt is the template's default and no SYSTEM line, which has no way to escape text.
     """

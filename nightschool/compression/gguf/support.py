@@ -9,14 +9,14 @@ from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
 
 PLAIN_TYPES = ("F16", "Q8_0", "Q4_0")
-"""Those that the `gguf` package writes. Any other takes `llama-quantize`."""
+"""The types that the `gguf` package writes. Any other needs `llama-quantize`."""
 
 ROPE_TYPES = {
     "llama": ("default", "linear", "llama3"),
     "qwen2": ("default", "linear"),
     "qwen3": ("default", "linear"),
 }
-"""For each architecture, which transformers and llama.cpp call by the same name."""
+"""The supported architectures, which have the same name in transformers and llama.cpp."""
 
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|NUMBER"
@@ -28,7 +28,7 @@ _PRE_TOKENIZERS: dict[tuple[str, ...], str] = {
     (_WORDS.replace("NUMBER", r"\p{N}"), "bytes"): "qwen2",
     (_WORDS.replace("NUMBER", r"\p{N}{1,3}"), "bytes"): "llama-bpe",
 }
-"""A GGUF file cannot say how text is split before BPE. It names a way that llama.cpp knows."""
+"""llama.cpp's named ways to split text before BPE. A GGUF file can only name one of them."""
 
 
 def check_exportable(checkpoint: Checkpoint) -> None:

@@ -71,7 +71,7 @@ class _Buckets:
         """The texts that share a bucket with an earlier one."""
 
     def before(self, text: int) -> Iterator[np.ndarray]:
-        """Earlier texts in its buckets, in growing lots, since the first few often hold a match."""
+        """The earlier texts in its buckets, in growing batches, as the first few often match."""
         spans = zip(self._starts[text].tolist(), self._ends[text].tolist(), strict=True)
         buckets = [self._members[start:end] for start, end in spans if start < end]
         size = 16
@@ -82,7 +82,7 @@ class _Buckets:
 
 
 class _Screen:
-    """Rules out many candidates at once, and never a match. It keeps a template's family cheap.
+    """A quick filter that rules out many dissimilar candidates at once, and never a match.
 
     It puts a floor under the number of shingles that two texts do not share. A shingle that no
     other text has counts for certain. Each of the rest flips one bit of its text's fingerprint, and

@@ -24,6 +24,6 @@ def check_not_held_out(workspace: Workspace, pairs: str) -> None:
 
 
 def _wordings(problem: Problem) -> set[str]:
-    """As it is posed, and without what its source added, such as a database's schema."""
+    """The normalised question, with and without the text that its source added."""
     start, end = problem.extra.get(OWN_WORDS) or (0, None)
     return {normalise(problem.question), normalise(problem.question[start:end])}

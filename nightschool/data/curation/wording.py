@@ -30,7 +30,7 @@ _ARITHMETIC = {
 """The tokens besides numerals that a copy must repeat exactly, each in its plainest spelling."""
 
 _PRONOUNS = dict.fromkeys(("he", "him", "his", "she", "her", "hers"), "they")
-"""A changed name often changes these too."""
+"""Pronouns are treated as one word, since a copy with another name often changes them too."""
 
 
 def tokens(question: str) -> tuple[str, ...]:
@@ -59,7 +59,7 @@ def shingles(question: Sequence[str]) -> frozenset[str]:
 
 
 def answer_key(answer: str) -> str:
-    """The same for one number however it is written, and for one text however it is spaced."""
+    """A key that is equal for one number however written, and for one text however spaced."""
     text = "".join(normalise(answer).split()).replace("\\$", "").strip("$")
     try:
         return str(Fraction(text.replace(",", ""))) if _NUMBER.fullmatch(text) else text

@@ -15,7 +15,7 @@ Samples = list[tuple[Request, Sample]]
 
 class Sampler:
     def placed(self) -> None:
-        """Answering at all shows that Ray has found room for the worker."""
+        """Do nothing. A reply shows that Ray has placed the worker."""
 
     def load(
         self,
@@ -44,7 +44,7 @@ class Sampler:
         return self.resume(seconds)
 
     def resume(self, seconds: float) -> Samples:
-        """Up to the first sample that finishes after `seconds`."""
+        """Go on with the batch, up to the first sample that finishes after `seconds`."""
         finished, deadline = [], time.monotonic() + seconds
         for pair in self._batch:
             finished.append(pair)

@@ -18,7 +18,7 @@ from nightschool.core.s3 import bucket_and_key, listing, s3_client
 from nightschool.models.checkpoint import Checkpoint
 
 KEPT_ON_A_NODE = 4
-"""Folders fetched from the store. A stage uses at most three at once."""
+"""How many fetched folders a node keeps. A stage uses at most three at once."""
 
 _CURES = {
     "NoSuchBucket": "Make the bucket, or correct runtime.cluster.store.",
@@ -28,7 +28,7 @@ _CURES = {
 
 @dataclass(frozen=True)
 class InPlace:
-    """On a file system that the nodes share."""
+    """A folder on a file system that the nodes share."""
 
     folder: Path
     stamps: dict[str, tuple[int, int] | None]
@@ -50,7 +50,7 @@ class InPlace:
 
 @dataclass(frozen=True)
 class InStore:
-    """Under a prefix of an S3 bucket, which each node reads with its own credentials."""
+    """A folder copied to an S3 bucket, which each node reads with its own credentials."""
 
     store: str
     key: str
@@ -67,7 +67,7 @@ class InStore:
                         client.upload_fileobj(file, **self._at(name))
 
     def fetch(self) -> Path:
-        """A node downloads it once, however many of its workers ask."""
+        """Download the folder to this node, once however many of its workers ask."""
         cache = Path(self.cache).expanduser() / "shared-folders"
         cache.mkdir(parents=True, exist_ok=True)
         folder, partial = cache / self.key, cache / "partial"
@@ -107,7 +107,7 @@ SharedFolder = InPlace | InStore
 class SharedModel:
     checkpoint: Checkpoint
     folder: SharedFolder | None
-    """None for a model on the hub, which each node takes from there at its locked revision."""
+    """The model's files, or None for a hub model, which each node downloads for itself."""
 
     def fetch(self) -> Checkpoint:
         if self.folder is None:
@@ -116,7 +116,7 @@ class SharedModel:
 
 
 def share(folder: Path, runtime: RuntimeSettings) -> SharedFolder:
-    """Every file in `folder` and below it, as it is now."""
+    """Make every file under `folder`, as it is now, available to the other nodes."""
     return _share(folder, [file for file in folder.rglob("*") if file.is_file()], "", runtime)
 
 

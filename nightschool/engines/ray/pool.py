@@ -40,7 +40,7 @@ class Worker:
         """`load` holds the arguments of `Sampler.load`."""
         self.actor = ray.remote(num_cpus=layout.threads, num_gpus=layout.gpus)(Sampler).remote()
         self.false_starts = false_starts
-        """How many before it, in its place, were lost before they had loaded the model."""
+        """How many earlier workers in its place were lost before they had loaded the model."""
         self.placed = self.loaded = False
         self.batch: Batch | None = None
         self._await(self.actor.placed.remote())
@@ -55,11 +55,11 @@ class Worker:
         self._await(self.actor.begin.remote(list(batch.owed), sampling, GATHERING_SECONDS))
 
     def check(self) -> None:
-        """It takes no batch until it has shown that it is alive."""
+        """Ping the worker. It is given no batch until it has answered."""
         self._await(self.actor.placed.remote())
 
     def receive(self) -> Samples:
-        """Take the answer to its call, and make the next."""
+        """Collect the result of the worker's pending call, and make its next call."""
         call = self.call
         self._await(None)
         answer = ray.get(call)
@@ -96,7 +96,7 @@ SECONDS_BETWEEN_CHECKS = 2
 
 
 class RayEngine:
-    """Sampling begins with the first worker that is ready, and the others join as they come."""
+    """Samples on a pool of workers. It starts with the first that is ready, and others join."""
 
     def __init__(
         self, checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings, layout: Layout
@@ -148,7 +148,7 @@ class RayEngine:
                 self._replace(worker, "silent for runtime.cluster.worker_timeout", waiting)
 
     def _replace(self, lost: Worker, cause: str, waiting: deque[Batch]) -> None:
-        """Only the samples that it still owed are asked for again."""
+        """Replace a lost worker, and queue again the requests that it had not answered."""
         check_head(self._runtime)
         losses = false_starts = 0 if lost.loaded else lost.false_starts + 1
         if lost.batch:
@@ -183,7 +183,7 @@ class RayEngine:
 
 
 def batches(requests: Iterable[Request], workers: int, most: int) -> list[list[Request]]:
-    """Of even sizes, and as many for each worker. Prompts that begin alike stay together."""
+    """Split the requests evenly among the workers. Prompts that begin alike stay together."""
     ordered = sorted(set(requests), key=lambda request: (request.prompt, request.index))
     total = len(ordered)
     count = min(total, workers * ceil(total / (workers * most)))

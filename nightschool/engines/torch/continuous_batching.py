@@ -25,13 +25,13 @@ class ContinuousBatch:
         self._waiting = deque(rows)
         self._active: list[SequenceState] = []
         capacity = max(len(row.request.prompt) + row.limit for row in rows)
-        self._slots = KVCache(model, self._size + 1, capacity)
+        self._cache = KVCache(model, self._size + 1, capacity)
         # Short of each prompt's last token, whose logits are needed.
         self._shared = _common_opening([row.request.prompt[:-1] for row in rows])
 
     def finished_rows(self) -> Iterator[SequenceState]:
         if self._shared:
-            self._slots.read(self._size, [self._shared], [range(len(self._shared))])
+            self._cache.read(self._size, [self._shared], [range(len(self._shared))])
         while self._waiting or self._active:
             if groups := self._admit():
                 self._prefill(groups)
@@ -65,7 +65,7 @@ class ContinuousBatch:
         first, shared = len(self._active), len(self._shared)
         prompts = [group[0].request.prompt for group in groups]
         longest = max(map(len, prompts))
-        self._slots.copy([self._size] * len(groups), range(first, first + len(groups)), shared)
+        self._cache.copy([self._size] * len(groups), range(first, first + len(groups)), shared)
         # In place of padding, a shorter prompt reads some of its opening again.
         positions = [
             [max(0, position) for position in range(len(prompt) - longest + shared, len(prompt))]
@@ -75,19 +75,19 @@ class ContinuousBatch:
             [prompt[position] for position in line]
             for prompt, line in zip(prompts, positions, strict=True)
         ]
-        logits = self._slots.read(first, tokens, positions)
+        logits = self._cache.read(first, tokens, positions)
 
         rows = [group[0] for group in groups] + [row for group in groups for row in group[1:]]
         copies = [number for number, group in enumerate(groups) for _ in group[1:]]
         targets = range(first + len(groups), first + len(rows))
-        self._slots.copy([first + number for number in copies], targets, longest)
+        self._cache.copy([first + number for number in copies], targets, longest)
         extend(rows, logits[[*range(len(groups)), *copies]], self._sampling)
         self._active += rows
 
     def _decode(self) -> None:
         tokens = [row.tokens[-1:] for row in self._active]
         positions = [[_length(row) - 1] for row in self._active]
-        extend(self._active, self._slots.read(0, tokens, positions), self._sampling)
+        extend(self._active, self._cache.read(0, tokens, positions), self._sampling)
 
     def _retire(self) -> list[SequenceState]:
         """Take out the finished rows, and fill their slots from the end of the batch."""
@@ -96,7 +96,7 @@ class ContinuousBatch:
         remaining = len(rows) - len(finished)
         holes = [slot for slot in range(remaining) if rows[slot].done]
         movers = [slot for slot in range(remaining, len(rows)) if not rows[slot].done]
-        self._slots.copy(movers, holes, max((_length(rows[slot]) for slot in movers), default=0))
+        self._cache.copy(movers, holes, max((_length(rows[slot]) for slot in movers), default=0))
         for hole, mover in zip(holes, movers, strict=True):
             rows[hole] = rows[mover]
         del rows[remaining:]

@@ -13,7 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
 ARCHITECTURES = frozenset({"gpt2", "llama", "mistral", "qwen2", "qwen3"})
-"""Those whose layers mix positions only by plain or windowed attention. Each is tested."""
+"""The tested architectures whose layers mix positions only by plain or windowed attention."""
 
 _ATTENTION = "nightschool_slots"
 
@@ -53,22 +53,22 @@ class KVCache:
 class _Step:
     """One forward pass over neighbouring slots."""
 
-    def __init__(self, slots: KVCache, first: int, positions: Sequence[Sequence[int]]) -> None:
-        self.slots = slots
+    def __init__(self, cache: KVCache, first: int, positions: Sequence[Sequence[int]]) -> None:
+        self.cache = cache
         self.rows = slice(first, first + len(positions))
         self.length = max(line[-1] for line in positions) + 1
-        self.positions = torch.tensor(positions, device=slots.model.device)
-        self._lines = torch.arange(len(positions), device=slots.model.device)[:, None]
+        self.positions = torch.tensor(positions, device=cache.model.device)
+        self._lines = torch.arange(len(positions), device=cache.model.device)[:, None]
         self._masks: dict[tuple[int, int | None], torch.Tensor] = {}
 
     def store(
         self, layer: torch.nn.Module, key: torch.Tensor, value: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Add this step's keys and values, and return views of all that the rows have."""
-        if layer not in self.slots.layers:
-            shape = (self.slots.count, key.size(1), self.slots.capacity, key.size(3))
-            self.slots.layers[layer] = value.new_zeros(shape), value.new_zeros(shape)
-        keys, values = (store[self.rows] for store in self.slots.layers[layer])
+        if layer not in self.cache.layers:
+            shape = (self.cache.count, key.size(1), self.cache.capacity, key.size(3))
+            self.cache.layers[layer] = value.new_zeros(shape), value.new_zeros(shape)
+        keys, values = (store[self.rows] for store in self.cache.layers[layer])
         keys[self._lines, :, self.positions] = key.transpose(1, 2).to(keys.dtype)
         values[self._lines, :, self.positions] = value.transpose(1, 2)
         return keys[:, :, : self.length], values[:, :, : self.length]

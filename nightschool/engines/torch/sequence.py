@@ -1,4 +1,4 @@
-"""A sample in the making, and the choice of its next token."""
+"""The state of a sequence that is being sampled, and the choice of its next token."""
 
 import random
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from nightschool.types.sampling import Request, Sampling
 
 
 class SequenceState:
-    """Each row has its own random numbers, so its batch-mates have no say in what it samples."""
+    """One sequence. It has its own random numbers, so the rest of its batch cannot affect it."""
 
     def __init__(self, request: Request, seed: int, limit: int, stop_tokens: Sequence[int]) -> None:
         self.request = request

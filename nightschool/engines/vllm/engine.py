@@ -21,12 +21,12 @@ class Completion:
     request: Request
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...] = ()
-    """Of each token, after the temperature. Empty unless they were asked for."""
+    """Each token's log-probability after the temperature. Empty unless they were asked for."""
 
 
 class Backend(Protocol):
     window: int
-    """The most tokens that it has room for in a prompt and its completion."""
+    """The most tokens in a prompt and its completion together."""
 
     def complete(self, orders: Iterable[Order]) -> Iterator[Completion]: ...
 

@@ -22,7 +22,7 @@ from nightschool.models.device import compute_dtype
 from nightschool.types.sampling import Request
 
 QUEUED_BATCHES = 4
-"""Enough that vLLM never waits for work, and few enough that the first samples come at once."""
+"""How many batches are queued: enough to keep vLLM busy, and few enough to start at once."""
 
 _AS_MUCH_AS_FITS = -1
 

@@ -21,8 +21,8 @@ class Bar:
     tone: str = "between"
 
 
-def funnel(evidence: RunResults) -> list[Bar]:
-    manifests = evidence.manifests
+def funnel(results: RunResults) -> list[Bar]:
+    manifests = results.manifests
     ingest, curate, chains, rl = (
         Counter[str](manifests[stage]["counts"])
         for stage in ("ingest", "curate", "synthesize", "rl")
@@ -47,9 +47,9 @@ def funnel(evidence: RunResults) -> list[Bar]:
     return [Bar(name, count, f"{count:,}", note) for name, count, note in steps if count]
 
 
-def histogram(evidence: RunResults) -> list[Bar]:
+def histogram(results: RunResults) -> list[Bar]:
     """The training problems by the base model's pass rate. Empty if none was measured."""
-    rows = read_rows(evidence.workspace.artifacts("difficulty") / "difficulty.parquet")
+    rows = read_rows(results.workspace.artifacts("difficulty") / "difficulty.parquet")
     measured = [row for row in rows if row["pass_rate"] is not None]
     if not measured:
         return []
@@ -72,11 +72,11 @@ def histogram(evidence: RunResults) -> list[Bar]:
     ]
 
 
-def times(evidence: RunResults) -> list[Bar]:
-    """Of the stages whose outputs were made on this machine."""
+def times(results: RunResults) -> list[Bar]:
+    """A bar for the duration of each stage whose outputs were made on this machine."""
     bars = []
-    for stage, manifest in evidence.manifests.items():
-        if manifest["counts"] and (timing := timing_of(evidence.workspace, stage)):
+    for stage, manifest in results.manifests.items():
+        if manifest["counts"] and (timing := timing_of(results.workspace, stage)):
             seconds = timing["seconds"]
             samples = {"samples drawn": timing["generated"], "reused": timing["reused"]}
             tone = "base" if "@" in stage else "between"

@@ -10,24 +10,24 @@ from nightschool.evaluation.scores import Answer
 Groupings = dict[str, dict[str, Scores]]
 
 
-def groupings(evidence: RunResults) -> Groupings:
-    trained_on = training_sources(evidence.workspace)
-    sources = scores_by(evidence.test, lambda row: [row["source"]])
+def groupings(results: RunResults) -> Groupings:
+    trained_on = training_sources(results.workspace)
+    sources = scores_by(results.test, lambda row: [row["source"]])
     return {
         # The difficulty stage sees no test problem, so the base model's answer stands in for it.
         "difficulty": scores_by(
-            evidence.test, lambda row: ["base is right" if row["correct"] else "base is wrong"]
+            results.test, lambda row: ["base is right" if row["correct"] else "base is wrong"]
         ),
-        "tags": scores_by(evidence.test, lambda row: row["tags"]),
+        "tags": scores_by(results.test, lambda row: row["tags"]),
         "trained_sources": {name: sources[name] for name in sources if name in trained_on},
         "unseen_sources": {name: sources[name] for name in sources if name not in trained_on},
-        "benchmarks": evidence.metrics.get("benchmarks", {}),
+        "benchmarks": results.metrics.get("benchmarks", {}),
     }
 
 
 MOST_LISTED = 300
 MOST_CHARACTERS = 4000
-"""These keep the page small enough to send. The tables of answers hold everything."""
+"""Limits that keep the page small enough to send. The tables of answers hold everything."""
 
 
 @dataclass(frozen=True)
@@ -39,21 +39,21 @@ class Change:
     pairs: list[tuple[Answer, Answer]]
 
 
-def changes(evidence: RunResults) -> list[Change]:
+def changes(results: RunResults) -> list[Change]:
     def change(name: str, earlier: str, was: bool, now: bool) -> Change:
-        pairs = zip(evidence.test[earlier], evidence.test[evidence.final], strict=True)
+        pairs = zip(results.test[earlier], results.test[results.final], strict=True)
         found = [(old, new) for old, new in pairs if (old["correct"], new["correct"]) == (was, now)]
         verdicts = ("wrong", "right")
-        meaning = f"{earlier} is {verdicts[was]}, and {evidence.final} is {verdicts[now]}"
+        meaning = f"{earlier} is {verdicts[was]}, and {results.final} is {verdicts[now]}"
         return Change(name, meaning, earlier, len(found), found[:MOST_LISTED])
 
     kinds = [change("Fixed", "base", False, True), change("Broken", "base", True, False)]
-    if evidence.best not in ("base", evidence.final):
-        kinds.append(change(f"Lost since {evidence.best}", evidence.best, True, False))
+    if results.best not in ("base", results.final):
+        kinds.append(change(f"Lost since {results.best}", results.best, True, False))
     return [*kinds, change("Still wrong", "base", False, False)]
 
 
 def shortened(text: str) -> str:
-    """Without its middle, since the answer is at the end."""
+    """The text with its middle cut out if it is too long, since the answer is at the end."""
     half, cut = MOST_CHARACTERS // 2, len(text) - MOST_CHARACTERS
     return f"{text[:half]}\n[{cut:,} characters left out]\n{text[-half:]}" if cut > 100 else text

@@ -10,7 +10,7 @@ from scipy.optimize import isotonic_regression
 from nightschool.evaluation.report.figures import number
 
 LABEL_WIDTH = 28
-"""The room that a label needs on the narrowest screen."""
+"""The width that a label needs on the narrowest screen."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Axis:
         label: Callable[[float], str] = number,
         finest: float = 1e-9,
     ) -> Self:
-        """From zero, or below, in at most five round steps."""
+        """A linear axis that starts at zero or below, with at most five round steps."""
         values = [0.0, *values]
         rough = max((max(values) - min(values)) / 5 or 0.2, finest)
         unit = 10.0 ** floor(log10(rough))
@@ -40,7 +40,7 @@ class Axis:
 
     @classmethod
     def doubling(cls, values: Iterable[float], title: str) -> Self:
-        """Logarithmic, between powers of two. Anything less than 1 is drawn at 1."""
+        """A logarithmic axis between powers of two. Anything less than 1 is drawn at 1."""
 
         def scale(value: float) -> float:
             return log2(max(1, value))
@@ -62,7 +62,7 @@ class Point:
     y: float
     interval: Sequence[float] | None = None
     tip: str = ""
-    """A point that has one is drawn as a dot."""
+    """The tooltip. A point that has one is drawn as a dot."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Label:
     series: Series
     x: float
     y: float
-    """From the bottom."""
+    """The distance from the bottom of the chart."""
 
 
 @dataclass(frozen=True)

@@ -33,24 +33,24 @@ _TRAINING = {
 _SHARES = {"accuracy", "flat", "truncated"}
 
 
-def cost_charts(evidence: RunResults) -> list[Chart]:
+def cost_charts(results: RunResults) -> list[Chart]:
     def chart(title: str, unit: str, cost: Callable[[Mapping[str, Any]], float]) -> Chart:
         series = [
-            Series(name, evidence.tone(name), [_scored(cost(model), model, name)])
-            for name, model in evidence.models.items()
+            Series(name, results.tone(name), [_scored(cost(model), model, name)])
+            for name, model in results.models.items()
         ]
         return Chart(title, Axis.covering(_xs(series), unit), _shares(series), series)
 
-    unit, scale = ("GB", 10**9) if evidence.models["base"]["bytes"] >= 10**9 else ("MB", 10**6)
+    unit, scale = ("GB", 10**9) if results.models["base"]["bytes"] >= 10**9 else ("MB", 10**6)
     return [
         chart("Accuracy against tokens", "mean tokens in an answer", lambda m: m["mean_tokens"]),
         chart("Accuracy against size", f"{unit} as stored", lambda m: m["bytes"] / scale),
     ]
 
 
-def scaling_charts(evidence: RunResults) -> list[Chart]:
-    """For the base model, the last that was trained to reason, and the last of all."""
-    measured = evidence.metrics.get("scaling", {})
+def scaling_charts(results: RunResults) -> list[Chart]:
+    """The scaling charts of the base model, the last one trained to reason, and the final one."""
+    measured = results.metrics.get("scaling", {})
     trained = [name for name in measured if name in ("sft", "prefer", "rl")]
     tones = dict.fromkeys(trained[-1:], "between") | dict.fromkeys([*measured][-1:], "final")
     tones |= {"base": "base"}
@@ -76,11 +76,11 @@ def scaling_charts(evidence: RunResults) -> list[Chart]:
     ]
 
 
-def training_charts(evidence: RunResults) -> list[Chart]:
+def training_charts(results: RunResults) -> list[Chart]:
     charts = []
     for stage in MODELS[1:]:
         for key, title in _TRAINING.items():
-            series = _training_series(evidence.manifests[stage], key)
+            series = _training_series(results.manifests[stage], key)
             values = [point.y for each in series for point in each.points]
             if any(values) and (stage, key) != ("rl", "loss"):  # RL's is near 0 by construction.
                 across = Axis.covering(_xs(series), "step", finest=1)

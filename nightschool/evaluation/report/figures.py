@@ -22,10 +22,10 @@ def size(count: int) -> str:
 
 
 def number(value: float) -> str:
-    """Three significant digits, or all the whole ones."""
+    """Format with three significant digits, or with all the digits before the point."""
     return f"{value:,.0f}" if abs(value) >= 99.5 else f"{value:.3g}"
 
 
 def ratio(value: float, base: float) -> str:
-    """Reads before a noun, as in `58% of the size` and `2.1 times the size`."""
+    """The ratio as words that go before a noun, as in `58% of` or `2.1 times` the size."""
     return f"{value / base:.1f} times" if value >= 1.95 * base else f"{value / base:.0%} of"

@@ -31,7 +31,7 @@ class Parent:
 
 
 def stages_behind(workspace: Workspace, last: str) -> list[str]:
-    """Not those that passed their input on, being disabled or having found nothing better."""
+    """The stages that changed the model, up to `last`, without those that passed it on."""
     return [stage for stage in lineage(last) if not (workspace.model(stage) / REFERENCE).is_file()]
 
 
@@ -75,12 +75,12 @@ def _merged(workspace: Workspace, settings: Settings) -> list[str]:
     if not (outsiders := settings.merge.outsiders()):
         return []
     chosen = read_manifest(workspace.artifacts("merge"))["chosen"]
-    kept = (blend for blend in merge_grid(settings.merge) if blend.name == chosen)
-    return [name for blend in kept for name in blend.partners if name in outsiders]
+    kept = (candidate for candidate in merge_grid(settings.merge) if candidate.name == chosen)
+    return [name for candidate in kept for name in candidate.partners if name in outsiders]
 
 
 def _licence(checkpoint: Checkpoint) -> str | None:
-    """As the model's own card declares it. A card that cannot be had or read fails no run."""
+    """The licence that the model's card declares, or None if the card cannot be read."""
     with suppress(NightschoolError, OSError, ValueError, YAMLError):
         card = checkpoint.file("README.md")
         head = card and re.match(r"\s*---\n(.*?)\n---", card.read_text("utf-8-sig"), re.DOTALL)

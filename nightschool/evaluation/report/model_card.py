@@ -29,7 +29,7 @@ _TOOLS = (
 def card(
     workspace: Workspace, settings: Settings, stage: str, scores: Scores, title: str, summary: str
 ) -> str:
-    """For the model that `stage` made."""
+    """The model card, in Markdown, of the model that `stage` made."""
     stages, outside = stages_behind(workspace, stage), parents(workspace, settings, stage)
     forms = ["base", *stages, *(["gguf"] if stage == "quantize" and "gguf" in scores else [])]
     sources = training_sources(workspace)

@@ -20,7 +20,7 @@ MOST_GROUPS = 30
 _FILES = ("report.html", "charts.html", "report.css", "search.js")
 
 
-def render(evidence: RunResults, groups: Groupings) -> str:
+def render(results: RunResults, groups: Groupings) -> str:
     files = {name: Path(__file__).with_name(name).read_text(encoding="utf-8") for name in _FILES}
     environment = Environment(
         loader=DictLoader(files),
@@ -34,28 +34,28 @@ def render(evidence: RunResults, groups: Groupings) -> str:
         each.__name__: each for each in (*formats, figures.ratio, duration, shortened)
     }
 
-    manifests, test = evidence.manifests, evidence.test
+    manifests, test = results.manifests, results.test
     return environment.get_template("report.html").render(
         style=files["report.css"],
         script=files["search.js"],
         script_hash=b64encode(sha256(files["search.js"].encode()).digest()).decode(),
-        evidence=evidence,
-        tools=evidence.settings.prompt.tools,
-        headline=verdict.headline(evidence),
-        lost=verdict.what_was_lost(evidence),
-        path=verdict.final_path(evidence),
+        results=results,
+        tools=results.settings.prompt.tools,
+        headline=verdict.headline(results),
+        lost=verdict.what_was_lost(results),
+        path=verdict.final_path(results),
         kept=[stage for stage, manifest in manifests.items() if manifest.get("kept")],
-        steps={name: gain(test[source], test[name]) for name, source in evidence.sources.items()},
+        steps={name: gain(test[source], test[name]) for name, source in results.sources.items()},
         choices=_choices(manifests),
-        costs=curves.cost_charts(evidence),
-        scaling=curves.scaling_charts(evidence),
-        training=curves.training_charts(evidence),
+        costs=curves.cost_charts(results),
+        scaling=curves.scaling_charts(results),
+        training=curves.training_charts(results),
         groups=_telling(groups),
         groups_left_out=max(map(len, groups.values())) > MOST_GROUPS,
-        funnel=bars.funnel(evidence),
-        histogram=bars.histogram(evidence),
-        times=bars.times(evidence),
-        changes=changes(evidence),
+        funnel=bars.funnel(results),
+        histogram=bars.histogram(results),
+        times=bars.times(results),
+        changes=changes(results),
         settings={
             stage: json.dumps(manifest["pin"].get("settings", {}), indent=2, ensure_ascii=False)
             for stage, manifest in manifests.items()

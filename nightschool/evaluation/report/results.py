@@ -48,7 +48,7 @@ class RunResults:
 
     @cached_property
     def settings(self) -> Settings:
-        """Those that made the outputs, whatever params.yaml says by now."""
+        """The settings that made the outputs, whatever params.yaml says by now."""
         sections: dict[str, Any] = {"model": {"name": self.base_name}}
         for stage, manifest in self.manifests.items():
             if stage in MODELS and not manifest["pin"]["enabled"]:
@@ -71,20 +71,20 @@ class RunResults:
 
     @property
     def final(self) -> str:
-        """The last form that was evaluated. Nothing is chosen by its score on the test split."""
+        """The last model that was evaluated. Nothing is chosen by its score on the test split."""
         return list(self.models)[-1]
 
     @property
     def best(self) -> str:
-        """The most accurate, and of equals the last."""
+        """The most accurate model, and the last of equals."""
         return max(reversed(self.models), key=lambda name: self.models[name]["accuracy"])
 
     @property
     def sources(self) -> dict[str, str]:
-        """What each was made from. The GGUF file is made from the weights before quantization."""
+        """The model that each was made from. A GGUF file is made from the unquantized weights."""
         sources = {after: before for before, after in pairwise(self.models)}
         return sources | ({"gguf": sources["quantize"]} if "gguf" in sources else {})
 
     def tone(self, model: str) -> str:
-        """Its colour on the page."""
+        """The model's colour on the page."""
         return {self.final: "final", "base": "base"}.get(model, "between")

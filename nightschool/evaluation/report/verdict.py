@@ -7,10 +7,10 @@ from nightschool.evaluation.report.metrics import gain
 from nightschool.evaluation.report.results import RunResults
 
 
-def headline(evidence: RunResults) -> str:
-    base, final = evidence.models["base"], evidence.models[evidence.final]
+def headline(results: RunResults) -> str:
+    base, final = results.models["base"], results.models[results.final]
     solves = f"solves {figures.percent(final['accuracy'])} of {final['n']:,} test problems"
-    if evidence.final == "base":
+    if results.final == "base":
         return f"The base model {solves}, and no stage made another."
     low, high = final["gain_ci95"]
     change = "up from" if low > 0 else "down from" if high < 0 else "no clear change from"
@@ -21,13 +21,13 @@ def headline(evidence: RunResults) -> str:
     )
 
 
-def what_was_lost(evidence: RunResults) -> str:
-    """The final model against the most accurate one."""
-    best, final = evidence.best, evidence.final
+def what_was_lost(results: RunResults) -> str:
+    """A sentence that compares the final model with the most accurate one."""
+    best, final = results.best, results.final
     if best == final:
         return "" if final == "base" else "No earlier stage scores higher."
-    kept = evidence.models[final]["accuracy"] / evidence.models[best]["accuracy"]
-    ends = gain(evidence.test[best], evidence.test[final])
+    kept = results.models[final]["accuracy"] / results.models[best]["accuracy"]
+    ends = gain(results.test[best], results.test[final])
     return (
         f"It keeps {kept:.0%} of the accuracy of the best stage, {best}: "
         f"{'a clear loss' if ends[1] < 0 else 'a loss that may be chance'} "
@@ -35,8 +35,8 @@ def what_was_lost(evidence: RunResults) -> str:
     )
 
 
-def final_path(evidence: RunResults) -> str | None:
-    if evidence.final == "gguf":
+def final_path(results: RunResults) -> str | None:
+    if results.final == "gguf":
         return f"artifacts/quantize/model/{GGUF}"
-    made = stages_behind(evidence.workspace, evidence.final)
+    made = stages_behind(results.workspace, results.final)
     return f"artifacts/{made[-1]}/model" if made else None

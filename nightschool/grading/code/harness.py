@@ -113,7 +113,7 @@ def _described(error: BaseException) -> str:
 
 
 def _end(last_line: str) -> None:
-    """At once, so that no thread or exit handler of the program has the last word."""
+    """Write the line and exit at once, so that no thread or exit handler can write after it."""
     os.write(2, f"\n{last_line}".encode(errors="replace"))
     os._exit(0)
 

@@ -22,7 +22,7 @@ def cases_in(answer: str) -> list[Case] | None:
 
 
 def written_tests(tests: object) -> str:
-    """Tests as data sets give them, as an answer. Raises ValueError with what is wrong."""
+    """A data set's tests as a reference answer. Raises ValueError with what is wrong."""
     tests = _structure(tests)
     if cases := _cases(tests):
         return json.dumps([case._asdict() for case in cases])
@@ -38,7 +38,7 @@ def written_tests(tests: object) -> str:
 
 
 def parse_python(source: str) -> ast.Module:
-    """Raises ValueError."""
+    """Parse the source, or raise ValueError."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)

@@ -119,7 +119,7 @@ def unmarked(text: str) -> str:
 
 
 def squeeze(text: str) -> str:
-    """Without spaces, except between digits: `1 1/2` is not `11/2`."""
+    """Remove spaces, except between digits: `1 1/2` is not `11/2`."""
     return _IDLE_SPACE.sub("", unmarked(text))
 
 

@@ -59,7 +59,7 @@ def split_unit(text: str, *, expected: bool = False) -> tuple[str, Unit]:
 
 
 def units_conflict(one: Unit, other: Unit) -> bool:
-    """Measures must be the same, and counted things must share a word. No unit suits any."""
+    """Whether two units disagree: in their measure, or by sharing no word. No unit suits any."""
     if not one or not other:
         return False
     fewer, more = sorted(([w for w in unit if w in _MEASURES] for unit in (one, other)), key=len)

@@ -10,7 +10,7 @@ import resource
 import sys
 
 STARTED = b"\0"
-"""Written before the program runs, so that no program can pass for a sandbox that is broken."""
+"""A byte written before the program runs, so that no program can pose as a broken sandbox."""
 
 
 def launch(descriptor: int) -> None:

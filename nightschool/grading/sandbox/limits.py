@@ -20,7 +20,7 @@ _READY = {psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP}
 
 
 def watch(process: subprocess.Popen[bytes], limits: Sandbox) -> tuple[bytes, bytes, str | None]:
-    """Its stdout, its stderr, and the limit that it passed. The caller ends it."""
+    """Wait for the process, and return its stdout, its stderr and any limit that it passed."""
     assert process.stdout
     assert process.stderr
     outputs = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}

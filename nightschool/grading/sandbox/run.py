@@ -45,7 +45,7 @@ class Run:
 
 
 def run_python(source: str, stdin: bytes, sandbox: Sandbox) -> Run:
-    """Raises InputError if the machine has no sandbox, and UndecidedError if this one fails."""
+    """Run a program. Raises InputError without a sandbox, and UndecidedError if it fails."""
     return _run(source, stdin, sandbox, None if sandbox.unsafe_no_sandbox else require_sandbox())
 
 

@@ -8,7 +8,7 @@ import errno
 import struct
 
 MACHINES = ("x86_64", "aarch64")
-"""Each pair of numbers below is in this order."""
+"""The supported architectures, in the order of each pair of numbers below."""
 
 _ARCHITECTURE = (0xC000003E, 0xC00000B7)
 _CLONE = (56, 220)

@@ -54,7 +54,7 @@ class ContentHashes:
 
 
 def read_schema(path: Path, address: str) -> str:
-    """The statements that made its tables and views."""
+    """The CREATE statements of the database's tables and views."""
     require_whole(path, address)
     try:
         with closing(connect(path)) as connection:

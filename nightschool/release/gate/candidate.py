@@ -41,14 +41,14 @@ class Candidate:
 
     @cached_property
     def identity(self) -> str:
-        """The same weights with another system prompt or tools are another model to their user."""
+        """A hash of the weights, system prompt and tools, which together are what a user gets."""
         prompt = self.settings.prompt
         tools = [prompt.tools.model_dump()] if prompt.tools else []
         return digest(self.checkpoint.content, prompt.system, *tools)
 
     @cached_property
     def case(self) -> str:
-        """Names the question before the gate: this model, on these problems, by these rules."""
+        """A hash of all that the gate's decision depends on: the model, problems and rules."""
         settings = self.settings
         seed = settings.seed if settings.evaluate.temperature else None
         decoding = settings.evaluate.model_dump(include=set(Decoding.model_fields))

@@ -54,7 +54,7 @@ class Comparison:
 
 
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:
-    """Adjusted so that the chance of any false alarm among them is at most the level tested at."""
+    """Holm's adjusted p-values, which bound the chance of any false alarm among the tests."""
     adjusted, highest = {}, 0.0
     for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
         highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[name]))

@@ -14,7 +14,7 @@ from nightschool.pins.inputs import tool_inputs
 def released_prompt(
     manifest: Mapping[str, Any], workspace: Workspace, today: PromptSettings
 ) -> PromptSettings:
-    """Its own system message and tools. Whether code may leave the sandbox is for today to say."""
+    """The release's own system message and tools, under today's choice about the sandbox."""
     stored = manifest.get("settings", {}).get("prompt", {}).get("tools")
     if not stored:
         return PromptSettings(system=manifest["system"])

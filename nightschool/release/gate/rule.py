@@ -19,7 +19,7 @@ class GateResult:
     """How one model did on the gate split, problem by problem."""
 
     name: str
-    """As it reads in a sentence."""
+    """The model's name, as it reads in a sentence."""
     correct: Sequence[bool]
     tokens: Sequence[int]
     bytes: int
@@ -108,7 +108,7 @@ def rule(
 
 
 def _undecided(results: Sequence[GateResult]) -> set[int]:
-    """A grader that fails for one model must neither promote nor reject another."""
+    """The problems that the grader could not decide for some model, which count for none."""
     places = {place for result in results for place in result.undecided}
     if len(places) > MOST_UNDECIDED * (total := len(results[0].correct)):
         worst = max(results, key=lambda result: len(result.undecided))
@@ -149,7 +149,7 @@ def _saving(candidate: GateResult, champion: GateResult, gate: GateSettings) -> 
 def _within_margin(
     candidate: GateResult, others: Sequence[GateResult], saving: str, gate: GateSettings
 ) -> tuple[bool, str]:
-    """Measured against the champion alone, one small loss after another would add up."""
+    """Whether it is within the margin of each of `others`, so that small losses cannot add up."""
     margin = f"{100 * gate.margin:g} points"
     # A cheaper, worse model comes back night after night, and needs to be lucky only once.
     alpha = gate.alpha / 5

@@ -20,14 +20,14 @@ _JSON = json.JSONDecoder(strict=False)
 _THOUGHT = re.compile(
     rf"\A(?:(?!{THINK_OPEN}).)*?{THINK_CLOSE}|{THINK_OPEN}.*?(?:{THINK_CLOSE}|\Z)", re.DOTALL
 )
-"""Reasoning that the prompt opened, or that the text does."""
+"""Matches a span of reasoning, whether the prompt or the text itself opened it."""
 
 
 @dataclass(frozen=True)
 class Call:
     name: str
     arguments: Mapping[str, Any] | None
-    """None if they could not be read."""
+    """The call's arguments, or None if they could not be parsed."""
 
 
 Found = tuple[Call, int, int]
@@ -41,7 +41,7 @@ class CallFormat(Protocol):
 
 
 def calls_in(turn: str, form: CallFormat) -> list[Found]:
-    """A call within the reasoning is only being thought about."""
+    """The tool calls in a turn, apart from any inside its reasoning."""
     edges = [
         0,
         *(edge for thought in _THOUGHT.finditer(turn) for edge in thought.span()),
@@ -52,7 +52,7 @@ def calls_in(turn: str, form: CallFormat) -> list[Found]:
 
 
 def rewritten(turn: str, form: CallFormat, write: Callable[[Call], str | None]) -> str:
-    """With each call that can be read as `write` has it, unless that is None."""
+    """The turn with each readable call replaced by what `write` gives, if it gives anything."""
     for call, start, end in reversed(calls_in(turn, form)):
         if call.arguments is not None and (written := write(call)):
             turn = turn[:start] + written + turn[end:]
@@ -84,7 +84,7 @@ class Tags:
                 yield Call(name, self._arguments(name, inside)), opening.start(), start
 
     def write(self, call: Call) -> str:
-        """Empty for a call that tags cannot express, such as one to an unknown tool."""
+        """The call in tags, or an empty text if tags cannot express it, as for an unknown tool."""
         if call.name not in self._tools or call.arguments is None:
             return ""
         inside = json.dumps(call.arguments, ensure_ascii=False)
@@ -133,7 +133,7 @@ class JsonCalls:
 
 
 def json_at(text: str, start: int) -> tuple[dict[str, Any] | None, int]:
-    """The object that starts there, if one does, and where it ends."""
+    """The JSON object that begins at `start`, or None, and where it ends."""
     with suppress(ValueError, RecursionError):
         value, end = _JSON.raw_decode(text, start)
         json.dumps(value, ensure_ascii=False).encode()  # No table can store half a surrogate pair.

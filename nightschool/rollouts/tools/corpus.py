@@ -21,7 +21,7 @@ _PIECE = re.compile(
     rf"(?s).{{1,{PASSAGE_CHARACTERS}}}$|.{{1,{PASSAGE_CHARACTERS - 1}}}[.!?](?= )"
     rf"|.{{1,{PASSAGE_CHARACTERS}}}(?= )|.{{1,{PASSAGE_CHARACTERS}}}"
 )
-"""All that is left, or else as much as ends a sentence, or else a word."""
+"""Matches one passage: the rest of the text if it fits, or else whole sentences or words."""
 
 
 def read_passages(root: Path, corpus: str) -> list[str]:
@@ -37,7 +37,7 @@ def read_passages(root: Path, corpus: str) -> list[str]:
 
 
 def _documents(origin: Origin) -> Iterator[tuple[str, str]]:
-    """Titles with their texts."""
+    """The title and the text of each document in a file."""
     reading = Reading(origin.address, origin.settings, Limits())
     try:
         yield from (_paragraphs if is_prose(origin) else _rows)(origin, reading)
@@ -56,7 +56,7 @@ def _rows(origin: Origin, reading: Reading) -> Iterator[tuple[str, str]]:
 
 
 def _paragraphs(origin: Origin, reading: Reading) -> Iterator[tuple[str, str]]:
-    """Each under the Markdown heading before it, if there is one."""
+    """Each paragraph, titled by the Markdown heading before it if there is one."""
     assert origin.path
     with origin.path.open("rb") as file:
         text = "".join(piece for _, piece in Text(file, reading).pieces())

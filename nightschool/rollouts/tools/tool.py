@@ -44,13 +44,13 @@ class Tool:
 
     @property
     def schema(self) -> dict[str, Any]:
-        """As chat templates take it."""
+        """The tool's JSON schema, in the form that chat templates take."""
         about = {"name": self.name, "description": self.description, "parameters": self.parameters}
         return {"type": "function", "function": about}
 
     @property
     def text_parameter(self) -> str | None:
-        """The only parameter, if that is text. Between tags it then needs no JSON."""
+        """The name of the only parameter if it is a string, which needs no JSON between tags."""
         match list(self.parameters["properties"].items()):
             case [(name, {"type": "string"})]:
                 return str(name)

@@ -22,11 +22,11 @@ from nightschool.core.workspace import Workspace
 from nightschool.training.distributed.worker import GRACE_SECONDS, Job, lost, run_rank
 
 _PASSED_ON = ("DVC_ROOT", "TENSORBOARD_LOGGING_DIR", "TQDM_DISABLE")
-"""What is set for this one stage. All else in a rank's environment is its node's."""
+"""The variables that ranks inherit from the stage. All others come from their nodes."""
 
 
 def cluster_ranks(job: Job) -> Generator[bytes]:
-    """What the ranks send, until all have left. One that fails takes the others with it."""
+    """Start the ranks, and yield their messages until all exit. One's failure ends them all."""
     runtime, layout = job.runtime, _layout(job.runtime)
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     with TemporaryDirectory(dir=job.workspace.scratch(), ignore_cleanup_errors=True) as folder:
@@ -98,7 +98,7 @@ def _trainer(job: Job, layout: Layout, messages: Queue, folder: Path) -> TorchTr
 
 
 def _in_the_background(trainer: TorchTrainer) -> Future[None]:
-    """On a thread that does not keep this process alive. Ray ends the ranks with the process."""
+    """Run the trainer on a daemon thread. Ray ends the ranks when this process ends."""
     fitted: Future[None] = Future()
 
     def fit() -> None:

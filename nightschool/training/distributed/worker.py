@@ -21,7 +21,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.training.distributed.ranks import is_main_process, rank
 
 GRACE_SECONDS = 10
-"""A rank that has lost another keeps quiet for so long, so that the cause is reported first."""
+"""How long a rank that has lost another stays quiet, so that the cause is reported first."""
 
 
 @dataclass(frozen=True)

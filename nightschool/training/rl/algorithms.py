@@ -7,11 +7,11 @@ from statistics import fmean, pvariance, stdev
 from nightschool.config.rl import Filter, RlSettings
 
 Advantages = Callable[[Sequence[float], Sequence[bool]], list[float]]
-"""From a group's rewards, and which of its rollouts are right."""
+"""Gives a group's advantages from its rewards and from which of its rollouts are right."""
 
 
 def is_flat(rewards: Sequence[float]) -> bool:
-    """Sums of weighted parts that are equal on paper can differ in their last bit."""
+    """Whether all rewards are equal, apart from rounding in their weighted sums."""
     return max(rewards, default=0.0) - min(rewards, default=0.0) < 1e-9
 
 
@@ -64,7 +64,7 @@ OBJECTIVES = {
 
 
 def online_filter(settings: RlSettings) -> Filter | None:
-    """DAPO's own keeps every group that has both a right rollout and a wrong one."""
+    """The filter to apply. DAPO's default keeps groups with both a right and a wrong rollout."""
     if settings.filter or not OBJECTIVES[settings.method].filters:
         return settings.filter
     return Filter(low=1 / settings.rollouts, high=(settings.rollouts - 1) / settings.rollouts)

@@ -24,7 +24,7 @@ class RlProblems:
 
 
 def read_rl_problems(workspace: Workspace, settings: RlSettings) -> RlProblems:
-    """Only problems that some reward can judge."""
+    """The training problems on `rl.routes` to which some reward applies."""
     problems = [
         problem
         for problem in routed_problems(workspace, settings.routes, "rl.routes")

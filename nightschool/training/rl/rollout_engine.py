@@ -14,7 +14,7 @@ from nightschool.models.device import choose_device
 from nightschool.types.sampling import Engine
 
 SYNCED_DEVICES = ("cuda",)
-"""On a CPU, vLLM repacks its weights as it loads them, and TRL cannot write to them afterwards."""
+"""The devices on which vLLM takes new weights. On a CPU it repacks them as it loads."""
 
 
 def choose_rollout_engine(runtime: RuntimeSettings) -> Literal["torch", "vllm"]:

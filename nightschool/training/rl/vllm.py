@@ -30,7 +30,7 @@ _SET_BY_COLOCATION = (
     "VLLM_ENABLE_V1_MULTIPROCESSING",
     "WORLD_SIZE",
 )
-"""Left behind, these would make the next trainer in this process a distributed one."""
+"""Variables that colocation sets. Left set, they would make the next trainer distributed."""
 
 
 @contextmanager

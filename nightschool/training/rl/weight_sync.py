@@ -11,7 +11,7 @@ from nightschool.engines.vllm.engine import Completion, VllmEngine
 from nightschool.types.sampling import Request, Sample, Sampling
 
 CHECKED_ROLLOUTS = 8
-"""In each step. Stale weights show in every rollout, so a few tell as much as all would."""
+"""How many rollouts are checked in each step. Stale weights show in all, so a few will do."""
 
 _log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ class Example(TypedDict):
 
 
 def encode(trace: Mapping[str, Any], chat: ChatFormat) -> Example:
-    """Labels come from position and not from token id, so an EOS that also pads keeps its loss."""
+    """Tokenize a trace. Labels go by position, so an EOS that also pads keeps its loss."""
     prompt, target = chat.prompt(trace["question"]), chat.target(trace["response"])
     labels = [token if counts else NO_LOSS for token, counts in zip(*target, strict=True)]
     return {"input_ids": [*prompt, *target.tokens], "labels": [NO_LOSS] * len(prompt) + labels}

@@ -10,10 +10,10 @@ from nightschool.training.trainer.examples import NO_LOSS
 Batch = Mapping[str, torch.Tensor]
 
 PACKABLE = frozenset({"llama", "mistral", "qwen2", "qwen3"})
-"""Those whose positions mix only by attention, as its mask says. Each is tested."""
+"""The tested architectures whose positions mix only by attention, and so can be packed."""
 
 MOST_PACKED_TOKENS = 2048
-"""Attention over one row costs the square of its length, and beyond this outweighs the saving."""
+"""The longest packed row. Beyond it, attention's quadratic cost outweighs the saving."""
 
 
 def packed(batch: Batch, model_type: str) -> Batch:
@@ -71,7 +71,7 @@ def prefix_tree(rows: Sequence[Sequence[int]]) -> list[list[int]]:
 def _as_one_row(
     tokens: torch.Tensor, nodes: torch.Tensor, paths: Sequence[Sequence[int]], size: int
 ) -> dict[str, torch.Tensor]:
-    """Each node sees its ancestors alone, so a prompt is read once for all its rollouts."""
+    """The prefix tree as one row in which each node sees its ancestors, so prompts are shared."""
     ids, positions = tokens.new_zeros(size), tokens.new_zeros(size)
     visible = tokens.new_zeros((size, size), dtype=torch.bool)
     ids[nodes] = tokens

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from nightschool.core.errors import InputError
+from nightschool.core.hashing import file_hash
 from nightschool.grading.extract.code_blocks import fenced
 from nightschool.grading.graders import Graders
-from nightschool.grading.sql.database import content_hash
 from nightschool.rollouts.rejection_sampling import worked_solutions
 from nightschool.types.problem import Problem
 
@@ -22,7 +22,7 @@ COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT
 @pytest.fixture
 def problem(shop):
     def problem(reference, **settings):
-        extra = {"database": str(shop), "hash": content_hash(shop), "queries": settings}
+        extra = {"database": str(shop), "hash": file_hash(shop), "queries": settings}
         return Problem("Who?", reference, grader="sql", extra=extra)
 
     return problem

@@ -1,4 +1,4 @@
-"""The tool environment and formats, with scripted turns. test_stages.py has a real model take them."""
+"""The tool environment and formats, with scripted turns. test_stages.py uses a real model."""
 
 from importlib.resources import files
 
