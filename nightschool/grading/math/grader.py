@@ -1,6 +1,7 @@
 """The `math` grader: numbers, expressions and collections of them, with or without units."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
@@ -62,7 +63,15 @@ class MathGrader(BoxedGrader):
 
 def symbolic_worker(cpu_seconds: float = CPU_SECONDS, megabytes: int = MEGABYTES) -> Worker:
     """A worker process that says whether two expressions are equal, within these limits."""
-    return Worker("nightschool.grading.math.symbolic:start", "comparison", cpu_seconds, megabytes)
+    return Worker(_load_symbolic, "comparison", cpu_seconds, megabytes)
+
+
+def _load_symbolic() -> Callable[[str, str], bool]:
+    """Runs in the worker, so that no other process waits for sympy."""
+    from nightschool.grading.math import symbolic
+
+    symbolic.warm_up()
+    return symbolic.equivalent
 
 
 def _restates(problem: Problem, answer: str) -> bool:

@@ -1,7 +1,6 @@
 """Comparing expressions with math-verify. This can run for ever, so only the worker imports it."""
 
 import logging
-from collections.abc import Callable
 from typing import Any
 
 import math_verify
@@ -42,11 +41,10 @@ def equivalent(reference: str, answer: str) -> bool:
         return False
 
 
-def start() -> Callable[[str, str], bool]:
-    """The worker's entry point. It warms up now, so that no answer is charged for that."""
+def warm_up() -> None:
+    """Do the lazy imports and build the parser now, so that no answer is charged for that."""
     logging.getLogger("math_verify").setLevel(logging.ERROR)
     equivalent(r"\frac{\sqrt{8}}{2}(x^{2}-1)", r"\sqrt{2}(x-1)(x+1)")
-    return equivalent
 
 
 def _parse(latex: str) -> list[Any]:

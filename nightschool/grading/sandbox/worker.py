@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -26,11 +27,18 @@ class LimitError(UndecidedError):
 class Worker:
     """A process that runs one function under limits. It starts on first use, and is thread-safe.
 
-    `entry_point` names, as `module:function`, a function that returns the one to run. Only the
-    worker imports that module. `job` is the noun for the work in messages, such as "query".
+    `load` is a module-level function that the worker calls once, to import its libraries and get
+    the function to run. `job` is the noun for the work in messages, such as "query".
     """
 
-    def __init__(self, entry_point: str, job: str, cpu_seconds: float, megabytes: int) -> None:
+    def __init__(
+        self,
+        load: Callable[[], Callable[..., object]],
+        job: str,
+        cpu_seconds: float,
+        megabytes: int,
+    ) -> None:
+        entry_point = f"{load.__module__}:{load.__name__}"
         self._arguments = [entry_point, job, str(cpu_seconds), str(megabytes)]
         self._owner = os.getpid()
         self._lock = threading.Lock()

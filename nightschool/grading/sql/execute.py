@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -18,11 +18,10 @@ _DIGITS = 12
 """The significant digits of a float that are compared, so that the order of a sum does not show."""
 
 
-def start() -> Callable[[str, str], dict[str, Any]]:
-    """The worker's entry point. It warms up now, so that no query is charged for that."""
+def warm_up() -> None:
+    """Build the parser now, so that no query is charged for that."""
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
     _outline("SELECT 1")
-    return examine
 
 
 def examine(database: str, query: str) -> dict[str, Any]:

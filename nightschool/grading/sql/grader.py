@@ -1,6 +1,6 @@
 """The `sql` grader: a query is right when it gives the reference's rows on the same database."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -97,13 +97,19 @@ class SqlGrader(BlockGrader):
         """Run the query in a worker. `content` is there to be part of the cache's key."""
         limits = settings.seconds, settings.megabytes
         if limits not in self._workers:
-            self._workers[limits] = Worker(
-                "nightschool.grading.sql.execute:start", "query", *limits
-            )
+            self._workers[limits] = Worker(_load_execute, "query", *limits)
         try:
             return Examined(**self._workers[limits].ask(str(path), query))
         except LimitError as error:
             return Examined(error=str(error))
+
+
+def _load_execute() -> Callable[[str, str], object]:
+    """Runs in the worker, so that no other process waits for sqlglot."""
+    from nightschool.grading.sql import execute
+
+    execute.warm_up()
+    return execute.examine
 
 
 def _difference(wanted: Examined, given: Examined) -> str | None:

@@ -13,7 +13,7 @@ from nightschool.types.verdict import UndecidedError
 _CELL = f"{inspect.getsource(cell)}\nmain()"
 
 
-def build(root: Path, sandbox: Sandbox) -> Tool:
+def python_tool(root: Path, sandbox: Sandbox) -> Tool:
     def python(code: str) -> str:
         try:
             run = run_python(_CELL, code.encode(errors="replace"), sandbox)

@@ -37,7 +37,7 @@ class Index:
         return [self._passages[place] for place in ranked[:count]]
 
 
-def build(root: Path, settings: Search) -> Tool:
+def search_tool(root: Path, settings: Search) -> Tool:
     """The corpus is indexed at the first call, which a stage that only trains never makes."""
     index, indexing = cache(lambda: Index(read_passages(root, settings.corpus))), Lock()
 

@@ -11,12 +11,13 @@ from typing import Any, Self
 from nightschool.config.tools import ToolSettings
 from nightschool.core.host import MOST_AT_ONCE
 from nightschool.core.plugins import load_plugin
-from nightschool.rollouts.tools import python, search
 from nightschool.rollouts.tools.calls import Call, Tags, calls_in
+from nightschool.rollouts.tools.python import python_tool
+from nightschool.rollouts.tools.search import search_tool
 from nightschool.rollouts.tools.tool import Tool
 from nightschool.rollouts.tools.transcript import TextTurn, as_text, transcript, turns_of
 
-BUILT_IN: dict[str, Callable[[Path, Any], Tool]] = {"python": python.build, "search": search.build}
+BUILT_IN: dict[str, Callable[[Path, Any], Tool]] = {"python": python_tool, "search": search_tool}
 """The builder of each built-in tool, by the name of its setting."""
 
 CUT = "\N{HORIZONTAL ELLIPSIS}"

@@ -12,7 +12,8 @@ import pytest
 from nightschool.config.data import Source
 from nightschool.config.graders import Sandbox
 from nightschool.core.errors import InputError
-from nightschool.grading.sandbox.run import check_sandbox, run_python
+from nightschool.grading.code.grader import check_sandbox
+from nightschool.grading.sandbox.run import run_python
 
 BUSY = "import time\nwhile time.process_time() < 4: pass\nprint('done')"
 

@@ -23,7 +23,7 @@ from nightschool.models.io import save_model
 from nightschool.pins.pins import current_pins
 from nightschool.rollouts.tools.chat_template import ToolChat
 from nightschool.rollouts.tools.toolbox import Toolbox
-from nightschool.rollouts.tools.transcript import Turn, transcript
+from nightschool.rollouts.tools.transcript import TextTurn, transcript
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
 from nightschool.training.sft import fine_tune
@@ -55,8 +55,8 @@ def teach_to_search(workspace):
     tokenizer.add_tokens([toolbox.tags.instructions(), *tags])
     chat, examples = ToolChat(ChatFormat(tokenizer, ""), toolbox), []
     for number, letter, digit in product(range(10), LETTERS, range(10)):
-        call = Turn(f"<search>{letter}</search>", [f"{letter} {digit}"])
-        response = transcript([call, Turn(f"\\boxed{{{digit}}}", [])])
+        call = TextTurn(f"<search>{letter}</search>", [f"{letter} {digit}"])
+        response = transcript([call, TextTurn(f"\\boxed{{{digit}}}", [])])
         examples.append(encode({"question": f"{number}{letter}", "response": response}, chat))
     torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4}

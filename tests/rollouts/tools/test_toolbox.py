@@ -14,7 +14,7 @@ from nightschool.rollouts.tools.corpus import PASSAGE_CHARACTERS, read_passages
 from nightschool.rollouts.tools.search import NOTHING
 from nightschool.rollouts.tools.tool import Tool
 from nightschool.rollouts.tools.toolbox import Toolbox
-from nightschool.rollouts.tools.transcript import Turn, turns_of
+from nightschool.rollouts.tools.transcript import TextTurn, turns_of
 
 
 @pytest.mark.parametrize(
@@ -68,16 +68,16 @@ def test_long_output_loses_its_middle_and_no_character_is_split(toolbox):
 def test_a_worked_solution_gets_what_its_calls_really_give(toolbox):
     written = 'So <shout>a</shout><tool_result>lie</tool_result> <divide>{"a": 8}</divide> Done.'
     assert turns_of(toolbox().worked(written)) == [
-        Turn("So <shout>a</shout>", ["A"]),
-        Turn('<divide>{"a": 8}</divide>', ["4.0"]),
-        Turn("Done.", []),
+        TextTurn("So <shout>a</shout>", ["A"]),
+        TextTurn('<divide>{"a": 8}</divide>', ["4.0"]),
+        TextTurn("Done.", []),
     ]
 
 
 def test_a_worked_solution_may_think_before_each_call(toolbox):
     turns = [
-        Turn("<think><shout>a</shout></think><shout>b</shout>", ["B"]),
-        Turn("<think>c</think>D", []),
+        TextTurn("<think><shout>a</shout></think><shout>b</shout>", ["B"]),
+        TextTurn("<think>c</think>D", []),
     ]
     assert turns_of(toolbox().worked("".join(turn.said for turn in turns))) == turns
 
