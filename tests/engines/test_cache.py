@@ -98,8 +98,8 @@ import sys
 from pathlib import Path
 from nightschool.config.endpoint import EndpointSettings, ServedModel
 from nightschool.engines.cache import CachedEngine
-from nightschool.engines.endpoint import EndpointEngine
-from nightschool.engines.engine import ChatRequest, Sampling
+from nightschool.engines.openai.engine import EndpointEngine
+from nightschool.types.sampling import ChatRequest, Sampling
 
 engine = EndpointEngine(ServedModel(model="m"), EndpointSettings(url=sys.argv[2], concurrency=1))
 requests = [ChatRequest((("user", "q"),), index) for index in range(8)]

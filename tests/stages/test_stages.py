@@ -217,7 +217,8 @@ def test_cached_stages_import_no_torch_and_write_the_same_bytes(workspace, tools
     stages = ["difficulty", "synthesize", "evaluate@base"]
 
     def outputs():
-        return {f: f.read_bytes() for stage in stages for f in workspace.artifacts(stage).iterdir()}
+        files = (file for stage in stages for file in workspace.artifacts(stage).rglob("*"))
+        return {file: file.read_bytes() for file in files if file.is_file()}
 
     assert run(workspace, " ".join(stages), "synthesize.routes=[easy, learnable, hard]", *tools)
     before = outputs()

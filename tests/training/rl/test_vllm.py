@@ -17,7 +17,7 @@ from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.vllm.engine import VllmEngine
 from nightschool.engines.vllm.server import ServerBackend
 from nightschool.models.io import load_model
-from nightschool.training.rl import engine
+from nightschool.training.rl import rollout_engine
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
 from nightschool.training.rl.weight_sync import SyncedEngine
@@ -58,7 +58,7 @@ def _weights_stay_writable_on_a_cpu(monkeypatch):
 
     packing = "vllm.model_executor.layers.utils.dispatch_cpu_unquantized_gemm"
     monkeypatch.setattr(packing, leave_unpacked)
-    monkeypatch.setattr(engine, "SYNCED_DEVICES", ("cpu",))
+    monkeypatch.setattr(rollout_engine, "SYNCED_DEVICES", ("cpu",))
     monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
 
 
