@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,7 +38,7 @@ def root(tmp_path, monkeypatch):
         (tmp_path / file).write_text(code)
     settings = "".join(re.findall(r"```yaml\n(.*?)```", DOC, re.DOTALL))
     (tmp_path / "params.yaml").write_text(f"{settings}model: {{name: base}}\n")
-    (tmp_path / "dvc.yaml").touch()
+    shutil.copy(Path(__file__).parents[2] / "dvc.yaml", tmp_path)
     (tmp_path / "base/config.json").write_text("{}")
     write(tmp_path / "data/lists.jsonl", {"question": "Which flag?", "answer": "red, white"})
     return tmp_path

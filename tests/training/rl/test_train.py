@@ -155,7 +155,7 @@ def test_the_loss_of_a_rollout_that_has_become_likelier(method, ratios, gain, ti
 
 @pytest.mark.parametrize("method", ["grpo", "gspo"])
 def test_each_token_has_its_own_advantage(method, tiny, chat, runtime):
-    settings = RlSettings.model_validate(SHORT | {"method": method})
+    settings = RlSettings.model_validate(SHORT | {"method": method, "updates": 2})
     trainer = GrpoTrainer(load_model(tiny), None, chat, settings, runtime, seed=0)
     trainer.current_gradient_accumulation_steps = 1
     sample = TrainingSample((1, 2), (3, 4, 5), (True, False, True), (3.0, 100.0, -1.0))
