@@ -34,9 +34,8 @@ def test_on_policy_a_student_learns_from_its_own_samples(
 ):
     teacher, student = load_model(tiny_teacher), load_model(tiny)
     student.resize_token_embeddings(student.config.vocab_size + 10)
-    prompts = [chat.prompt(problem.question) for problem in problems]
     settings = DistillSettings(learning_rate=5e-4, epochs=3.0, batch_size=32, max_tokens=24)
-    history = distill_on_policy(student, teacher, chat, prompts, settings, runtime, 0)
+    history = distill_on_policy(student, teacher, chat, problems, settings, runtime, 0)
     assert len(history) == math.ceil(3 * 400 / 32)
     assert 8 < history[-1]["mean_tokens"] < 24
     assert accuracy(student) > accuracy(load_model(tiny)) + 0.1
@@ -46,7 +45,6 @@ def test_on_policy_a_student_learns_from_its_own_samples(
 def test_on_policy_a_resumed_run_equals_a_whole_one(
     lora, tiny, tiny_teacher, chat, problems, runtime, tmp_path
 ):
-    prompts = [chat.prompt(problem.question) for problem in problems[:6]]
     settings = DistillSettings(learning_rate=1e-3, batch_size=4, max_tokens=24, lora=lora)
     runtime = runtime.model_copy(update={"micro_batch_size": 2})
 
@@ -57,7 +55,7 @@ def test_on_policy_a_resumed_run_equals_a_whole_one(
             Checkpoints(tmp_path, 0),
         )
         before = tally["generated"]
-        distill_on_policy(student, teacher, chat, prompts, settings, runtime, 0, saved)
+        distill_on_policy(student, teacher, chat, problems[:6], settings, runtime, 0, saved)
         return student.state_dict(), tally["generated"] - before
 
     # The first leaves behind the checkpoint before its last step.

@@ -67,10 +67,9 @@ class Trainings:
 
     def on_policy(self, runtime, saved):
         models = load_model(self.base), load_model(self.teacher)
-        prompts = [self.chat.prompt(problem.question) for problem in self.problems]
         settings = DistillSettings(**UNEVEN, max_tokens=24)
         return models[0], distill_on_policy(
-            *models, self.chat, prompts, settings, runtime, 0, saved
+            *models, self.chat, self.problems, settings, runtime, 0, saved
         )
 
     def prefer(self, runtime, saved, pre_dpo=False):

@@ -206,7 +206,9 @@ def test_the_filter_samples_on_and_trains_only_on_what_passes(changes, rl, train
     assert 8 * 4 < step["rollouts"] <= 4 * 8 * 4
     assert 0 < len(trained_on[0].rows) <= 8
     for rows in trained_on[0].rows:
-        assert sum(row.advantage > 0 for row in rows) in ([2] if "filter" in changes else [1, 2, 3])
+        assert sum(row.advantages[0] > 0 for row in rows) in (
+            [2] if "filter" in changes else [1, 2, 3]
+        )
 
 
 def test_history_stops_asking_what_is_solved(rl, tiny_teacher, trained_on):
@@ -249,7 +251,9 @@ def test_down_sampling_trains_on_a_right_and_a_wrong_rollout(rl, trained_on):
     for group, rows in zip(trained_on[0].unaided, trained_on[0].rows, strict=True):
         assert len(rows) == 2
         if group.right and group.wrong:
-            assert sorted(row.advantage for row in rows) == pytest.approx([-(0.5**0.5), 0.5**0.5])
+            assert sorted(row.advantages[0] for row in rows) == pytest.approx(
+                [-(0.5**0.5), 0.5**0.5]
+            )
 
 
 def test_hints_rescue_groups_that_fail_and_take_no_loss(rl, chat, trained_on):
@@ -257,7 +261,7 @@ def test_hints_rescue_groups_that_fail_and_take_no_loss(rl, chat, trained_on):
     assert helped["informative"] > plain["informative"]
     assert helped["accuracy"] == plain["accuracy"]
     for group, rows in zip(trained_on[1].unaided, trained_on[1].rows, strict=True):
-        hint = chat.response(rows[0].prompt[len(group.prompt) :])
+        hint = chat.response(rows[0].prompt[len(group.rollouts[0].trajectory.prompt) :])
         assert group.problem.solution.startswith(hint)
         assert group.problem.answer not in hint
         assert not (hint and group.right)
@@ -268,7 +272,7 @@ def test_the_length_reward_favours_the_shorter_of_wrong_rollouts(rl, pool, train
     (step,) = rl(hopeless, steps=1, temperature=2.0, format_reward=0.0, length_reward=0.5)
     assert step["reward"] == pytest.approx(0.5 * step["reward_length"])
     for rows in trained_on[0].rows:
-        by_length = [row.advantage for row in sorted(rows, key=lambda row: len(row.completion))]
+        by_length = [row.advantages[0] for row in sorted(rows, key=lambda row: len(row.completion))]
         assert by_length == sorted(by_length, reverse=True)
 
 
