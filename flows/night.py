@@ -3,7 +3,7 @@
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -119,7 +119,8 @@ def _train(workspace: Workspace, settings: Settings) -> None:
 
 
 def _gate(candidate: Candidate, registry: Registry) -> Outcome:
-    with diverting_output(candidate.workspace.log("gate")):
+    # The user's plug-ins may open files by relative paths, and a worker may start a night anywhere.
+    with chdir(candidate.workspace.root), diverting_output(candidate.workspace.log("gate")):
         return decide(candidate, registry)
 
 

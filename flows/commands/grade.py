@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -55,7 +55,8 @@ def grade(
     rows = read_responses(file, grader, settings)
     problems, responses = [row[0] for row in rows], [row[1] for row in rows]
     correct = failed = 0
-    with _graders(kind, workspace) as graders:
+    # The user's plug-in may open files by paths from the workspace, as it can in a stage.
+    with chdir(workspace.root), _graders(kind, workspace) as graders:
         for verdict in graders.grade_all(problems, responses, lenient=lenient):
             correct += verdict.correct
             failed += verdict.failed

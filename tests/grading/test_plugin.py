@@ -79,6 +79,13 @@ def test_the_documented_reward_runs(root):
     assert earned == [{"variety": 1}, {"variety": 0.5}]
 
 
+def test_it_opens_files_by_their_paths_from_the_workspace(root):
+    own(root, "return Verdict(1.0, open('base/config.json').read(), '')")
+    write(root / "data/more.jsonl", {"question": "Q", "answer": "7", "response": "7"})
+    (verdict,), _ = nightschool(root / "data", "grade", "more.jsonl", "--grader", "mine.py:grade")
+    assert verdict["extracted"] == "{}"
+
+
 def test_check_and_grade_find_it_from_any_folder_of_the_workspace(root):
     write(root / "data/more.jsonl", {"question": "Q", "answer": "red", "response": "Answer: red"})
     (verdict,), _ = nightschool(root / "data", "grade", "more.jsonl", "--grader", LISTS)

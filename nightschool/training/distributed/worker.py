@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import pickle
 import time
 import traceback
@@ -58,6 +59,7 @@ def run_rank(job: Job, post: Callable[[bytes], None], join: Callable[[], None]) 
     console.file = _Screen(send, is_terminal=job.terminal_width is not None)  # type: ignore[assignment]
     console.width = job.terminal_width or console.width
     try:
+        os.chdir(job.workspace.root)  # The user's plug-ins may open files by relative paths.
         join()
         result = pickle.loads(job.work)()
     except Exception as error:
