@@ -1,6 +1,6 @@
 """RL's methods on the smoke task: held-out accuracy, tokens sampled and time, over several seeds.
 
-    python benchmarks/methods.py                     # The table of docs/methods.md.
+    python benchmarks/methods.py                     # The table in docs/measurements.md.
     python benchmarks/methods.py --tune grpo gspo    # Learning rates, on other seeds and problems.
 
 Each run starts from the smoke recipe's base model after a brief SFT, and keeps its last weights.
