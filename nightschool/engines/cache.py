@@ -13,6 +13,7 @@ from nightschool.core.console import say, tally
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 from nightschool.core.records import read_record, write_record
+from nightschool.core.versions import PARTS
 from nightschool.types.sampling import AnyRequest, EngineFor, Sample, Sampling
 
 
@@ -36,11 +37,15 @@ class CachedEngine(Generic[AnyRequest]):
         model: str,
         start: Callable[[], EngineFor[AnyRequest]],
         decode: Callable[[Sequence[int]], str] | None = None,
+        sampler: str = "local sampler",
     ) -> None:
-        """If `decode` is given, each text is made from its tokens and never read back."""
+        """If `decode` is given, each text is made from its tokens and never read back.
+
+        Samples drawn under another version of `sampler` are in another file, and are not reused.
+        """
         self._decode = decode
         # A file for each model, so that freeing a model's samples is deleting a file.
-        self._path = folder / f"{model[:32]}.v1.sqlite"
+        self._path = folder / f"{model[:32]}.v{PARTS[sampler].version}.sqlite"
         self._start: Callable[[], EngineFor[AnyRequest]] = start
         self._engine: EngineFor[AnyRequest] | None = None
 

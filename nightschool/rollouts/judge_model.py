@@ -73,9 +73,8 @@ class JudgeModels:
         batches: defaultdict[tuple[Judge, int], list[int]] = defaultdict(list)
         for place, (problem, _) in enumerate(answers):
             settings = judging(problem)
-            batches[self._judge(settings, problem.extra.get("hash")), settings.max_tokens].append(
-                place
-            )
+            judge = self._judge(settings, problem.extra.get("hash"))
+            batches[judge, settings.max_tokens].append(place)
         verdicts = {}
         for (judge, max_tokens), places in batches.items():
             asked = {place: prompts(*answers[place]) for place in places}

@@ -154,7 +154,7 @@ def _served(
 
     name = digest(served.model, served.revision, served.extra)
     start = partial(EndpointEngine, served, runtime.endpoint)
-    engine = CachedEngine(workspace.samples / "served", name, start)
+    engine = CachedEngine(workspace.samples / "served", name, start, sampler="endpoint sampler")
     toolbox = Toolbox.load(workspace.root, prompt.tools) if prompt.tools else None
     return Policy(engine, ServedRenderer(prompt.system, toolbox), lambda: {"engine": "endpoint"})
 

@@ -1,4 +1,6 @@
 import inspect
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -34,3 +36,10 @@ def test_a_models_lineage_leads_from_the_base_model():
     assert lineage("base") == []
     assert lineage("rl") == ["sft", "prefer", "rl"]
     assert ("base", *lineage("quantize")) == MODELS
+
+
+def test_a_stage_that_only_handles_data_or_samples_imports_no_torch():
+    light = ["process", *sorted({each.module for each in STAGES.values() if not each.parent})]
+    script = "".join(f"import nightschool.stages.{name}\n" for name in light)
+    script += "import sys; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

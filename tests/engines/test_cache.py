@@ -15,6 +15,7 @@ from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import Decoding
 from nightschool.core.console import tally
+from nightschool.core.versions import PARTS, Part
 from nightschool.core.workspace import Workspace
 from nightschool.engines.cache import CachedEngine
 from nightschool.engines.openai.engine import EndpointEngine
@@ -23,7 +24,7 @@ from nightschool.examples.sums import digit_sum
 from nightschool.models.io import load_model
 from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.policy import open_policy
-from nightschool.types.sampling import ChatRequest, Request, Sampling
+from nightschool.types.sampling import ChatRequest, Request, Sample, Sampling
 
 SAMPLING = Sampling(24, 1.0)
 
@@ -97,6 +98,8 @@ DOOMED_RUN = """
 import sys
 from pathlib import Path
 from nightschool.config.endpoint import EndpointSettings, ServedModel
+from nightschool.core.versions import PARTS, Part
+from nightschool.types.sampling import Sample
 from nightschool.engines.cache import CachedEngine
 from nightschool.engines.openai.engine import EndpointEngine
 from nightschool.types.sampling import ChatRequest, Sampling
@@ -168,3 +171,21 @@ def test_a_known_sample_is_decoded_afresh(draw, tmp_path):
     engine = CachedEngine(tmp_path, "a", lambda: pytest.fail("the model was loaded"), repr)
     ((_, sample),) = engine.generate(list(samples), SAMPLING)
     assert sample.text == repr(sample.tokens)
+
+
+def test_only_samples_of_the_present_sampler_version_are_reused(tmp_path, monkeypatch):
+    class Echo:
+        def generate(self, requests, sampling):
+            drawn.extend(requests)
+            return ((request, Sample((1,), "a", "stop")) for request in requests)
+
+    def draw():
+        list(CachedEngine(tmp_path, "m", Echo).generate([Request((0,))], SAMPLING))
+        return len(drawn)
+
+    drawn = []
+    assert draw() == 1
+    monkeypatch.setitem(PARTS, "endpoint sampler", Part(changes=("Another sampler.",)))
+    assert draw() == 1
+    monkeypatch.setitem(PARTS, "local sampler", Part(changes=("This sampler.",)))
+    assert (draw(), draw()) == (2, 2)

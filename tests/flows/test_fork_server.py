@@ -69,3 +69,15 @@ def test_a_signal_stops_a_forked_stage_and_leaves_no_process(send, number, finis
     assert (running.returncode, "Traceback" in stderr) == (130, False), stderr
     finished.wait_until(lambda: not finished.processes())
     assert (finished.root / "artifacts/sft/model/model.safetensors").is_file()
+
+
+@pytest.mark.xdist_group("finished")
+def test_disabled_stages_and_cached_samples_need_no_torch(finished, tmp_path):
+    (tmp_path / "torch.py").write_text(
+        f"open({str(tmp_path / 'imported')!r}, 'w'); raise ImportError"
+    )
+    finished.environment["PYTHONPATH"] = str(tmp_path)
+    finished.set("quantize.enabled=false")
+    done = finished.run("difficulty", "evaluate", "--force")
+    assert {"difficulty", "quantize", "evaluate@rl"} < set(done["ran"])
+    assert not (tmp_path / "imported").exists()

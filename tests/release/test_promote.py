@@ -11,11 +11,13 @@ from nightschool.core.console import tally
 from nightschool.core.errors import InputError, TransientError
 from nightschool.core.records import write_manifest
 from nightschool.core.stages import MODELS
+from nightschool.core.versions import Part
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import PROBLEMS, problem_row, write_rows
 from nightschool.examples.sums import digit_sums
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model
+from nightschool.pins.parts import VERSIONED
 from nightschool.release.gate.candidate import Candidate, check_gate_split
 from nightschool.release.promote import decide
 from nightschool.release.registry.folder_store import FolderStore
@@ -136,3 +138,11 @@ def test_nothing_to_release_and_nothing_to_judge_on_are_bad_input(night):
         night("base", "release.model=sft", "sft.enabled=false", problems=0)
     with pytest.raises(InputError, match="gate split is empty"):
         check_gate_split(night.workspace)
+
+
+def test_a_decision_is_made_again_when_its_grader_has_a_new_version(night, monkeypatch):
+    assert night("base").decision == "rejected"
+    monkeypatch.setitem(VERSIONED, "grader sql", Part(changes=("Not in use.",)))
+    assert night("base").decision == "unchanged"
+    monkeypatch.setitem(VERSIONED, "grader math", Part(changes=("In use.",)))
+    assert night("base").decision == "rejected"

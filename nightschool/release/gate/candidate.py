@@ -1,6 +1,6 @@
 """The model that a finished run puts forward, and what a decision about it depends on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,13 @@ from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 from nightschool.core.records import read_manifest
-from nightschool.core.stages import lineage
+from nightschool.core.stages import STAGES, lineage
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
 from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
 from nightschool.pins.inputs import tool_inputs
 from nightschool.pins.legacy import has_legacy_pins
+from nightschool.pins.parts import parts_used
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,14 @@ class Candidate:
         decoding = settings.evaluate.model_dump(include=set(Decoding.model_fields))
         rules = settings.release.gate.model_dump(), decoding, seed
         tools = settings.prompt.tools
-        inputs = []
+        inputs: list[object] = []
         if tools:
             as_legacy = has_legacy_pins(self.workspace)
             inputs.append(tool_inputs(self.workspace, tools, called=True, as_legacy=as_legacy))
+        parts = parts_used(replace(STAGES["evaluate@base"], grades=("gate",)), settings)
+        # Versions count only once raised, so that decisions stored before there were any stand.
+        if raised := {name: part.version for name, part in parts.items() if part.changes}:
+            inputs.append(raised)
         return digest(self.identity, read_rows(self.workspace.split("gate")), rules, *inputs)[:32]
 
     @cached_property

@@ -109,9 +109,8 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
         step, update = divmod(int(self.state.global_step), self.updates)
         if self._sampled_at != step:
             self._groups, self._by_update, self._sampled_at = self.source.rows(step), [], step
-        if (
-            not self._by_update
-        ):  # Apart from sampling, since this is tried again if memory runs out.
+        # This is kept apart from sampling, because it is tried again if memory runs out.
+        if not self._by_update:
             self._by_update = [
                 self._micro_batches_of(self._groups[number :: self.updates], on_policy=not number)
                 for number in range(self.updates)
