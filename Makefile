@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,vllm)
 
-.PHONY: install run smoke test test-slow acceptance bench lint docs constraints
+.PHONY: install run smoke test test-slow record acceptance bench lint docs constraints
 
 install: .venv/installed
 
@@ -28,6 +28,10 @@ test: install
 
 test-slow: install
 	.venv/bin/pytest --numprocesses 2 -m slow
+
+# Refuses to overwrite a changed result unless the part's version has been raised.
+record: install
+	.venv/bin/pytest tests/pins/recorded/test_recorded.py --record -rfEs
 
 acceptance: install
 	.ci/llama-server .venv/bin/pytest --numprocesses 2 --dist loadgroup -m acceptance
