@@ -14,7 +14,7 @@ from pathlib import Path
 
 from nightschool.config.data import DataSettings, Source
 from nightschool.data.ingest.read import Kept
-from nightschool.data.ingest.summary import Ledger
+from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.grading.graders import Graders
 from nightschool.grading.sandbox.run import require_sandbox
@@ -27,7 +27,7 @@ Grading = Callable[[list[Problem], list[str]], Iterable[Verdict]]
 def humaneval(folder: Path) -> list[Problem]:
     data = DataSettings(sources=[Source(path="humaneval/HumanEval.jsonl.gz", grader="code")])
     (origin,) = catalogue(folder, data.sources)
-    return [row.problem for row in Ledger(data).read(origin) if isinstance(row, Kept)]
+    return [row.problem for row in IngestSummary(data).read(origin) if isinstance(row, Kept)]
 
 
 def one_at_a_time(problems: list[Problem], responses: list[str]) -> Iterable[Verdict]:

@@ -6,7 +6,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.outputs import export_set_aside, writing
-from nightschool.data.ingest.summary import Ledger
+from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.grading.code.grader import check_sandbox
 
@@ -20,21 +20,21 @@ def run(workspace: Workspace, data: DataSettings) -> None:
     listing.unlink(missing_ok=True)
 
     origins = catalogue(workspace.root, data.sources)
-    ledger = Ledger(data)
+    summary = IngestSummary(data)
     with writing(folder) as write, progress("reading files", len(origins)) as advance:
         for origin in origins:
-            for outcome in ledger.read(origin):
+            for outcome in summary.read(origin):
                 write(origin, outcome)
             advance(1)
 
-    for note in ledger.notes(FILES_PER_NOTE):
+    for note in summary.notes(FILES_PER_NOTE):
         say(note)
-    if objection := ledger.objection():
-        if ledger.total.reasons:
+    if objection := summary.objection():
+        if summary.total.reasons:
             export_set_aside(folder, listing)
             objection += f"\nAll of them are listed in {listing.relative_to(workspace.root)}."
         raise InputError(objection)
 
-    for line in (f"rows: {ledger.total}", *ledger.total.explanation()):
+    for line in (f"rows: {summary.total}", *summary.total.explanation()):
         say(line)
-    write_manifest(folder, ledger.total.counts, **ledger.details())
+    write_manifest(folder, summary.total.counts, **summary.details())

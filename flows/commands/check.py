@@ -58,7 +58,7 @@ def check(
     """Read a file as ingest would, and print each problem as a line of JSON."""
     # Imported here, so that the other commands do not wait for Arrow.
     from nightschool.data.ingest.read import Kept
-    from nightschool.data.ingest.summary import Ledger
+    from nightschool.data.ingest.summary import IngestSummary
 
     columns = _given(question=question, answer=answer, solution=solution, choices=choices or None)
     options = _given(
@@ -84,18 +84,18 @@ def check(
         if is_plugin(name):
             load_plugin(root, name)
 
-    ledger = Ledger(data)
+    summary = IngestSummary(data)
     for origin in origins:
-        for outcome in ledger.read(origin):
+        for outcome in summary.read(origin):
             if isinstance(outcome, Kept):
                 typer.echo(_json_line(outcome.problem))
             else:
                 typer.echo(f"set aside: {outcome}", err=True)
-    for note in ledger.notes():
+    for note in summary.notes():
         console.print(note)
-    if objection := ledger.objection():
+    if objection := summary.objection():
         raise InputError(objection)
-    for line in (*ledger.total.explanation(with_rows=False), str(ledger.total)):
+    for line in (*summary.total.explanation(with_rows=False), str(summary.total)):
         console.print(line)
 
 

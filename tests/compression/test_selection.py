@@ -31,7 +31,7 @@ def test_the_grid_has_each_merge_once_and_never_the_policy_itself():
         weights=[0.5, 1.0, 0.5],
         density=[0.5, 1.0],
     )
-    assert [blend.name for blend in merge_grid(settings) if blend.partners == ("sft",)] == [
+    assert [each.name for each in merge_grid(settings) if each.partners == ("sft",)] == [
         "linear 0.5 with sft",
         "ties 0.5 with sft, density 0.5",
         "ties 0.5 with sft, density 1.0",

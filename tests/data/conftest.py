@@ -8,7 +8,7 @@ import pytest
 
 from nightschool.config.data import DataSettings
 from nightschool.data.ingest.read import Kept, SetAside
-from nightschool.data.ingest.summary import Ledger
+from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.types.problem import Problem
 
@@ -39,9 +39,9 @@ class Result:
 def read_sources():
     def read_sources(root, *sources, limits=None):
         data = DataSettings.model_validate({"sources": list(sources), "limits": limits or {}})
-        ledger = Ledger(data)
-        outcomes = [row for origin in catalogue(root, data.sources) for row in ledger.read(origin)]
-        return Result(outcomes, "\n".join(ledger.notes()))
+        summary = IngestSummary(data)
+        outcomes = [row for origin in catalogue(root, data.sources) for row in summary.read(origin)]
+        return Result(outcomes, "\n".join(summary.notes()))
 
     return read_sources
 

@@ -18,7 +18,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.hashing import file_hash
 from nightschool.core.workspace import Workspace
 from nightschool.data.formats import reasons
-from nightschool.data.ingest.summary import Ledger
+from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.data.tables import read_problems, read_rows
 from nightschool.pins.inputs import fingerprint
@@ -48,7 +48,7 @@ def read(tmp_path):
     def read(row, **settings):
         write(tmp_path / "a.jsonl", row)
         data = DataSettings.model_validate({"sources": {"path": "a.jsonl", **settings}})
-        (outcome,) = Ledger(data).read(*catalogue(tmp_path, data.sources))
+        (outcome,) = IngestSummary(data).read(*catalogue(tmp_path, data.sources))
         return getattr(outcome, "problem", None) or outcome.reason
 
     return read

@@ -12,6 +12,9 @@ from nightschool.data.curation.table import BATCH, CurationTable, Reason
 from nightschool.data.tables import PROBLEMS, row_problem
 from nightschool.grading.graders import Graders
 
+REQUIRED = ("test", "dev", "train")
+EXAMPLES = 3
+
 
 def drop_over_caps(table: CurationTable, shares: Splits) -> None:
     """Keep the rows with the lowest hashes, so that a larger cap keeps what a smaller one did."""
@@ -43,10 +46,6 @@ def drop_bad_references(table: CurationTable, graders: Graders) -> None:
                 if fault:
                     table.drop(row, Reason.BAD_REFERENCE, fault)
                 advance(1)
-
-
-REQUIRED = ("test", "dev", "train")
-EXAMPLES = 3
 
 
 def announce_drops(table: CurationTable) -> None:

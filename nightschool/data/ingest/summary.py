@@ -44,7 +44,7 @@ class Account:
         return "{read:,} read, {kept:,} kept, {set_aside:,} set aside".format(**self.counts)
 
 
-class Ledger:
+class IngestSummary:
     """Reads sources, and collects their counts and warnings."""
 
     def __init__(self, data: DataSettings) -> None:

@@ -23,6 +23,14 @@ from nightschool.engines.openai.protocol import Reply, read_reply
 REDACTED = "[key]"
 SHORTEST_SECRET = 8
 """A shorter key is a placeholder such as `EMPTY`, and is not redacted from samples."""
+CONNECT_SECONDS = 10
+QUOTED_CHARACTERS = 300
+
+_ABOUT_THE_PROMPT = re.compile(
+    "context[ _](length|size|window)|prompt is too long|content_filter|invalid_prompt", re.I
+)
+_UNREADABLE_SAMPLE = "Failed to parse input at pos"
+"""llama-server's error for a sample that is not UTF-8. A retry would draw the same sample."""
 
 
 class Key:
@@ -55,16 +63,6 @@ class Key:
         return re.sub(
             r"\S+", lambda word: REDACTED if any(p in word[0] for p in pieces) else word[0], text
         )
-
-
-CONNECT_SECONDS = 10
-QUOTED_CHARACTERS = 300
-
-_ABOUT_THE_PROMPT = re.compile(
-    "context[ _](length|size|window)|prompt is too long|content_filter|invalid_prompt", re.I
-)
-_UNREADABLE_SAMPLE = "Failed to parse input at pos"
-"""llama-server's error for a sample that is not UTF-8. A retry would draw the same sample."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,10 @@ from nightschool.types.sampling import Request, Sample, Sampling
 
 GATHERING_SECONDS = 0.25
 """Samples that finish within this time travel together, since the engine waits while they do."""
+REFILLS = 4
+"""A worker takes this many times `batch_size` at most, to fill the slots of finished samples."""
+
+SECONDS_BETWEEN_CHECKS = 2
 
 
 @dataclass
@@ -87,12 +91,6 @@ class Worker:
 
     def _await(self, call: Any) -> None:
         self.call, self.since = call, time.monotonic()
-
-
-REFILLS = 4
-"""A worker takes this many times `batch_size` at most, to fill the slots of finished samples."""
-
-SECONDS_BETWEEN_CHECKS = 2
 
 
 class RayEngine:

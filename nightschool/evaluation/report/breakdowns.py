@@ -8,6 +8,9 @@ from nightschool.evaluation.report.results import RunResults
 from nightschool.evaluation.scores import Answer
 
 Groupings = dict[str, dict[str, Scores]]
+MOST_LISTED = 300
+MOST_CHARACTERS = 4000
+"""Limits that keep the page small enough to send. The tables of answers hold everything."""
 
 
 def groupings(results: RunResults) -> Groupings:
@@ -23,11 +26,6 @@ def groupings(results: RunResults) -> Groupings:
         "unseen_sources": {name: sources[name] for name in sources if name not in trained_on},
         "benchmarks": results.metrics.get("benchmarks", {}),
     }
-
-
-MOST_LISTED = 300
-MOST_CHARACTERS = 4000
-"""Limits that keep the page small enough to send. The tables of answers hold everything."""
 
 
 @dataclass(frozen=True)

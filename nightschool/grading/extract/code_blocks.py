@@ -11,6 +11,8 @@ from nightschool.types.reasoning import split_reasoning
 from nightschool.types.verdict import NO_REFERENCE, UndecidedError, Verdict
 
 _OPENING = re.compile(r"(?P<before>[^`]*)(?P<fence>`{3,}) *(?P<language>[\w+#-]*)\s*")
+LONGEST_CODE = 100_000
+"""The most characters of code that are graded."""
 
 
 class Block(NamedTuple):
@@ -54,10 +56,6 @@ def _read_block(lines: Iterator[str], fence: str, margin: str) -> tuple[str, boo
             return "\n".join([*code, line.rstrip().rstrip("`")]), True
         code.append(line)
     return "\n".join(code), False
-
-
-LONGEST_CODE = 100_000
-"""The most characters of code that are graded."""
 
 
 class BlockGrader(BaseGrader):

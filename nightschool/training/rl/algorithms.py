@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, pvariance, stdev
+from statistics import fmean, stdev
 
 from nightschool.config.rl import Filter, RlSettings
 
@@ -68,15 +68,3 @@ def online_filter(settings: RlSettings) -> Filter | None:
     if settings.filter or not OBJECTIVES[settings.method].filters:
         return settings.filter
     return Filter(low=1 / settings.rollouts, high=(settings.rollouts - 1) / settings.rollouts)
-
-
-def most_varied(rewards: Sequence[float], count: int) -> list[int]:
-    """The places of the `count` rewards with the greatest variance.
-
-    They are always some of the lowest with some of the highest, so only those splits are tried.
-    """
-    ranked = sorted(range(len(rewards)), key=rewards.__getitem__)
-    if count >= len(ranked):
-        return sorted(ranked)
-    splits = (ranked[:low] + ranked[len(ranked) - count + low :] for low in range(count + 1))
-    return sorted(max(splits, key=lambda places: pvariance([rewards[n] for n in places])))

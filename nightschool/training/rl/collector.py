@@ -13,9 +13,10 @@ from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.rollouts.episodes import Episode, run_episodes
 from nightschool.rollouts.renderers import TokenRenderer
-from nightschool.training.rl.algorithms import OBJECTIVES, most_varied, online_filter, standardised
+from nightschool.training.rl.algorithms import OBJECTIVES, online_filter, standardised
 from nightschool.training.rl.curriculum import CURRICULA, Outcome
 from nightschool.training.rl.custom_rewards import CustomRewards
+from nightschool.training.rl.downsampling import most_varied
 from nightschool.training.rl.groups import Group, Rollout
 from nightschool.training.rl.hints import hints
 from nightschool.training.rl.problems import RlProblems

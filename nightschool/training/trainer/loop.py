@@ -23,6 +23,15 @@ from nightschool.training.distributed.ranks import broadcast
 from nightschool.training.trainer.base import out_of_memory
 from nightschool.training.trainer.checkpoints import Checkpoints
 
+History = list[dict[str, float]]
+"""One record for each step. In RL a step may hold several updates, which are logged as one."""
+
+_RECORDED = re.compile(
+    r"loss|grad_norm|margin|reward(_\w+)?|(dev_)?accuracy|entropy|kl|mean_(tokens|calls)"
+    "|truncated|flat|undecided|informative|hinted_groups|rollouts|sampled_tokens"
+)
+"""The logged figures that manifests keep. A duration would make equal runs differ."""
+
 
 def trackers(runtime: RuntimeSettings) -> list[str]:
     if not runtime.report_to:
@@ -34,16 +43,6 @@ def trackers(runtime: RuntimeSettings) -> list[str]:
             f"transformers knows. Installed here: {', '.join(installed) or 'none'}."
         )
     return list(runtime.report_to)
-
-
-History = list[dict[str, float]]
-"""One record for each step. In RL a step may hold several updates, which are logged as one."""
-
-_RECORDED = re.compile(
-    r"loss|grad_norm|margin|reward(_\w+)?|(dev_)?accuracy|entropy|kl|mean_(tokens|calls)"
-    "|truncated|flat|undecided|informative|hinted_groups|rollouts|sampled_tokens"
-)
-"""The logged figures that manifests keep. A duration would make equal runs differ."""
 
 
 def arguments(

@@ -90,14 +90,14 @@ from nightschool.config.data import DataSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.pins.inputs import fingerprint
-from nightschool.data.ingest.summary import Ledger
+from nightschool.data.ingest.summary import IngestSummary
 
 def outcome(source):
     data = DataSettings.model_validate({"sources": [source]})
     try:
         versions = fingerprint(pathlib.Path(), data, str)
         [origin] = catalogue(pathlib.Path(), data.sources)
-        problems = [row.problem for row in Ledger(data).read(origin)]
+        problems = [row.problem for row in IngestSummary(data).read(origin)]
     except NightschoolError as error:
         return str(error)
     return [versions, [[p.source, p.question, p.answer] for p in problems]]

@@ -6,7 +6,7 @@ import pytest
 from nightschool.config.data import DataSettings
 from nightschool.core import s3
 from nightschool.core.errors import InputError, UnreachableError
-from nightschool.data.ingest.summary import Ledger
+from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.pins.inputs import fingerprint
 
@@ -59,7 +59,7 @@ def test_an_object_that_changes_after_the_listing_is_not_read(bucket, tmp_path):
     [origin] = catalogue(tmp_path, settings.sources)
     put(bucket, "a.csv", 2)
     with pytest.raises(InputError, match="changed after it was listed"):
-        list(Ledger(settings).read(origin))
+        list(IngestSummary(settings).read(origin))
 
 
 def test_a_wrong_address_is_explained(bucket, tmp_path):

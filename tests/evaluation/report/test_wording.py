@@ -13,7 +13,7 @@ from nightschool.evaluation.report.results import RunResults
 from nightschool.evaluation.report.verdict import headline, what_was_lost
 
 
-def evidence(**models):
+def run_results(**models):
     """Each model is right on a range of 100 problems, and has a size."""
     rest = {"split": "test", "formatted": 1, "truncated": 0, "tokens": 9, "grader_failed": 0}
     answers = {
@@ -34,7 +34,7 @@ def evidence(**models):
     ],
 )
 def test_the_verdict_claims_only_what_the_interval_shows(right, size, ending):
-    assert headline(evidence(base=(range(40), 100), sft=(right, size))).endswith(ending)
+    assert headline(run_results(base=(range(40), 100), sft=(right, size))).endswith(ending)
 
 
 @pytest.mark.parametrize(
@@ -46,12 +46,12 @@ def test_the_verdict_claims_only_what_the_interval_shows(right, size, ending):
     ],
 )
 def test_the_verdict_says_what_shrinking_lost(right, sentence):
-    run = evidence(base=(range(0), 9), rl=(range(80), 9), quantize=(right, 4))
+    run = run_results(base=(range(0), 9), rl=(range(80), 9), quantize=(right, 4))
     assert what_was_lost(run).startswith(sentence)
 
 
 def test_the_gguf_file_is_compared_with_the_model_that_it_was_made_from():
-    run = evidence(base=(range(0), 9), rl=(range(80), 9), quantize=(range(70), 4))
+    run = run_results(base=(range(0), 9), rl=(range(80), 9), quantize=(range(70), 4))
     run.answers["gguf"] = run.answers["rl"]
     run.manifests["quantize"] = {}
     run.manifests["evaluate@quantize"]["gguf"] = {"bytes": 3, "evaluated": True}

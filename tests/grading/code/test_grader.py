@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from nightschool.config.data import DataSettings, Source
-from nightschool.data.ingest.summary import Ledger
+from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.grading.extract.code_blocks import fenced, last_block
 from nightschool.grading.graders import Graders
@@ -154,7 +154,7 @@ def test_a_solution_is_taught_if_it_passes_and_decides_between_tests(sandbox):
 def test_humaneval_solutions_pass_and_emptied_bodies_fail(sandbox, datasets_folder):
     data = DataSettings(sources=[Source(path="humaneval/HumanEval.jsonl.gz", grader="code")])
     (origin,) = catalogue(datasets_folder, data.sources)
-    problems = [row.problem for row in Ledger(data).read(origin)]
+    problems = [row.problem for row in IngestSummary(data).read(origin)]
     assert len(problems) == 164
     solved = graders.grade_all(problems, [problem.solution for problem in problems])
     assert [verdict.reason for verdict in solved] == ["passes the tests"] * 164

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from nightschool.config.rl import RlSettings
 from nightschool.grading.graders import Graders
-from nightschool.training.rl.algorithms import most_varied, online_filter
+from nightschool.training.rl.algorithms import online_filter
 from nightschool.training.rl.collector import Collector, token_budget
+from nightschool.training.rl.downsampling import most_varied
 from nightschool.training.rl.groups import Group, Rollout
 from nightschool.training.rl.hints import before_answer, hints
 from nightschool.training.rl.metrics import diagnose

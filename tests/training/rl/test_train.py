@@ -33,18 +33,18 @@ SHORT = {
 
 
 @pytest.fixture
-def pool(problems):
+def train_set(problems):
     few = [replace(p, source="ab"[n % 2]) for n, p in enumerate(problems[:24])]
     measured = {p.id: (n, 24 - n) for n, p in enumerate(few)}
     return RlProblems(few, measured, {p.id: p.solution for p in few})
 
 
 @pytest.fixture
-def rl(tiny, chat, pool, runtime, graders, no_rewards):
-    def rl(pool=pool, start=tiny, runtime=runtime, checkpoints=None, dev=(), **changes):
+def rl(tiny, chat, train_set, runtime, graders, no_rewards):
+    def rl(train_set=train_set, start=tiny, runtime=runtime, checkpoints=None, dev=(), **changes):
         model, settings = load_model(start), RlSettings.model_validate(SHORT | changes)
         result = train_rl(
-            model, chat, pool, graders, no_rewards, settings, runtime, 0, checkpoints, dev
+            model, chat, train_set, graders, no_rewards, settings, runtime, 0, checkpoints, dev
         )
         rl.model, rl.result = model, result
         return result.history
@@ -100,11 +100,11 @@ def test_the_micro_batch_does_not_change_the_gradient(changes, rl, runtime):
 
 @pytest.mark.parametrize("method", OBJECTIVES)
 def test_our_passes_give_the_gradient_of_trls_on_all_the_rows(
-    method, tiny, chat, pool, runtime, graders, no_rewards
+    method, tiny, chat, train_set, runtime, graders, no_rewards
 ):
     changes = {"method": method, "temperature": 1.3, "updates": 2, "problems_per_step": 16}
     model, settings = load_model(tiny), RlSettings.model_validate(SHORT | changes)
-    experience = Collector(pool, chat, graders, no_rewards, settings, 0).collect(
+    experience = Collector(train_set, chat, graders, no_rewards, settings, 0).collect(
         TorchEngine(model, chat, 64), 0
     )
     groups = [
@@ -218,16 +218,16 @@ def test_history_stops_asking_what_is_solved(rl, tiny_teacher, trained_on):
     assert set(second) == unsolved < set(first)
 
 
-def test_the_posterior_starts_from_the_difficulty_stage(rl, pool, trained_on):
-    even = set(pool.problems[:8])
-    measured = {p.id: (500, 500) if p in even else (0, 1000) for p in pool.problems}
-    rl(replace(pool, measured=measured), select="posterior", steps=1)
+def test_the_posterior_starts_from_the_difficulty_stage(rl, train_set, trained_on):
+    even = set(train_set.problems[:8])
+    measured = {p.id: (500, 500) if p in even else (0, 1000) for p in train_set.problems}
+    rl(replace(train_set, measured=measured), select="posterior", steps=1)
     assert {group.problem for group in trained_on[0].unaided} == even
 
 
 @pytest.mark.parametrize("method", ["grpo", "nsr"])
-def test_the_bandit_leaves_a_source_that_teaches_nothing(method, rl, pool, trained_on):
-    hopeless = [replace(p, answer="77") if p.source == "b" else p for p in pool.problems]
+def test_the_bandit_leaves_a_source_that_teaches_nothing(method, rl, train_set, trained_on):
+    hopeless = [replace(p, answer="77") if p.source == "b" else p for p in train_set.problems]
     rl(
         RlProblems(hopeless),
         method=method,
@@ -240,10 +240,10 @@ def test_the_bandit_leaves_a_source_that_teaches_nothing(method, rl, pool, train
     assert late.count("a") > 2 * late.count("b")
 
 
-def test_easy_to_hard_goes_by_the_difficulty_stage(rl, pool, trained_on):
+def test_easy_to_hard_goes_by_the_difficulty_stage(rl, train_set, trained_on):
     rl(select="easy_to_hard", steps=3)
     asked = [{group.problem for group in step.unaided} for step in trained_on]
-    assert asked == [set(pool.problems[n : n + 8]) for n in (16, 8, 0)]
+    assert asked == [set(train_set.problems[n : n + 8]) for n in (16, 8, 0)]
 
 
 def test_down_sampling_trains_on_a_right_and_a_wrong_rollout(rl, trained_on):
@@ -267,8 +267,8 @@ def test_hints_rescue_groups_that_fail_and_take_no_loss(rl, chat, trained_on):
         assert not (hint and group.right)
 
 
-def test_the_length_reward_favours_the_shorter_of_wrong_rollouts(rl, pool, trained_on):
-    hopeless = RlProblems([replace(problem, answer="77") for problem in pool.problems])
+def test_the_length_reward_favours_the_shorter_of_wrong_rollouts(rl, train_set, trained_on):
+    hopeless = RlProblems([replace(problem, answer="77") for problem in train_set.problems])
     (step,) = rl(hopeless, steps=1, temperature=2.0, format_reward=0.0, length_reward=0.5)
     assert step["reward"] == pytest.approx(0.5 * step["reward_length"])
     for rows in trained_on[0].rows:
@@ -283,8 +283,8 @@ def test_the_length_schedule_widens_the_budget(rl):
 
 
 @pytest.mark.parametrize("name", ["majority", "cluster"])
-def test_without_answers_the_policy_comes_to_agree_with_itself(name, rl, pool):
-    unlabelled = RlProblems([replace(problem, answer="") for problem in pool.problems[:4]])
+def test_without_answers_the_policy_comes_to_agree_with_itself(name, rl, train_set):
+    unlabelled = RlProblems([replace(problem, answer="") for problem in train_set.problems[:4]])
     changes = {f"{name}_reward": 1.0, "format_reward": 0.0, "learning_rate": 3e-4}
     history = rl(unlabelled, steps=8, problems_per_step=4, rollouts=16, **changes)
     assert history[-1][f"reward_{name}"] > history[0][f"reward_{name}"] + 0.15
@@ -320,9 +320,11 @@ class Killed(Checkpoints):
     ],
     ids=lambda changes: changes["select"],
 )
-def test_a_killed_run_resumes_exactly(changes, rl, pool, tiny_teacher, tmp_path, trained_on):
-    few = replace(pool, problems=pool.problems[:10])
-    run = partial(rl, few, tiny_teacher, dev=pool.problems[10:], steps=4, dev_every=2, **changes)
+def test_a_killed_run_resumes_exactly(changes, rl, train_set, tiny_teacher, tmp_path, trained_on):
+    few = replace(train_set, problems=train_set.problems[:10])
+    run = partial(
+        rl, few, tiny_teacher, dev=train_set.problems[10:], steps=4, dev_every=2, **changes
+    )
     run(temperature=1.3)
     whole, result = weights(rl.model), rl.result
     with pytest.raises(KeyboardInterrupt):
