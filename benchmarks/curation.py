@@ -52,14 +52,14 @@ def prose(rng: random.Random, length: int, numbers: int) -> str:
 
 
 def free_form(rng: random.Random) -> Row:
-    """As long as a problem of GSM8K, with a worked solution."""
+    """A random problem about as long as one of GSM8K, with a worked solution."""
     question = prose(rng, rng.randint(20, 70), rng.randint(2, 5))
     solution = prose(rng, rng.randint(25, 80), 8)
     return {"question": f"{question}?", "answer": f"{solution}.\n#### {rng.randint(1, 500)}"}
 
 
 def templated(rng: random.Random) -> Row:
-    """Three stories with small numbers, so that many share their numbers and their answer."""
+    """A problem from one of three templates. Many share their small numbers and their answer."""
     a, b, c = rng.randint(6, 14), rng.randint(2, 9), rng.randint(2, 7)
     name, thing, box, place = (rng.choice(WORDS[start : start + 200]) for start in range(4))
     story = rng.choice(STORIES).format(
@@ -70,12 +70,12 @@ def templated(rng: random.Random) -> Row:
 
 
 def crowded(rng: random.Random) -> Row:
-    """The hardest kind: no numbers, two answers, and all alike without being copies."""
+    """The worst case for deduplication: similar non-copies with no numbers and a yes/no answer."""
     return {"question": f"{PREAMBLE} {prose(rng, 16, 0)}.", "answer": rng.choice(("yes", "no"))}
 
 
 def generate(count: int) -> Iterator[Row]:
-    """60% free-form, 30% templated, 5% crowded, and 5% copies, of which half are reworded."""
+    """Rows: 60% free-form, 30% templated, 5% crowded, 5% copies (half of them reworded)."""
     rng = random.Random(0)
     row = free_form(rng)
     for _ in range(count):

@@ -18,12 +18,12 @@ from nightschool.config.expectations import Expectations
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
 
-# mypy knows these modules by their folder alone, as `stages`.
+# Imported by name, because mypy knows these modules only as the top-level `stages`.
 ingest, curate = (import_module(f"nightschool.stages.{name}") for name in ("ingest", "curate"))
 
 Row = dict[str, str]
 Disguise = Callable[[str], str | None]
-"""A changed question, or None for one that cannot be changed in this way."""
+"""Rewords a question, or returns None if this kind of change does not apply to it."""
 
 NEW_NAMES = ("Priyanka", "Oluwaseun", "Matteo", "Ingrid", "Hiroshi", "Zainab", "Dmitri", "Xochitl")
 SWAPPED = {"he": "she", "she": "he", "his": "her", "her": "his", "him": "her"}
@@ -71,7 +71,7 @@ def disguises(names: set[str], rng: random.Random) -> dict[str, Disguise]:
 
 
 def dropped_lines(train: list[Row], test: list[Row]) -> tuple[set[int], int]:
-    """Curate the two, and return the lines dropped from train and how many went from test."""
+    """Run ingest and curate. Return the lines dropped from train, and the count from test."""
     dev = [{"question": "What is 1 + 1?", "answer": "2"}]
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
@@ -88,7 +88,10 @@ def dropped_lines(train: list[Row], test: list[Row]) -> tuple[set[int], int]:
 
 
 def measure(datasets: Path, only: Collection[str] = ()) -> dict[str, dict[str, int]]:
-    """For each disguise, in a run of its own so that no plant is caught as a copy of another."""
+    """Count the catches for each disguise.
+
+    Each disguise has its own run, so that no planted question is caught as a copy of another.
+    """
     train, test = (read_lines(datasets / "gsm8k" / f"{name}.jsonl") for name in ("train", "test"))
     results = {}
     for kind, disguise in disguises(find_names(train + test), random.Random(0)).items():

@@ -21,7 +21,7 @@ GATE = GateSettings()
 GROUPS = {f"source {number}": range(number, PROBLEMS, 4) for number in range(4)}
 
 Candidates = Callable[[float], tuple[float, float]]
-"""From the champion's true accuracy to the candidate's, and to its relative size."""
+"""Maps the champion's true accuracy to the candidate's accuracy and its relative size."""
 
 SCENARIOS: dict[str, Candidates] = {
     "equal": lambda champion: (ACCURACY, 1),

@@ -39,7 +39,7 @@ def nightschool(case: Case) -> bool:
 
 
 def math_verify_alone(case: Case) -> bool:
-    """math-verify with its defaults. The reference is boxed, since it cannot read many bare."""
+    """Grade with math-verify's defaults. The reference is boxed, or it often fails to parse."""
     reference = math_verify.parse(rf"\boxed{{{case.answer}}}")
     return bool(math_verify.verify(reference, math_verify.parse(case.response)))
 
@@ -50,7 +50,7 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
 
 
 def numeric_cases() -> list[Case]:
-    """Distinct answers, so that no cache helps. Half are right, and half are plain integers."""
+    """Cases with distinct answers, to defeat caching. Half are right, half are plain integers."""
     rng = random.Random(0)
     forms = ["{}", "{}", "{}", "{}", "{:,}", r"\${}.00", r"{} \text{{ cm}}", r"\frac{{{}0}}{{10}}"]
     cases = []
@@ -107,7 +107,7 @@ def main() -> None:
     as_json = parser.parse_args().json
     logging.getLogger("math_verify").setLevel(logging.ERROR)
 
-    # The labelled cases come first, so that their slowest includes the worker's start.
+    # The labelled cases come first, so that their slowest time includes starting the worker.
     suites = {"labelled": [Case(**row) for row in read_rows(CASES)], "numeric": numeric_cases()}
     if folder := os.environ.get("NIGHTSCHOOL_DATASETS"):
         suites |= public_cases(Path(folder))

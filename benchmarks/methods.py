@@ -80,7 +80,7 @@ METHODS: dict[str, dict[str, Any]] = {
 @dataclass
 class Run:
     curve: list[tuple[float, float]] = field(default_factory=list)
-    """Seconds of training so far, and the accuracy then."""
+    """At each evaluation, the seconds of training so far and the held-out accuracy."""
     tokens: float = 0
 
 
@@ -142,7 +142,7 @@ class Task:
 
 
 class _Clock(Checkpoints):
-    """A callback that evaluates the model now and then, off the clock. It saves nothing."""
+    """A callback that evaluates every few steps, without counting that time. It saves nothing."""
 
     def __init__(self, task: Task, every: int) -> None:
         super().__init__(Path(tempfile.gettempdir(), "nightschool-methods"), math.inf)
@@ -160,7 +160,7 @@ class _Clock(Checkpoints):
 
 
 def _with_source(problem: Problem) -> Problem:
-    """The problem with a source for the bandit, by how many tens its sum drops."""
+    """The problem with the tens digit of its sum as its source, so the bandit has arms."""
     return replace(problem, source=str(sum(map(int, problem.question.split("+"))) // 10))
 
 

@@ -39,7 +39,7 @@ def on_all_cores(problems: list[Problem], responses: list[str]) -> Iterable[Verd
 
 
 def measure(name: str, grading: Grading, problems: list[Problem]) -> dict[str, float]:
-    # A comment of its own keeps each pass from being answered by the grader's memory of the last.
+    # A distinct comment in the tests keeps each measurement from hitting the grader's cache.
     problems = [replace(problem, answer=f"{problem.answer}\n# {name}") for problem in problems]
     responses = [problem.solution or "" for problem in problems]
     started = time.perf_counter()

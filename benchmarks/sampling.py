@@ -26,7 +26,7 @@ def engine_rate(workload: Workload, prompts: list[tuple[int, ...]], name: str) -
 
 
 def generate_rate(workload: Workload, prompts: list[tuple[int, ...]]) -> float:
-    """One batch, with the same distribution. Tokens after a row's end are not counted."""
+    """Tokens a second from one batch of transformers' `generate`, not counting padding."""
     chat, device = workload.chat, workload.device
     model: Any = load_model(workload.checkpoint, device, compute_dtype(device))
     rows = {"input_ids": list(map(list, prompts))}
@@ -48,7 +48,7 @@ def generate_rate(workload: Workload, prompts: list[tuple[int, ...]]) -> float:
         return completions
 
     torch.manual_seed(0)
-    # A GPU pays once for each new shape, so its warm-up is the whole job.
+    # A GPU is slow the first time it meets each tensor shape, so it warms up on the whole job.
     generate(4 if device.type == "cpu" else SAMPLING.max_tokens)
     completions, seconds = timed(lambda: generate(SAMPLING.max_tokens))
     lengths = [

@@ -12,7 +12,7 @@ SAMPLING = Sampling(max_tokens=48, temperature=0.7)
 
 
 def rate(workload: Workload, workers: int) -> float:
-    """Starting the workers and loading the model are not timed."""
+    """Tokens a second from this many workers, not timing their start or the model's loading."""
     cluster = {"workers": workers, "threads": 1}
     runtime = RuntimeSettings.model_validate(
         {"ray_address": "local", "device": "cpu", "batch_size": BATCH, "cluster": cluster}

@@ -34,7 +34,7 @@ NO_REWARDS = CustomRewards(Workspace(Path()), {}, RuntimeSettings())
 
 
 class Workload:
-    """The quickstart's prompt and kind of problem."""
+    """A model with the quickstart recipe's system prompt and generated word problems."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint

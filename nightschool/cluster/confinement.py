@@ -18,10 +18,10 @@ def confine_driver() -> None:
 
 @contextmanager
 def confined_head() -> Iterator[None]:
-    """Nodes that start meanwhile listen on loopback only, and a head has no dashboard process.
+    """Make a Ray node started in this context listen on loopback only, with no dashboard.
 
-    That process asks three clouds' metadata services where it is, even with the dashboard and
-    the usage statistics turned off.
+    The dashboard's process queries three cloud providers' metadata services, even with the
+    dashboard and the usage statistics turned off, so it must not start at all.
     """
     confine_driver()
     os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"

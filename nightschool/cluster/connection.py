@@ -22,7 +22,7 @@ LOCAL = "local"
 
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _PATIENCE_SECONDS = 30
-"""How long to wait for a silent head. After twice this, Ray ends the process with no message."""
+"""How long to wait for a silent head node. After twice this, Ray ends the process silently."""
 
 _joined: str | None = None
 
@@ -37,7 +37,7 @@ def connect(runtime: RuntimeSettings) -> None:
     import ray
 
     if ray.is_initialized():
-        if _joined in (address, None):  # A worker is connected from its start.
+        if _joined in (address, None):  # A Ray worker is connected from its start.
             return
         ray.shutdown()
     deadline = time.monotonic() + timeout
@@ -82,7 +82,7 @@ def _greet(address: str, seconds: float) -> None:
             "port, such as 10.0.0.1:6379."
         )
     try:
-        # A head that uses TLS hangs up, which is an answer too.
+        # A head node that uses TLS closes the connection, which also shows that it is up.
         with (
             socket.create_connection((host.strip("[]"), int(port)), seconds) as head,
             suppress(ConnectionError),
@@ -100,7 +100,8 @@ def _greet(address: str, seconds: float) -> None:
 def _join(address: str, seconds: float) -> None:
     import ray
 
-    for hook in ray.shutdown, _leave:  # Either would wait for an `init` that has not ended.
+    # At exit, either hook would hang on an unfinished `ray.init`.
+    for hook in ray.shutdown, _leave:
         atexit.unregister(hook)
     joined: Future[None] = Future()
     on_terminate = signal.getsignal(signal.SIGTERM)
@@ -124,7 +125,7 @@ def _join(address: str, seconds: float) -> None:
             f"The Ray cluster at {address} cannot be used: {cause}. {cure}"
         ) from failure
     if on_terminate is not None and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, on_terminate)  # Ray's own prints a stack trace.
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray's handler prints a stack trace.
 
 
 def _leave() -> None:
@@ -143,7 +144,7 @@ def _leave() -> None:
 
 
 def _stay_joined(address: str, joined: Future[None]) -> None:
-    """Join, and never return: Linux ends a local Ray with the thread that started it."""
+    """Call `ray.init` and never return, since Linux kills a local Ray when this thread ends."""
     import ray
 
     from nightschool.cluster.confinement import confine_driver, confined_head

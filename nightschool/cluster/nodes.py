@@ -28,7 +28,7 @@ _surveyed: dict[str, Node] = {}
 
 
 def survey(runtime: RuntimeSettings) -> list[Node]:
-    """The nodes that take work. It is an error if one's software differs from this machine's."""
+    """Describe the nodes with CPUs or GPUs. Raises if one's software differs from ours."""
     members = _members(runtime)
     if new := [member for member in members if member["NodeID"] not in _surveyed]:
         for member, found in zip(new, _ask(new, runtime, _look_around), strict=True):

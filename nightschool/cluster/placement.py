@@ -12,6 +12,8 @@ from nightschool.core.host import hardware
 
 @dataclass(frozen=True)
 class Layout:
+    """How many sampling workers to start, and the engine, GPUs and threads of each."""
+
     engine: Literal["torch", "vllm"]
     device: str
     workers: int
@@ -64,5 +66,6 @@ def _engine(
 
 
 def _most_threads(nodes: Sequence[Node], workers: int) -> int:
+    """The most threads per worker at which the nodes still fit `workers` workers."""
     counts = range(1, max((node.cores for node in nodes), default=0) + 1)
     return max((n for n in counts if sum(node.cores // n for node in nodes) >= workers), default=1)

@@ -1,4 +1,4 @@
-"""A stage's pin names this machine's code and libraries, so every node must have the same."""
+"""Checking that every node has the same Nightschool code and libraries as this machine."""
 
 from contextlib import suppress
 from functools import cache
@@ -24,7 +24,7 @@ LIBRARIES = (
     "peft",
     "ray",
 )
-"""The packages that must match. vLLM need not, since a machine with no GPU may direct others."""
+"""The packages that must match. vLLM need not, since the driver's machine may have no GPU."""
 
 
 @cache
@@ -51,7 +51,7 @@ def check_versions(address: str, theirs: Versions) -> None:
 
 
 def _code() -> str:
-    """A hash of the library's code, without the flows and stages, whose place varies."""
+    """A hash of Nightschool's source, without flows, stages and template, whose location varies."""
     package = Path(nightschool.__file__).parent
     files = {file.relative_to(package): file for file in sorted(package.rglob("*.py"))}
     library = [name for name in files if name.parts[0] not in ("flows", "stages", "template")]

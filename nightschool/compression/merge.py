@@ -1,4 +1,4 @@
-"""Merging models of one lineage, by mergekit."""
+"""Merging models that were trained from the same base, with mergekit."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,7 +42,7 @@ def merge_models(
     if candidate.method == "slerp":
         recipe |= {"base_model": model(partners[0].content), "parameters": {"t": candidate.weight}}
     elif candidate.method != "linear":
-        # Normalised, a task vector would get back the share that was meant for the base.
+        # If the base is a partner, normalising would hand its weight back to the task vectors.
         normalize = candidate.method == "ties" and base.content not in shares
         density = {} if candidate.density is None else {"density": candidate.density}
         recipe["base_model"] = model(base.content)

@@ -48,7 +48,7 @@ def drop_layers(model: PreTrainedModel, dropped: Sequence[int]) -> None:
         del layers[number]
     for number, layer in enumerate(layers):
         for module in layer.modules():
-            if hasattr(module, "layer_idx"):  # Its place in the key-value cache.
+            if hasattr(module, "layer_idx"):  # Its index in the KV cache.
                 vars(module)["layer_idx"] = number
     for name, values in list(vars(model.config).items()):
         if isinstance(values, list) and len(values) == depth and "layer" in name:

@@ -32,7 +32,7 @@ def quantize_model(
     method: str,
     stored_as: torch.dtype,
 ) -> None:
-    """Quantize the linear layers but the head, in place."""
+    """Quantize every linear layer except the output head, in place."""
     preset = preset_name_to_scheme(_PRESETS.get(scheme, scheme), ["Linear"])
     preset.weights.scale_dtype = stored_as
     preset.weights.group_size = group_size(scheme, linear_widths(model))
@@ -63,12 +63,12 @@ def linear_widths(model: PreTrainedModel) -> set[int]:
 
 
 def group_size(scheme: str, widths: Collection[int]) -> int | None:
-    """The largest usual size that divides the width of every layer. None if there are no groups."""
+    """The largest group size that divides every layer's width, or None for an ungrouped scheme."""
     check_widths(scheme, widths)
     dividing = (size for size in GROUP_SIZES if all(width % size == 0 for width in widths))
     return next(dividing) if scheme in GROUPED else None
 
 
 def _without_pinning() -> AbstractContextManager[object]:
-    """AWQ pins its activations for a faster copy to the GPU, which fails where there is none."""
+    """Stop AWQ from pinning its activations in memory, which fails without a GPU."""
     return patch.object(IntermediatesCache, "pin_memory", lambda *_: None)

@@ -1,4 +1,4 @@
-"""Trying candidate models on dev, and choosing among them."""
+"""Evaluating candidate models on the dev split, and choosing among them."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -25,6 +25,8 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Trial:
+    """One candidate's results on the dev split."""
+
     name: str
     dev_accuracy: float
     mean_tokens: float

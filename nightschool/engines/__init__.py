@@ -1,1 +1,1 @@
-"""The inference engines, which turn prompts into samples. `factory` chooses among them."""
+"""The inference engines, which turn prompts into samples. `choose_engine` picks among them."""

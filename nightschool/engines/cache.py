@@ -1,4 +1,4 @@
-"""The sample cache: an engine that asks another only for what has never been drawn."""
+"""The sample cache: an engine that stores samples on disk, and generates only missing ones."""
 
 import json
 import sqlite3
@@ -39,9 +39,11 @@ class CachedEngine(Generic[AnyRequest]):
         decode: Callable[[Sequence[int]], str] | None = None,
         sampler: str = "local sampler",
     ) -> None:
-        """If `decode` is given, each text is made from its tokens and never read back.
+        """Set up the cache, without starting the engine.
 
-        Samples drawn under another version of `sampler` are in another file, and are not reused.
+        If `decode` is given, each sample's text is decoded from its tokens, and the stored text is
+        ignored. `sampler` names an entry of `PARTS`. Raising that entry's version starts a new
+        cache file, so older samples are not reused.
         """
         self._decode = decode
         # A file for each model, so that freeing a model's samples is deleting a file.
@@ -65,7 +67,7 @@ class CachedEngine(Generic[AnyRequest]):
         if missing := [request for request in keys if request not in known]:
             with closing(self._connect()) as database:
                 for request, sample in self._started().generate(missing, sampling):
-                    # A refusal is the server's doing, and the key does not name the server.
+                    # Refusals are not cached: they depend on the server, which is not in the key.
                     if sample.finish != "refused":
                         row = keys[request], _pack(sample)
                         database.execute("REPLACE INTO samples VALUES (?, ?)", row)
@@ -80,7 +82,7 @@ class CachedEngine(Generic[AnyRequest]):
         return value
 
     def recorded(self, key: object, describe: Callable[[], Any]) -> Any:
-        """What `describe` returned when the engine last ran, remembered beside the samples."""
+        """Return `describe()`, or its stored result if there is one and the engine is stopped."""
         return self._remembered(key, describe, refresh=self._engine is not None)
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
-"""The choice of engine for a saved model: a Ray cluster's workers, or one on this machine.
+"""Choosing the engine for a saved model (Ray workers or a local one), and describing the machine.
 
-Whatever imports torch is imported late, so that a stage whose samples are cached never does.
+Modules that import torch are imported late, so that a stage whose samples are all cached starts
+quickly.
 """
 
 import os
@@ -15,7 +16,7 @@ from nightschool.types.sampling import Engine
 
 
 def start_engine(checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings) -> Engine:
-    """Load the model. The engine holds its memory for as long as something refers to it."""
+    """Load the model into an engine. Its memory is freed when the last reference to it goes."""
     if runtime.ray_address:
         layout = lay_out(survey(runtime), runtime)
         from nightschool.engines.ray.pool import RayEngine
@@ -38,7 +39,7 @@ def sampled_with(runtime: RuntimeSettings) -> dict[str, str]:
 
 
 def machine() -> str:
-    """This machine's GPU, if it has one, and the processor cores that this process may use."""
+    """Describe this machine's GPU, if it has one, and the CPU cores that this process may use."""
     import torch
 
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None

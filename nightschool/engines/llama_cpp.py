@@ -25,10 +25,11 @@ PROGRAM = "llama-server"
 MOST_SLOTS = 64
 """The most requests that llama.cpp runs at once. Each of its slots reserves a whole context."""
 
-# The system closes the pipe however this process ends, `kill -9` included.
+# A shell wrapper that kills the server when its stdin closes, which happens however this process
+# ends, `kill -9` included.
 _UNTIL_STDIN_CLOSES = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@"'
 
-# Its default parser fails the request if the model writes a byte that is not UTF-8.
+# llama-server's default parser fails the request if the model writes invalid UTF-8.
 _PARSE_NOTHING = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 
 
@@ -57,14 +58,14 @@ def llama_server(
             "--model": gguf.resolve(),
             "--host": socket,
             "--parallel": slots,
-            "--ctx-size": slots * (window + 1),  # It leaves a slot's last place unused.
+            "--ctx-size": slots * (window + 1),  # llama.cpp leaves a slot's last position unused.
             "--threads": torch.get_num_threads(),
             "--cache-ram": 0,
-            # It would refuse a template that it cannot parse, and token ids need none.
+            # llama-server refuses a template that it cannot parse, and token ids need none.
             "--chat-template": "chatml",
             **({"--device": "none"} if runtime.device == "cpu" else {}),
         }
-        # With a cache for each slot, it splits a batch wherever an idle slot lies between two.
+        # Without a unified KV cache, llama.cpp splits the batch at every idle slot.
         flags = ["--offline", "--no-warmup", "--kv-unified"]
         arguments = [str(part) for option in options.items() for part in option]
         transport = httpx.HTTPTransport(uds=str(socket))
@@ -90,7 +91,7 @@ class LlamaEngine:
     def generate(
         self, requests: Sequence[Request], sampling: Sampling
     ) -> Iterator[tuple[Request, Sample]]:
-        # Prompts that begin alike are neighbours, so each finds its prefix still in a slot.
+        # Sorted, so that prompts with a common prefix find it still cached in a slot.
         ordered = sorted(set(requests), key=lambda request: (request.prompt, request.index))
         threads = ThreadPoolExecutor(self._slots)
         try:
@@ -116,7 +117,7 @@ class LlamaEngine:
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "top_k": 1,
-            # 28 bits, since the highest of 32 asks for a random seed.
+            # Only 28 bits, since llama.cpp takes the seed 0xFFFFFFFF to mean a random one.
             "seed": int(digest(sampling.seed, request.prompt, request.index)[:7], 16),
             "return_tokens": True,
             "chat_parser": _PARSE_NOTHING,
@@ -135,7 +136,7 @@ class LlamaEngine:
 
 @contextmanager
 def _running(command: Sequence[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
-    # llama.cpp reads each of its options from a variable too, which would change the samples.
+    # llama.cpp also reads its options from LLAMA_* variables, which would change the samples.
     environment = {name: v for name, v in os.environ.items() if not name.startswith("LLAMA_")}
     with (
         log.open("wb") as output,

@@ -1,4 +1,4 @@
-"""Asking a model held-out problems. Every model gets the same decoding and the lenient grader."""
+"""Evaluating a model on held-out problems. All models get the same decoding and lenient grading."""
 
 from collections.abc import Sequence
 from typing import Any

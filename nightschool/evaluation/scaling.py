@@ -1,4 +1,4 @@
-"""What more tokens buy: pass@k, majority vote, and thinking again."""
+"""Test-time scaling: pass@k, majority vote, and asking again with the previous answer shown."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""How fast a model writes one answer, with the engine to itself."""
+"""Measuring a model's decoding speed, in tokens a second for one request at a time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -36,10 +36,10 @@ def speed(
 def tokens_per_second(
     engine: Engine, request: Request, sampling: Sampling, trials: int
 ) -> float | None:
-    """The rate after the first token, or None for an answer too short to time.
+    """The decoding rate after the first token, or None for an answer too short to time.
 
-    An answer cut to one token costs the engine's set-up and the reading of the prompt, and that
-    time is taken off. Other programs can only slow a trial, so the quickest of each kind counts.
+    The time for a one-token answer, which covers set-up and prefill, is subtracted. Other programs
+    can only slow a trial down, so the fastest trial of each length is used.
     """
 
     def timed(limit: int) -> tuple[float, int]:

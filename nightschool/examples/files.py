@@ -1,4 +1,4 @@
-"""Generated problems on disk."""
+"""Writing generated problems as JSON Lines."""
 
 import json
 from collections.abc import Iterable, Mapping

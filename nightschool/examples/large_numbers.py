@@ -1,4 +1,4 @@
-"""The calculator recipe's problems: easy to set out, and too large for a small model's head."""
+"""The calculator recipe's problems: simple arithmetic on numbers too large for a small model."""
 
 import random
 from pathlib import Path

@@ -15,7 +15,7 @@ def digit_sum(a: int, b: int, c: int) -> Problem:
 
 
 def digit_sums(*, pretraining: bool) -> list[Problem]:
-    """The sums that the tiny models learn from, or the others, which a run gets as its data."""
+    """The 40% of sums that pretrain the tiny models, or the rest, which are the recipe's data."""
     return [
         digit_sum(*digits)
         for digits in product(range(10), repeat=3)

@@ -1,4 +1,4 @@
-"""Two real Llamas of half a million weights: a half-trained base, and a better teacher."""
+"""Training the smoke recipe's two tiny Llama models: a half-trained base and a better teacher."""
 
 import random
 from collections import deque
@@ -16,8 +16,10 @@ from nightschool.models.io import save_model
 from nightschool.training.trainer.examples import NO_LOSS, encode
 
 SKILL = {"base": 0.12, "teacher": 0.7}
-"""Each is saved when its chance of writing a whole solution reaches this, which takes a different
-number of steps on each kind of processor."""
+"""The probability of writing a whole correct solution at which each model is saved.
+
+A fixed step count would not do, since the steps needed differ between processors.
+"""
 
 MOST_STEPS = 3000
 

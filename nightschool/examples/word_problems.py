@@ -77,7 +77,7 @@ def word_problem(rng: random.Random) -> dict[str, object]:
 
 
 def problems(file: str, count: int, seed: str = "word problems") -> Iterator[dict[str, object]]:
-    """However many there are for training, only as many as the quickstart's may have a solution."""
+    """Generate a split's problems. Only train's first `FILES["train"]` may have a solution."""
     rng = random.Random(f"{seed}: {file}")
     for number in range(count):
         problem = word_problem(rng)

@@ -10,7 +10,7 @@ from nightschool.types.verdict import Verdict
 
 
 class BaseGrader(ABC):
-    """All that the rest of the package asks of a grader, so that it never tests a grader's name."""
+    """The interface of a grader. Other code reads these flags, and never tests a grader's name."""
 
     parallel: ClassVar[bool] = False
     """Whether grading mostly waits on other processes, so that threads make it faster."""
@@ -18,7 +18,7 @@ class BaseGrader(ABC):
     """Whether it runs the response as a program, and so needs the sandbox."""
     needs_database: ClassVar[bool] = False
     needs_judge: ClassVar[bool] = False
-    """Whether it leaves verdicts pending for a judge model, which reads the question too."""
+    """Whether a judge model must finish its verdicts. That model also sees the question."""
     references_are_answers: ClassVar[bool] = True
     """Whether an extracted answer can serve as a reference, so that two can be compared."""
 

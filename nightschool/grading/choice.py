@@ -59,7 +59,7 @@ def _read_options(problem: Problem) -> Options:
 
 def _listed_in(question: str) -> list[str]:
     found = list(_LISTED.finditer(question))
-    # Where options have lines of their own, the "A." in "vitamin A. It" is no label.
+    # If options start their own lines, ignore mid-line matches such as "vitamin A. It".
     leading = [label for label in found if question.endswith("\n", 0, label.start())]
     runs: list[list[re.Match[str]]] = [[]]
     for label in leading if len(leading) > 1 else found:
@@ -77,7 +77,7 @@ def _listed_in(question: str) -> list[str]:
 
 
 def _chosen_letter(answer: str, options: Options) -> str | None:
-    """The one option that `answer` names."""
+    """The letter of the option that `answer` names, or None unless it names exactly one."""
     text = canonical_text(answer)
     by_text = _letters_of(text, options)
     if lettered := _LETTER.fullmatch(text):

@@ -26,7 +26,7 @@ class ExactGrader(BoxedGrader):
 
 
 def canonical_text(text: str) -> str:
-    """What is left to compare once a model's LaTeX, quotes and full stop are gone."""
+    """Normalise text for comparison, removing LaTeX wrappers, quotes and a final full stop."""
     bare = normalise(_ESCAPE.sub(r"\1", unwrap(plain(text))))
     if quoted := _QUOTED.fullmatch(bare.removesuffix(".")):
         bare = quoted.expand(r"\1\2\3")

@@ -128,7 +128,7 @@ class Graders:
     def _map(
         self, work: Callable[..., Result], problems: Sequence[Problem], *others: Iterable[str]
     ) -> Iterator[Result]:
-        """`map`, on threads for the problems whose grader is `parallel`, and here for the rest."""
+        """Like `map`, using threads for the problems whose grader is `parallel`."""
         parallel = {name for name in {each.grader for each in problems} if self[name].parallel}
         if not parallel:
             yield from map(work, problems, *others)

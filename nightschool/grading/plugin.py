@@ -17,9 +17,10 @@ from nightschool.types.verdict import NO_REFERENCE, Verdict
 
 
 class PluginGrader(BaseGrader):
-    """Calls the function that a problem's `grader` names. `extra` may hold its code's `hash`.
+    """Calls the user's function that a problem's `grader` names.
 
-    References are compared as text, since the function may rely on a form that another lacks.
+    The problem's `extra` may hold the `hash` of that function's code at ingest. Two references are
+    compared as text, since the function may not accept a reference as a response.
     """
 
     def __init__(self, root: Path) -> None:

@@ -10,9 +10,9 @@ from nightschool.types.problem import Problem
 
 
 def ballots(problem: Problem, answers: Sequence[str | None], graders: Graders) -> list[str | None]:
-    """Each answer in the first form that equals it, so that 0.5 and 1/2 vote together.
+    """Replace each answer by the first equivalent one, so that 0.5 and 1/2 vote together.
 
-    Answers are compared with each other, and never with the problem's own.
+    Answers are compared with each other, and never with the reference answer.
     """
     if not graders[problem.grader].references_are_answers:
         return [answer or None for answer in answers]
@@ -29,7 +29,7 @@ def ballots(problem: Problem, answers: Sequence[str | None], graders: Graders) -
 def majority_at_k(votes: Sequence[str | None], correct: Sequence[bool], k: int) -> float:
     """The chance that a vote among k samples is right, estimated without bias from all of them.
 
-    The samples stand in a ring, and every k neighbours hold a vote.
+    It is the mean over every window of k consecutive samples, wrapping around at the end.
     """
     ring = list(zip(votes, correct, strict=True)) * 2
     return fmean(_outcome(ring[start : start + k]) for start in range(len(votes)))

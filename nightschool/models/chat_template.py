@@ -105,9 +105,10 @@ class ChatFormat:
         return response
 
     def _after_opening(self, response: str, cut: int | None = None) -> str:
-        """`response` as it follows a prompt that may end in `<think>`.
+        """Adapt `response` to follow the prompt, for templates whose prompt ends in `<think>`.
 
-        If it does and the response has no `</think>`, one is put at `cut` or before the answer.
+        The response's own `<think>` is removed. If it has no `</think>`, one is inserted at the
+        offset `cut`, or by default before the answer.
         """
         if not self._opens_reasoning:
             return response
@@ -121,7 +122,7 @@ class ChatFormat:
         return str(self.tokenizer.decode([token for token in tokens if token not in control]))
 
     def _render(self, conversation: Sequence[Message]) -> str:
-        """The conversation as text. If it does not end with a reply, the opening of one follows."""
+        """Render the conversation as text, with a generation prompt unless it ends in a reply."""
         system, turns = split_system(self.system, conversation)
         system, messages = self._as_text(system), [self._for_template(turn) for turn in turns]
         if not system:
@@ -136,6 +137,7 @@ class ChatFormat:
         return {"role": message.role, "content": self._as_text(message.content)}
 
     def _between_replies(self, messages: Sequence[TemplateMessage]) -> Tokens:
+        """The template's tokens for `messages`, from one reply's stop token to the next reply."""
         opening = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _PROBE}]
         rendered = self._apply_template([*opening, *messages])
         return self._around_stop(rendered.partition(_PROBE)[2])[1]

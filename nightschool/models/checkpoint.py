@@ -1,4 +1,4 @@
-"""Which weights a name stands for. Nothing here loads a model, or imports torch."""
+"""Resolving a model's name or stage to its files, without loading it or importing torch."""
 
 import json
 import os
@@ -18,6 +18,8 @@ _PARTS = {".bin", ".jinja", ".json", ".model", ".safetensors", ".txt"}
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A saved model: a local folder, or a model on the Hugging Face hub at a fixed commit."""
+
     location: str
     """A folder, or a name on the hub."""
     revision: str | None
@@ -93,7 +95,8 @@ def stage_checkpoint(workspace: Workspace, stage: str) -> Checkpoint:
         reference = read_record(folder / REFERENCE)
         if reference["revision"]:
             return Checkpoint(reference["location"], reference["revision"], reference["content"])
-        # The recorded hash tells DVC of a change. The folder may have changed again since.
+        # The recorded hash is only for DVC to notice changes. The folder is hashed again, since it
+        # may have changed since.
         folder = workspace.root / reference["location"]
     if not (folder / "config.json").is_file():
         raise InputError(f"There is no {stage} model yet. Make it with `nightschool run {stage}`.")

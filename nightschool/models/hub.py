@@ -44,7 +44,8 @@ def _known_to_be_absent(repository: str, revision: str, file: str) -> bool:
     def cached(name: str) -> object:
         return try_to_load_from_cache(repository, name, revision=revision)
 
-    # `hf download` leaves no record of the files that a model lacks, but it does leave weights.
+    # `hf download` does not record which files a model lacks. If the weights are cached, the
+    # download is taken to be complete.
     weights = ("model.safetensors", "model.safetensors.index.json")
     return cached(file) is not None or any(isinstance(cached(name), str) for name in weights)
 

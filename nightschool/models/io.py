@@ -67,7 +67,7 @@ def save_model(
     # The weights of a quantized layer are already on its grid, and are packed as they are saved.
     packed = {id(m.weight) for m in model.modules() if hasattr(m, "quantization_scheme")}
     for parameter in model.parameters():
-        is_wide = parameter.is_floating_point() and parameter.itemsize > 1  # And so not FP8.
+        is_wide = parameter.is_floating_point() and parameter.itemsize > 1  # Leaves out FP8.
         if is_wide and id(parameter) not in packed:
             if not parameter.isfinite().all():
                 raise NightschoolError(
@@ -93,14 +93,15 @@ def save_model(
 
 
 def round_without_bias(weights: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """Round up or down at random, so that each weight is right on average.
+    """Convert to `dtype`, with stochastic rounding from fp32 to bf16.
 
-    An RL update is mostly smaller than half a step of bf16, and rounding to the nearest value
-    would return those weights to exactly where they started.
+    Most RL updates are smaller than half the gap between two bf16 values, so rounding to the
+    nearest would undo them.
     """
     if weights.dtype != torch.float32 or dtype != torch.bfloat16:
         return weights.to(dtype)
-    # Seeded by the weights. With the same noise, a merge would repeat each of RL's roundings.
+    # Seeded by the weights: with a fixed seed, a merged model would be rounded with the same noise
+    # as the RL model before it, and the errors would be correlated.
     generator = torch.Generator().manual_seed(zlib.crc32(weights.contiguous().numpy().data))
     noise = torch.randint(2**16, weights.shape, generator=generator, dtype=torch.int32)
     return ((weights.view(torch.int32) + noise) & -(2**16)).view(torch.float32).to(dtype)

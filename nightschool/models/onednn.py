@@ -1,7 +1,7 @@
-"""Linear layers on the CPU through oneDNN, in the same fp32 arithmetic.
+"""Faster fp32 linear layers on the CPU, through oneDNN.
 
-PyTorch sends fp32 products to MKL, which runs at about half speed on AMD processors. oneDNN ships
-with PyTorch too, but is reached only by private operators, which no other module uses.
+PyTorch sends fp32 matrix products to MKL, which runs at about half speed on AMD processors. oneDNN
+ships with PyTorch too, but is reached only by private operators, which no other module uses.
 """
 
 from collections.abc import Iterator

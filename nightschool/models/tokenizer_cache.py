@@ -57,7 +57,7 @@ class CachedTokenizer:
             except TemplateError as error:  # `ChatFormat` probes a template by what it refuses.
                 return {"error": str(error)}
 
-        # As text, because a template renders the keys of a tool's schema in their order.
+        # The key uses JSON text, because the order of keys in a tool's schema affects the result.
         arguments = json.dumps([messages, options, str(TEMPLATE_DATE)])
         result = self._cached(("render", self.chat_template, arguments), render)
         if "error" in result:

@@ -1,4 +1,4 @@
-"""Whether two models mean the same by each token id."""
+"""Checking that two models give each token the same id."""
 
 import json
 
@@ -16,7 +16,7 @@ def check_student(student: Checkpoint, teacher: Checkpoint) -> None:
 
 
 def differing_tokens(model: Checkpoint, reference: Checkpoint) -> list[str]:
-    """The reference's tokens that have another id in the model, or none. Sizes may differ."""
+    """The reference's tokens that the model lacks or gives another id. It may have extra tokens."""
     ours = _token_ids(model)
     return [token for token, number in _token_ids(reference).items() if ours.get(token) != number]
 

@@ -1,4 +1,4 @@
-"""What goes into a release: the model at its top, and under run/ how it was made."""
+"""What goes into a release: the model's files at the top, and its provenance under run/."""
 
 import platform
 from collections.abc import Mapping
@@ -13,12 +13,13 @@ from nightschool.pins.pins import differences
 from nightschool.release.gate.candidate import Candidate
 
 UNPINNED = {"runtime", "release", "nightly"}
+"""The sections of the settings that a release's manifest leaves out."""
 
 
 def assemble(
     candidate: Candidate, release: str, decision: Mapping[str, Any]
 ) -> tuple[dict[str, Path | bytes], dict[str, Any]]:
-    """The files by their names in the release, and what its manifest says of it."""
+    """The release's files by their paths within it, and the fields of its manifest."""
     workspace, model = candidate.workspace, Path(candidate.checkpoint.location)
     scores = read_scores(workspace)
     files: dict[str, Path | bytes] = {
@@ -32,7 +33,7 @@ def assemble(
         "run/params.yaml": candidate.params,
         "run/versions.json": record_text(_versions()).encode(),
     }
-    # Not dvc.yaml: DVC would run its stages, in a release that lies within a workspace.
+    # dvc.yaml is left out: if the release is stored within a workspace, DVC would run its stages.
     for path in (
         *(workspace.reports / name for name in ("report.html", "metrics.json")),
         *(workspace.root / name for name in ("dvc.lock", "models.lock")),
@@ -53,7 +54,7 @@ def assemble(
 
 
 def changes(champion: Mapping[str, Any], candidate: Candidate) -> list[dict[str, Any]]:
-    """The data and the settings that differ from those behind the champion's manifest."""
+    """How the candidate's data and settings differ from those in the champion's manifest."""
     now = _origins(candidate)
     then = {part: champion.get(part) for part in now}
     return [{"key": key, "from": old, "to": new} for key, old, new in differences(then, now)]

@@ -1,1 +1,1 @@
-"""Whatever asks a model and grades it: policies, environments, tools and judges."""
+"""Sampling episodes from a model and grading them: policies, environments, tools and judges."""

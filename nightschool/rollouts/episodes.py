@@ -50,7 +50,7 @@ def run_episodes(
     Every reply is drawn with the whole limit and then cut to what is left, so that it is the same
     sample, in the cache too, whatever else is in its batch.
     """
-    # Cached, since a problem's episodes usually open alike.
+    # Cached, since a problem's episodes usually have the same opening messages.
     render: Callable[[tuple[Message, ...], Tokens], AnyRequest] = cache(renderer.request)
     states: list[_State[AnyRequest]] = []
     for episode in episodes:
@@ -98,7 +98,8 @@ class _State(Generic[AnyRequest]):
         self._prompt: Tokens = self.request.prompt if isinstance(self.request, Request) else ()
 
     def within_limit(self, reply: Sample) -> Sample:
-        # A server's count may exceed the limit that it kept to. That cannot cut a lone reply.
+        # A server may report more tokens than the limit that it obeyed, so a first reply without
+        # tools is never cut.
         if reply.length > self.tokens_left and (self.turns or self.renderer.tools):
             return self.renderer.truncate(reply, self.tokens_left)
         return reply

@@ -28,7 +28,7 @@ from nightschool.types.sampling import Sample, Sampling
 from nightschool.types.verdict import Verdict
 
 PATIENCE = 8
-"""A judge that has given this many replies, and not one verdict, stops the work."""
+"""The run fails if a judge gives this many replies without a single readable verdict."""
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +41,8 @@ def open_graders(workspace: Workspace, runtime: RuntimeSettings) -> Graders:
 def beside_the_policy(runtime: RuntimeSettings) -> RuntimeSettings:
     """The runtime for a judge: the cluster's workers that the policy leaves free, or this process.
 
-    A training rank keeps its judge to itself, since the spare workers may be the other ranks.
+    A training rank always runs its judge in its own process, since the workers that seem free may
+    be the other ranks.
     """
     if runtime.ray_address and "RANK" not in os.environ:
         nodes = survey(runtime)
@@ -115,7 +116,7 @@ class JudgeModels:
 
 
 class Judge:
-    """One judge model, which stops the work early if it never gives a verdict."""
+    """One judge model. It fails early if its first replies hold no readable verdict."""
 
     def __init__(self, name: str, policy: Policy[Any]) -> None:
         self._name, self._policy = name, policy
@@ -124,8 +125,8 @@ class Judge:
 
     def ask(self, asked: Sequence[str], max_tokens: int) -> dict[str, Sample]:
         asked = list(dict.fromkeys(asked))
-        # A few go first, so that a judge that cannot do the work is not paid for all of it.
-        # They are spread out, since neighbours are answers to one problem.
+        # Send a few prompts first, so that an unusable judge is found before it is paid for the
+        # whole batch. They are spread out, since adjacent prompts are about the same problem.
         trial = [] if self._has_ruled else asked[:: max(1, len(asked) // PATIENCE)][:PATIENCE]
         with progress("judging", len(asked)) as advance:
             replies: dict[str, Sample] = {}

@@ -35,7 +35,7 @@ from nightschool.types.trajectory import Trajectory
 
 @dataclass(frozen=True)
 class GgufFile:
-    """A GGUF file, with what llama.cpp must be told before it starts."""
+    """A GGUF file, with what is needed to size llama-server's context and to render prompts."""
 
     path: Path
     source: Checkpoint
@@ -168,5 +168,5 @@ def _cached_chat(
 
 
 def _host() -> tuple[str, str | None]:
-    """What tells this machine from another without importing torch."""
+    """A key that identifies this machine's hardware, computed without importing torch."""
     return cpu_description(), os.environ.get("CUDA_VISIBLE_DEVICES")

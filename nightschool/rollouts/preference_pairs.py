@@ -1,4 +1,4 @@
-"""Pairs of responses to one question, of which one is the better."""
+"""Preference pairs for DPO, from the user's file or from a model's graded samples."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -58,7 +58,10 @@ def written_pair(preference: Preference, chat: ChatFormat) -> Pair:
 
 
 def graded_pairs(group: Sequence[Trajectory], longer: float | None) -> Iterator[Pair]:
-    """Prefer the shortest right response to a wrong one, and to one `longer` times as long."""
+    """Pair the shortest right response with a wrong one, and with the longest right one.
+
+    The second pair is made only if the longest is at least `longer` times as long.
+    """
     right: list[Trajectory] = []
     wrong: list[Trajectory] = []
     for each in group:

@@ -1,4 +1,4 @@
-"""Choosing the chain of thought that a problem is taught with."""
+"""Choosing each problem's reasoning trace for SFT: a worked solution, or a right sample."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

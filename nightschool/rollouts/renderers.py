@@ -35,7 +35,7 @@ class Renderer(Protocol[AnyRequest]):
 
 
 class TokenRenderer:
-    """Renders for a model whose tokenizer is here. Sampled tokens are never tokenized again."""
+    """Renders messages as token ids for a local model. Sampled tokens are never re-tokenized."""
 
     def __init__(self, chat: ChatFormat) -> None:
         self.chat, self.system, self.schemas = chat, chat.system, chat.schemas

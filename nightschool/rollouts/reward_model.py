@@ -21,7 +21,7 @@ class RewardModel:
         self._tokenizer, self._model = _load(checkpoint, compute_dtype(device))
         self._model.to(device)
         config = self._model.config.get_text_config()
-        # A decoder finds each row's last token by this one. Without it, it takes rows singly.
+        # A decoder finds each row's last token by the pad token, so without one it cannot batch.
         self._padding: int | None = getattr(config, "pad_token_id", None)
         self._batch_size = 1 if self._padding is None else runtime.micro_batch_size
         limit = self._tokenizer.model_max_length
@@ -65,7 +65,7 @@ class RewardModel:
         return scores
 
     def _as_text(self, text: str) -> str:
-        """Disarm control tokens, with which a policy could forge a user's praise."""
+        """Break up control tokens, so that a policy cannot inject turns to raise its score."""
         return broken_up(text, self._control)
 
 

@@ -39,7 +39,11 @@ class PairCollator(DataCollatorForPreference):  # type: ignore[misc]
 
 class PairTrainer(BaseTrainer, DPOTrainer):  # type: ignore[misc]
     def micro_batches(self, rows: Sequence[dict[str, Any]]) -> list[MicroBatch]:
-        """TRL's DPO term is a mean over a micro-batch's pairs, and its SFT term over tokens."""
+        """Split the step's pairs into micro-batches, weighted to give the whole batch's gradient.
+
+        TRL's DPO term is a mean over pairs, which `weight` corrects. Its SFT term is a mean over
+        tokens, which also needs `length`.
+        """
 
         def mean_tokens(pairs: Sequence[dict[str, Any]]) -> float:
             return fmean(sum(pair["chosen_own"]) for pair in pairs)
@@ -59,7 +63,7 @@ class PairTrainer(BaseTrainer, DPOTrainer):  # type: ignore[misc]
         return super().loss(model, inputs)
 
     def _precompute_ref_logps(self, dataset: Dataset, name: str, batch_size: int) -> Dataset:
-        """Score the pairs across the ranks. TRL's way needs a temporary folder that all share."""
+        """Compute reference log-probabilities across ranks, without TRL's shared folder."""
 
         def scored(pairs: Sequence[dict[str, Any]]) -> list[list[float]]:
             scores = []
@@ -75,7 +79,7 @@ class PairTrainer(BaseTrainer, DPOTrainer):  # type: ignore[misc]
         return Dataset.from_list(pairs)
 
     def _prepare_dataset(self, dataset: Dataset, *_: Any) -> Dataset:
-        """The pairs are tokens already, and TRL has no setting that says so."""
+        """Skip TRL's tokenization, since the pairs are tokenized already."""
         return dataset
 
     def log(self, logs: dict[str, float], *args: Any) -> None:
@@ -93,7 +97,11 @@ def train_on_pairs(
     seed: int,
     checkpoints: Checkpoints | None = None,
 ) -> tuple[PreTrainedModel, History]:
-    """Pre-DPO trains twice from `start`, the second time with the first result as reference."""
+    """Train a model from `start` by DPO, and return it with its history.
+
+    With `pre_dpo` it trains twice from `start`, and the first result is the second run's reference
+    model.
+    """
     rows = [pair.tokens for pair in pairs]
     order = schedule(rows, math.ceil(settings.epochs * len(rows)), seed)
     dataset = Dataset.from_list(rows).select(order)

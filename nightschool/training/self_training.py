@@ -1,4 +1,4 @@
-"""Self-training: the policy learns from the traces found so far, and then looks for the rest."""
+"""Self-training: fine-tuning on the traces found so far, to sample traces for unsolved problems."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""A model as a GGUF file, for llama.cpp and what is built on it."""
+"""Converting a model and its tokenizer to a GGUF file, for llama.cpp and Ollama."""
 
 import json
 import subprocess
@@ -24,8 +24,8 @@ _IDLE_MERGE = "ÿ ÿ"
 
 
 def add_tokenizer(writer: GGUFWriter, chat: ChatFormat, size: int) -> None:
-    """`size` is the number of embeddings, which may be more than there are tokens."""
-    # transformers rebuilds some tokenizers as it loads them. The model learnt the rebuilt one.
+    """Write the tokenizer, padding its vocabulary to `size`, the number of embeddings."""
+    # transformers rebuilds some tokenizers as it loads them, and training used the rebuilt one.
     tokenizer = json.loads(chat.tokenizer.backend_tokenizer.to_str())
     splitter = pre_tokenizer(tokenizer)
     if splitter is None:
@@ -35,7 +35,7 @@ def add_tokenizer(writer: GGUFWriter, chat: ChatFormat, size: int) -> None:
         )
     tokens = {n: (text, TokenType.NORMAL) for text, n in tokenizer["model"]["vocab"].items()}
     for added in tokenizer["added_tokens"]:
-        # llama.cpp leaves control tokens out of a reply, where the reasoning's tags belong.
+        # llama.cpp strips control tokens from a reply, so the think tags must not count as such.
         hidden = added["special"] and added["content"] not in (THINK_OPEN, THINK_CLOSE)
         kind = TokenType.CONTROL if hidden else TokenType.USER_DEFINED
         tokens[added["id"]] = added["content"], kind
@@ -47,7 +47,7 @@ def add_tokenizer(writer: GGUFWriter, chat: ChatFormat, size: int) -> None:
     writer.add_token_types([kind for _, kind in listed])
     writer.add_token_merges([" ".join(m) for m in tokenizer["model"]["merges"]] or [_IDLE_MERGE])
     writer.add_chat_template(chat.tokenizer.get_chat_template())
-    writer.add_add_bos_token(False)  # The template puts in any that the model was trained with.
+    writer.add_add_bos_token(False)  # The chat template adds any BOS token itself.
 
     end_of_turn, bos, eos = (
         chat.completion("")[-1],
@@ -57,12 +57,13 @@ def add_tokenizer(writer: GGUFWriter, chat: ChatFormat, size: int) -> None:
     writer.add_bos_token_id(chat.pad_token if bos is None else bos)
     writer.add_eos_token_id(end_of_turn if eos is None else eos)
     writer.add_eot_token_id(end_of_turn)
-    for token in sorted(set(chat.stop_tokens) - {eos, end_of_turn})[:1]:  # It has room for three.
+    # GGUF has fields for three stop tokens: EOS, EOT and EOM.
+    for token in sorted(set(chat.stop_tokens) - {eos, end_of_turn})[:1]:
         writer.add_eom_token_id(token)
 
 
 def write_gguf(model: PreTrainedModel, chat: ChatFormat, kind: str, path: Path) -> None:
-    """The model must have passed `check_exportable`, and the kind `check_programs`."""
+    """Write the model in the GGUF type `kind`, after `check_exportable` and `check_programs`."""
     if kind in PLAIN_TYPES:
         _write(model, chat, kind, path)
     else:
@@ -113,7 +114,8 @@ def _tensors(model: PreTrainedModel) -> Iterator[tuple[str, torch.Tensor]]:
         layer, _, part = name.rpartition(".")
         weights = parameter.detach()
         if config.model_type == "llama" and layer.endswith(("q_proj", "k_proj")):
-            # llama.cpp's Llama rotates neighbouring features, and transformers' a head's halves.
+            # For RoPE, llama.cpp's Llama pairs adjacent features, while transformers pairs the two
+            # halves of a head.
             weights = weights.unflatten(0, (-1, 2, width // 2)).transpose(1, 2).flatten(0, 2)
         yield f"{names[layer]}.{part}", weights
     if config.rope_parameters["rope_type"] == "llama3":
@@ -127,7 +129,7 @@ def _stored_as(name: str, shape: torch.Size, wanted: Type) -> Type:
     block, _ = gguf.GGML_QUANT_SIZES[wanted]
     if shape[-1] % block:
         return Type.F16
-    # Every logit comes straight from these, and in a small model 4 bits are too few for them.
+    # The logits depend directly on these tensors, and 4 bits are too few in a small model.
     is_vocabulary = name in ("token_embd.weight", "output.weight")
     return Type.Q8_0 if is_vocabulary and wanted == Type.Q4_0 else wanted
 

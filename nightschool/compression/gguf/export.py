@@ -1,4 +1,4 @@
-"""Adding a GGUF file to a model's folder, in the smallest type that is as right on dev."""
+"""Adding a GGUF file to a model's folder, in the smallest type that keeps its dev accuracy."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -10,9 +10,11 @@ _SYSTEM, _QUESTION, _EARLIER, _REPLY = (f"Probe{name}Probe" for name in "SQER")
 
 
 def modelfile(chat: ChatFormat) -> str:
-    """The Modelfile's text. Its Go template is built by rendering probes with our template.
+    """The Modelfile's text, with a Go template derived from the model's chat template.
 
-    The system prompt is the template's default and no SYSTEM line, which has no way to escape text.
+    The chat template is rendered with placeholder messages, and the text around them is copied. The
+    system prompt goes into the Go template as its default, because a SYSTEM line cannot escape
+    text.
     """
     opening, _, after_question = _rendered(chat).rpartition(_QUESTION)
     conversation = _rendered(chat, [(_EARLIER, _REPLY)])
@@ -29,7 +31,7 @@ def modelfile(chat: ChatFormat) -> str:
     lines = [
         f"FROM ./{GGUF}",
         f'TEMPLATE """{"".join(template)}"""',
-        # Ollama's own defaults sample, and penalise the repeats that arithmetic is made of.
+        # Ollama's defaults sample at random and penalise repeated tokens, which hurts arithmetic.
         "PARAMETER temperature 0",
         "PARAMETER repeat_penalty 1",
     ]
@@ -42,7 +44,7 @@ def _rendered(chat: ChatFormat, examples: Sequence[tuple[str, str]] = ()) -> str
 
 
 def _literal(text: str) -> str:
-    """A Go string in printable ASCII with no quote inside, which nothing in `text` can end."""
+    """`text` as a Go template's string literal, escaped so that it cannot end the string."""
     return '{{ "' + "".join(map(_escaped, text)) + '" }}'
 
 

@@ -1,4 +1,4 @@
-"""Which models llama.cpp runs as transformers does. Nothing here loads one, or imports torch."""
+"""Checking that a model can be exported as GGUF, without loading it or importing torch."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ ROPE_TYPES = {
     "qwen2": ("default", "linear"),
     "qwen3": ("default", "linear"),
 }
-"""The supported architectures, which have the same name in transformers and llama.cpp."""
+"""The RoPE types of each supported architecture, whose name llama.cpp and transformers share."""
 
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|NUMBER"

@@ -1,7 +1,7 @@
-"""Dropping copies, within a split and across splits.
+"""Dropping duplicate problems within a split, and contamination across splits.
 
-A row goes when it copies any row of higher priority, even one that was itself dropped. Otherwise
-a new test problem could, by evicting a row of dev, bring that row's copy back into train.
+A row is dropped if it copies any row of higher priority, even one that was itself dropped.
+Otherwise a new test problem that evicts a dev row could bring that row's copy back into train.
 """
 
 import json
@@ -25,7 +25,11 @@ Group = list[tuple[int, dict[str, Any]]]
 
 
 def drop_copies(table: CurationTable, curate: CurateSettings, graders: Graders) -> None:
-    """Compare only rows that share a question, or that share their arithmetic and answer."""
+    """Drop exact and reworded copies.
+
+    For speed, rows are compared only if they have the same question, or the same numbers and
+    operators and (where both have one) the same answer.
+    """
     rows = table.remaining()
     # Python's hashes differ between processes, but which of them are equal does not.
     question_keys, calculation_keys, arithmetic_keys = [], [], []
@@ -56,7 +60,7 @@ def drop_copies(table: CurationTable, curate: CurateSettings, graders: Graders) 
 
 
 def _drop_exact_copies(table: CurationTable, group: Group, graders: Graders) -> None:
-    """Of rows with one question keep the first, unless its own split disputes the answer."""
+    """Keep the first of the rows with one question, unless its split has a conflicting answer."""
     (first, original), *copies = group
     problem = row_problem(original)
     rivals = {
@@ -64,7 +68,7 @@ def _drop_exact_copies(table: CurationTable, group: Group, graders: Graders) -> 
         for answer in {fields["answer"] for _, fields in copies} - {problem.answer, ""}
         if not graders.same_answer(problem, answer)
     }
-    # A later split has no say, or a training row could remove a test problem.
+    # Only the first row's split can dispute it, or a training row could remove a test problem.
     peers = ((row, fields) for row, fields in copies if fields["split"] == original["split"])
     disputed = next((row for row, fields in peers if fields["answer"] in rivals), None)
     conflict = "the same question has another answer"
@@ -82,7 +86,7 @@ def _drop_exact_copies(table: CurationTable, group: Group, graders: Graders) -> 
 def _drop_reworded_copies(
     table: CurationTable, group: Group, threshold: float, *, labelled: bool
 ) -> None:
-    """Drop each labelled row, or else each unlabelled one, that reads like an earlier row."""
+    """Drop the rows that are similar to an earlier row: labelled or unlabelled ones, as asked."""
     texts = (shingles(tokens(_own_words(fields))) for _, fields in group)
     for later, earlier, similarity in earlier_matches(texts, threshold):
         (row, copy), (match, original) = group[later], group[earlier]

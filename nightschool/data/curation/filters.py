@@ -17,7 +17,7 @@ EXAMPLES = 3
 
 
 def drop_over_caps(table: CurationTable, shares: Splits) -> None:
-    """Keep the rows with the lowest hashes, so that a larger cap keeps what a smaller one did."""
+    """Enforce each source's cap. The lowest hashes stay, so raising a cap only adds rows."""
     rows = table.remaining()
     capped: dict[tuple[str, str, int, str], list[tuple[float, int]]] = defaultdict(list)
     columns = ("id", "source", "role", "cap", "split")
@@ -49,7 +49,7 @@ def drop_bad_references(table: CurationTable, graders: Graders) -> None:
 
 
 def announce_drops(table: CurationTable) -> None:
-    """Count the drops, and quote the first of those that point to a mistake in the data."""
+    """Print the drops by reason, with examples of bad references and conflicting answers."""
     for reason, count in table.reasons().items():
         say(f"Dropped {count}: {reason}")
         if reason not in (Reason.BAD_REFERENCE, Reason.CONFLICT):

@@ -1,7 +1,7 @@
-"""Finding an earlier, similar text without comparing every pair.
+"""Finding near-duplicate texts without comparing every pair.
 
-MinHash proposes the candidates and their Jaccard similarity decides. Both depend on the two texts
-alone, and no bucket is ever cut short, so a third text can neither make nor hide a match.
+MinHash proposes candidate pairs, and their exact Jaccard similarity decides. Both depend on the two
+texts alone, and no bucket is truncated, so a third text can neither cause nor hide a match.
 """
 
 import zlib
@@ -45,10 +45,10 @@ def earlier_matches(shingle_sets: Iterable[Set[str]], threshold: float) -> Itera
 
 
 class _Buckets:
-    """The bands of locality-sensitive hashing, as sorted arrays.
+    """The buckets of locality-sensitive hashing (LSH), as sorted arrays.
 
-    datasketch's own index returns a bucket whole, which is quadratic in a crowd of copies, and
-    takes kilobytes for each text.
+    datasketch's own index is not used. It returns each bucket whole, which takes quadratic time
+    when there are many copies, and it needs kilobytes for each text.
     """
 
     def __init__(self, texts: Sequence[Sequence[int]]) -> None:
@@ -71,7 +71,10 @@ class _Buckets:
         """The texts that share a bucket with an earlier one."""
 
     def before(self, text: int) -> Iterator[np.ndarray]:
-        """The earlier texts in its buckets, in growing batches, as the first few often match."""
+        """Yield earlier texts that share a bucket with `text`, in batches of growing size.
+
+        One match is enough, and it is often among the first few.
+        """
         spans = zip(self._starts[text].tolist(), self._ends[text].tolist(), strict=True)
         buckets = [self._members[start:end] for start, end in spans if start < end]
         size = 16
@@ -82,11 +85,11 @@ class _Buckets:
 
 
 class _Screen:
-    """A quick filter that rules out many dissimilar candidates at once, and never a match.
+    """A vectorised pre-filter that rejects many dissimilar candidates, and never a true match.
 
-    It puts a floor under the number of shingles that two texts do not share. A shingle that no
-    other text has counts for certain. Each of the rest flips one bit of its text's fingerprint, and
-    two fingerprints differ in no more bits than their texts do in such shingles.
+    It computes a lower bound on the number of shingles that two texts do not share. A shingle found
+    in only one text is certainly unshared. Every other shingle flips one bit of its text's
+    fingerprint, so two fingerprints differ in at most as many bits as there are unshared shingles.
     """
 
     def __init__(self, texts: Sequence[Sequence[int]], threshold: float) -> None:
@@ -104,6 +107,7 @@ class _Screen:
         self._allowances = unshared - np.bincount(owners[lone], minlength=len(texts))
 
     def passing(self, text: int, lots: Iterable[np.ndarray]) -> Iterator[int]:
+        """Yield the candidates in `lots` that may be similar enough to `text`."""
         for lot in lots:
             differing = self._prints.take(lot, axis=1)
             differing ^= self._prints[:, text, None]

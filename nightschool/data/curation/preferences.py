@@ -1,6 +1,6 @@
-"""Keeping held-out questions out of the user's preference pairs.
+"""Checking that the user's preference pairs hold no held-out question.
 
-The prefer stage cannot do it, since it would then depend on the gate and test splits.
+This is not part of the prefer stage, which would then depend on the gate and test splits.
 """
 
 from nightschool.core.errors import InputError

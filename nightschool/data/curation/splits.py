@@ -17,7 +17,7 @@ def split_of(problem_id: str, role: str, shares: Splits) -> str:
 
 
 def quotas(cap: int, role: str, shares: Splits) -> dict[str, int]:
-    """A source's cap, divided as the source is, so that a row evicts only from its own split."""
+    """Divide a source's cap among the splits by their shares, so that each is capped separately."""
     if role != "split":
         return {role: cap}
     limits: dict[str, int] = {}
@@ -27,7 +27,7 @@ def quotas(cap: int, role: str, shares: Splits) -> dict[str, int]:
 
 
 def _ends(shares: Splits) -> list[tuple[str, float]]:
-    """Where each split ends in [0, 1]. Test is first, so that no other share can move it."""
+    """Each split's upper bound in [0, 1]. Test is first, so that no other share can move it."""
     return [
         ("test", shares.test),
         ("dev", shares.test + shares.dev),

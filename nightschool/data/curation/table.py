@@ -1,4 +1,4 @@
-"""The ingested rows, and the account of those that were dropped."""
+"""The table of ingested rows that curation drops rows from, and the files written from it."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,7 +32,11 @@ DROPPED = pa.schema(
         ("matched_line", pa.int64()),
     ]
 )
-"""`split` is where the row would have gone. The `matched_` columns are null without a match."""
+"""The schema of dropped.parquet.
+
+`split` is where the row would have gone. The `matched_` columns describe the row that it copies or
+conflicts with, and are null if there is none.
+"""
 
 
 class Reason(StrEnum):
@@ -84,7 +88,7 @@ class CurationTable:
         return {reason.value: tally[reason] for reason in Reason if tally[reason]}
 
     def kept(self) -> pa.Table:
-        """The remaining problems by id, each with its split, its kind of source and its place."""
+        """The remaining problems in order of id, with `labelled`, `split`, `file` and `line`."""
         rows = np.array(self.remaining(), dtype=np.int64)
         by_id = pc.sort_indices(self._take(rows, ["id"])["id"]).to_numpy()
         return self._take(rows[by_id], [*PROBLEMS.names, "labelled", "split", "file", "line"])
@@ -115,14 +119,18 @@ def _read_whole(path: Path) -> pa.Table:
     columns = {}
     with pq.ParquetFile(path) as file:
         for field in INGESTED:
-            # Plain strings end at 2 GB to the array.
+            # An array of Arrow's plain string type holds at most 2 GB.
             kind = pa.large_string() if field.type == pa.string() else field.type
             columns[field.name] = file.read([field.name])[0].cast(kind).combine_chunks()
     return pa.table(columns)
 
 
 def _with_labelled(table: pa.Table) -> pa.Table:
-    """Add the column `labelled` from the source's role, so a blank answer is not taken for none."""
+    """Add the column `labelled`, and give unlabelled rows the role `train`.
+
+    The source's role decides, so that a blank answer in a labelled source counts as a bad
+    reference.
+    """
     labelled = pc.not_equal(table["role"], UNLABELLED)
     roles = pc.if_else(labelled, table["role"], "train")
     table = table.set_column(INGESTED.get_field_index("role"), "role", roles)

@@ -1,4 +1,4 @@
-"""What is compared when two problems are: their words, their arithmetic and their answers."""
+"""The features by which deduplication compares problems: words, arithmetic and answers."""
 
 import re
 from collections.abc import Sequence
@@ -27,14 +27,14 @@ _ARITHMETIC = {
     **dict.fromkeys(("times", "multiplied", "cdot", "\N{MULTIPLICATION SIGN}", "·"), "*"),
     **dict.fromkeys(("divided", "div", "\N{DIVISION SIGN}"), "/"),
 }
-"""The tokens besides numerals that a copy must repeat exactly, each in its plainest spelling."""
+"""Number words and operators, which a copy must repeat, mapped to a canonical spelling."""
 
 _PRONOUNS = dict.fromkeys(("he", "him", "his", "she", "her", "hers"), "they")
 """Pronouns are treated as one word, since a copy with another name often changes them too."""
 
 
 def tokens(question: str) -> tuple[str, ...]:
-    """Words, numerals and signs. Only letter case and spacing are lost."""
+    """Split a question into words, numerals and signs, ignoring letter case and spacing."""
     return tuple(_TOKEN.findall(normalise(question)))
 
 
@@ -48,11 +48,11 @@ def arithmetic(question: Sequence[str]) -> tuple[str, ...]:
 
 
 def shingles(question: Sequence[str]) -> frozenset[str]:
-    """Pairs of neighbouring words, once every repeat of a word is struck out.
+    """The word bigrams of a question, after keeping only the first occurrence of each word.
 
-    Plain n-grams charge for a changed name each time it is mentioned, and a bag of words is blind
-    to order. Here a name costs two pairs, however often it occurs. A question without words is
-    like nothing but itself.
+    With plain n-grams a changed name would lower the similarity at every mention, and a bag of
+    words ignores order. Here a name changes two bigrams, however often it occurs. A question
+    without words matches only itself.
     """
     words = dict.fromkeys(_PRONOUNS.get(token, token) for token in question if token[0].isalpha())
     return frozenset(map(" ".join, pairwise(("", *words))) if words else [" ".join(question)])

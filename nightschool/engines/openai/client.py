@@ -1,6 +1,7 @@
-"""Sending one request over HTTP, classifying its failure, and keeping the API key secret.
+"""The HTTP client for an OpenAI-compatible endpoint, with its API key and its kinds of failure.
 
-The openai library is not used: it sends the OPENAI_* variables' key and ids to any endpoint.
+The key is redacted from samples and error messages. The openai library is not used, because it
+sends the key and ids in the OPENAI_* variables to any endpoint.
 """
 
 import asyncio
@@ -23,6 +24,7 @@ from nightschool.engines.openai.protocol import Reply, read_reply
 REDACTED = "[key]"
 SHORTEST_SECRET = 8
 """A shorter key is a placeholder such as `EMPTY`, and is not redacted from samples."""
+
 CONNECT_SECONDS = 10
 QUOTED_CHARACTERS = 300
 
@@ -70,7 +72,7 @@ class Fault:
     """A request that failed."""
 
     kind: Literal["transient", "throttled", "refused", "permanent"]
-    """The first two are retried. `refused` skips this request, and `permanent` stops them all."""
+    """`transient` and `throttled` are retried. `refused` skips one request, `permanent` all."""
     what: str
     """What happened, as the rest of a sentence that starts "The endpoint". It is safe to print."""
     cure: str = "Check the server and runtime.endpoint.url, or raise runtime.endpoint.retries."
@@ -98,7 +100,7 @@ class Client:
     async def ask(self, body: Mapping[str, object]) -> Reply | Fault:
         """Send one request. A failure is returned, so that no traceback quotes the server."""
         try:
-            # httpx's own timeout starts anew with each byte, and some gateways send a trickle.
+            # httpx's timeout restarts at each byte, and some gateways send keep-alive bytes.
             async with asyncio.timeout(self._timeout):
                 response = await self._http.post(self._url, json=body)
         except TimeoutError:

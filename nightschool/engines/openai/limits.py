@@ -44,7 +44,7 @@ def highest_cost(request: ChatRequest, sampling: Sampling) -> int:
 
 
 class Backoff:
-    """Exponential backoff that pauses all requests, as a server's trouble is seldom with one."""
+    """Exponential backoff that pauses all requests, since a server's failure affects them all."""
 
     def __init__(self, retries: int) -> None:
         self._retries = retries

@@ -39,12 +39,12 @@ class Sampler:
         self._engine = start_local_engine(checkpoint, chat, runtime)
 
     def begin(self, requests: Sequence[Request], sampling: Sampling, seconds: float) -> Samples:
-        """Drop what is left of the last batch, and give the first samples of this one."""
+        """Abandon any earlier batch, start this one, and return its first samples."""
         self._batch: Iterator[tuple[Request, Sample]] = self._engine.generate(requests, sampling)
         return self.resume(seconds)
 
     def resume(self, seconds: float) -> Samples:
-        """Go on with the batch, up to the first sample that finishes after `seconds`."""
+        """Continue the batch, and return its new samples once `seconds` have passed or it ends."""
         finished, deadline = [], time.monotonic() + seconds
         for pair in self._batch:
             finished.append(pair)

@@ -1,4 +1,7 @@
-"""Files for another node: `share` here, send what it returns, and `fetch` there."""
+"""Getting a model or another folder to the cluster's nodes, by a shared disk or through S3.
+
+The driver calls `share` or `share_model` and sends the result to a node, which calls `fetch` on it.
+"""
 
 import os
 import shutil
@@ -34,7 +37,8 @@ class InPlace:
     stamps: dict[str, tuple[int, int] | None]
 
     def fetch(self) -> Path:
-        # A node's own older copy would give samples that are cached under the wrong model.
+        # Check each file's size and modification time. Samples from a node's stale copy would be
+        # cached under the wrong model.
         for name, stamp in self.stamps.items():
             if _stamp(self.folder / name) != stamp:
                 raise InputError(
@@ -45,7 +49,7 @@ class InPlace:
         return self.folder
 
     def withdraw(self) -> None:
-        """There is no copy to delete."""
+        """Do nothing, since no copy was made."""
 
 
 @dataclass(frozen=True)

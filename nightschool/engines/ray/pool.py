@@ -1,4 +1,7 @@
-"""The engine that shares its requests among Ray actors, each with an engine of its own."""
+"""The engine that spreads requests over a pool of Ray actors, and the handle on each actor.
+
+Each actor runs a local engine. If one is lost, it is replaced and its requests are queued again.
+"""
 
 import gc
 import time
@@ -26,22 +29,30 @@ from nightschool.models.checkpoint import Checkpoint
 from nightschool.types.sampling import Request, Sample, Sampling
 
 GATHERING_SECONDS = 0.25
-"""Samples that finish within this time travel together, since the engine waits while they do."""
+"""How long a worker collects samples before it replies. Its engine pauses for each reply."""
+
 REFILLS = 4
-"""A worker takes this many times `batch_size` at most, to fill the slots of finished samples."""
+"""The most requests that a worker is given at once, as a multiple of `batch_size`.
+
+The surplus refills the engine's slots as samples finish.
+"""
 
 SECONDS_BETWEEN_CHECKS = 2
 
 
 @dataclass
 class Batch:
+    """A worker's unanswered requests, and how many workers were lost while they had them."""
+
     owed: set[Request]
     losses: int = 0
 
 
 class Worker:
+    """The driver's handle on one `Sampler` actor, with the call that it is waiting for."""
+
     def __init__(self, layout: Layout, load: tuple[Any, ...], false_starts: int = 0) -> None:
-        """`load` holds the arguments of `Sampler.load`."""
+        """Start the actor. `load` holds the arguments of `Sampler.load`."""
         self.actor = ray.remote(num_cpus=layout.threads, num_gpus=layout.gpus)(Sampler).remote()
         self.false_starts = false_starts
         """How many earlier workers in its place were lost before they had loaded the model."""
@@ -104,10 +115,10 @@ class RayEngine:
         model = share_model(checkpoint, runtime)
         load = model, chat.stop_tokens, runtime.model_copy(update=theirs), layout.threads
         self._new_worker = partial(Worker, layout, load)
-        gc.collect()  # An earlier pool that only a cycle still refers to would hold the devices.
+        gc.collect()  # An earlier engine in a reference cycle would still hold the devices.
         self.workers = [self._new_worker() for _ in range(layout.workers)]
         self.close = weakref.finalize(self, _end, self.workers)
-        """Gives the devices back. It also runs when the last reference to the pool goes."""
+        """Kills the workers. It also runs when this engine is garbage collected."""
         self.close.atexit = False  # Ray ends a process's actors with it.
         self._checked = time.monotonic()
 
@@ -116,7 +127,7 @@ class RayEngine:
     ) -> Iterator[tuple[Request, Sample]]:
         assert self.close.alive
         for worker in self.workers:
-            worker.batch = None  # Of a call that was abandoned.
+            worker.batch = None  # Left over if the caller abandoned an earlier `generate`.
         most = REFILLS * self._runtime.batch_size
         waiting = deque(Batch(set(each)) for each in batches(requests, len(self.workers), most))
         while waiting or any(worker.batch for worker in self.workers):
@@ -163,7 +174,8 @@ class RayEngine:
         lost.end()
         self.workers.remove(lost)
         for worker in self.workers:
-            if worker.idle:  # Its node may have gone too, and it would use up the batch's retries.
+            # Its node may be gone too, and giving it the batch would waste a retry.
+            if worker.idle:
                 worker.check()
         self.workers.append(self._new_worker(false_starts))
 

@@ -1,1 +1,1 @@
-"""The embedded engine, which runs a transformers model in this process."""
+"""The PyTorch engine, which runs a transformers model in this process."""

@@ -1,4 +1,4 @@
-"""Continuous batching: finished rows leave the batch, and waiting ones take their slots."""
+"""Continuous batching: finished sequences leave the batch, and waiting ones take their slots."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,11 @@ PREFILL_TOKENS = 4096
 
 
 class ContinuousBatch:
-    """The rows in progress fill slots 0 to n - 1. The last slot holds what all prompts share."""
+    """Decodes sequences (rows), each in a slot of the KV cache.
+
+    The n active rows fill slots 0 to n - 1. One extra slot, the last, holds the prefix that all the
+    prompts share.
+    """
 
     def __init__(
         self, model: PreTrainedModel, rows: Sequence[SequenceState], sampling: Sampling, size: int
@@ -26,7 +30,7 @@ class ContinuousBatch:
         self._active: list[SequenceState] = []
         capacity = max(len(row.request.prompt) + row.limit for row in rows)
         self._cache = KVCache(model, self._size + 1, capacity)
-        # Short of each prompt's last token, whose logits are needed.
+        # The shared prefix stops before each prompt's last token, whose logits are needed.
         self._shared = _common_opening([row.request.prompt[:-1] for row in rows])
 
     def finished_rows(self) -> Iterator[SequenceState]:
@@ -40,7 +44,7 @@ class ContinuousBatch:
             yield from self._retire()
 
     def _admit(self) -> list[list[SequenceState]]:
-        """Waiting rows, grouped by prompt, once enough slots are free to be worth a pass."""
+        """Take waiting rows, grouped by prompt, if enough slots are free to justify a prefill."""
         free = self._size - len(self._active)
         groups: list[list[SequenceState]] = []
         if free < min(self._size / 8, len(self._waiting)):
@@ -61,12 +65,12 @@ class ContinuousBatch:
         return groups
 
     def _prefill(self, groups: list[list[SequenceState]]) -> None:
-        """Read each prompt once, into its first row's slot, and copy that to its other rows."""
+        """Prefill each distinct prompt once, and copy its KV cache to its other rows' slots."""
         first, shared = len(self._active), len(self._shared)
         prompts = [group[0].request.prompt for group in groups]
         longest = max(map(len, prompts))
         self._cache.copy([self._size] * len(groups), range(first, first + len(groups)), shared)
-        # In place of padding, a shorter prompt reads some of its opening again.
+        # Instead of padding, a shorter prompt recomputes some of its earlier positions.
         positions = [
             [max(0, position) for position in range(len(prompt) - longest + shared, len(prompt))]
             for prompt in prompts

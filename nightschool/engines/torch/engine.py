@@ -50,7 +50,7 @@ class TorchEngine:
         self, requests: list[Request], sampling: Sampling
     ) -> Iterator[SequenceState]:
         context = getattr(self.model.config, "max_position_embeddings", sys.maxsize)
-        # Longest first: neighbours are alike in length, and a lack of memory shows at once.
+        # Longest first, so that batches have similar lengths and run out of memory early if at all.
         requests.sort(key=lambda request: (-len(request.prompt), request.prompt, request.index))
         rows = []
         for request in requests:

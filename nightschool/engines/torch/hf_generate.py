@@ -1,4 +1,4 @@
-"""Sampling through `generate`, which is slower and serves any causal language model."""
+"""Sampling with transformers' `generate`: the slower fallback that suits any causal model."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -28,7 +28,7 @@ class KVCache:
     def read(
         self, first: int, tokens: Sequence[Sequence[int]], positions: Sequence[Sequence[int]]
     ) -> torch.Tensor:
-        """Feed a line of tokens to each slot from `first` on. Return the logits after each line."""
+        """Run `tokens[i]` through slot `first + i`, and return each row's next-token logits."""
         step = _Step(self, first, positions)
         with _slot_attention(self.model):
             output = self.model(
@@ -51,7 +51,7 @@ class KVCache:
 
 
 class _Step:
-    """One forward pass over neighbouring slots."""
+    """The state of one forward pass over a contiguous range of slots."""
 
     def __init__(self, cache: KVCache, first: int, positions: Sequence[Sequence[int]]) -> None:
         self.cache = cache
@@ -64,7 +64,7 @@ class _Step:
     def store(
         self, layer: torch.nn.Module, key: torch.Tensor, value: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Add this step's keys and values, and return views of all that the rows have."""
+        """Write this step's keys and values, and return views of the rows' whole caches."""
         if layer not in self.cache.layers:
             shape = (self.cache.count, key.size(1), self.cache.capacity, key.size(3))
             self.cache.layers[layer] = value.new_zeros(shape), value.new_zeros(shape)
@@ -96,7 +96,8 @@ def _attend(
     keys, values = slot_step.store(module, key, value)
     rows, heads, width, size = query.shape
     group = heads // keys.size(1)
-    # The heads that share a key head pose as further queries, so the keys are never repeated.
+    # Grouped-query attention: query heads that share a key head are folded into the sequence
+    # dimension, so that keys and values need not be repeated.
     folded = query.reshape(rows, -1, group * width, size).to(keys.dtype)
     mask = slot_step.mask(group, sliding_window)
     attended = scaled_dot_product_attention(folded, keys, values, mask, scale=scaling)

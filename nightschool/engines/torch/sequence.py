@@ -29,7 +29,7 @@ class SequenceState:
 
 
 def extend(rows: Sequence[SequenceState], logits: torch.Tensor, sampling: Sampling) -> list[int]:
-    """Add a token to each unfinished row from its line of `logits`, and return the choices."""
+    """Sample and return a token for each row of `logits`. Unfinished rows have it appended."""
     draws = torch.tensor([row.random.random() for row in rows], device=logits.device)
     tokens: list[int] = choose(logits, draws, sampling).tolist()
     for row, token in zip(rows, tokens, strict=True):
@@ -39,7 +39,7 @@ def extend(rows: Sequence[SequenceState], logits: torch.Tensor, sampling: Sampli
 
 
 def choose(logits: torch.Tensor, draws: torch.Tensor, sampling: Sampling) -> torch.Tensor:
-    """The token at which each line's cumulative probability passes its draw from [0, 1)."""
+    """Sample a token for each row by inverse CDF, given one uniform draw from [0, 1) for each."""
     if sampling.temperature == 0:
         return logits.argmax(-1)
     probabilities = (logits.float() / sampling.temperature).softmax(-1)

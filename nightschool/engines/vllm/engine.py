@@ -21,7 +21,7 @@ class Completion:
     request: Request
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...] = ()
-    """Each token's log-probability after the temperature. Empty unless they were asked for."""
+    """Each token's log-probability at the sampling temperature. Empty unless requested."""
 
 
 class Backend(Protocol):
@@ -50,7 +50,7 @@ class VllmEngine:
     def complete(
         self, requests: Sequence[Request], sampling: Sampling, *, logprobs: bool = False
     ) -> Iterator[Completion]:
-        # Prompts that begin alike are neighbours, so each finds its prefix still in the cache.
+        # Sorted, so that prompts with a common prefix hit vLLM's prefix cache.
         ordered = sorted(set(requests), key=lambda request: (request.prompt, request.index))
         fitting = [request for request in ordered if len(request.prompt) < self.context]
         self._check_room(fitting, sampling)
@@ -65,7 +65,7 @@ class VllmEngine:
         return Sample(tokens, self.chat.response(tokens), "stop" if stopped else "length")
 
     def _fields(self, request: Request, sampling: Sampling, logprobs: bool) -> dict[str, Any]:
-        """A server fills in any field that is left out from the checkpoint's generation config."""
+        """Every sampling parameter, since a server takes missing ones from the model's config."""
         return {
             "max_tokens": min(sampling.max_tokens, self.context - len(request.prompt)),
             "temperature": sampling.temperature,
@@ -78,12 +78,12 @@ class VllmEngine:
             # 60 bits, since vLLM's seed is a signed 64-bit number.
             "seed": int(digest(sampling.seed, request.prompt, request.index)[:15], 16),
             "stop_token_ids": list(self.chat.stop_tokens),
-            "ignore_eos": True,  # Or vLLM adds the checkpoint's stop tokens to ours.
+            "ignore_eos": True,  # Otherwise vLLM adds the model's stop tokens to ours.
             "logprobs": 0 if logprobs else None,
         }
 
     def _check_room(self, requests: Sequence[Request], sampling: Sampling) -> None:
-        """vLLM would cut samples short, and the cache would keep them as if they were whole."""
+        """Fail if vLLM's context is too short, as it would cut samples that then get cached."""
         lengths = (min(len(each.prompt) + sampling.max_tokens, self.context) for each in requests)
         if (needed := max(lengths, default=0)) > self.backend.window:
             raise NightschoolError(

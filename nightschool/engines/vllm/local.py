@@ -28,7 +28,7 @@ _AS_MUCH_AS_FITS = -1
 
 
 class LocalBackend:
-    """Steps the engine itself, because `LLM.generate` gives nothing until it has everything."""
+    """Steps vLLM's engine directly, because `LLM.generate` returns only when all samples end."""
 
     def __init__(self, llm: LLM, batch_size: int) -> None:
         self._engine = llm.llm_engine
@@ -36,7 +36,7 @@ class LocalBackend:
         self._names = map(str, count())
         self.window: int = self._engine.model_config.max_model_len
         self.close = weakref.finalize(self, self._engine.engine_core.shutdown)
-        """Gives the memory back. It also runs when the last reference to the backend goes."""
+        """Shuts vLLM down. It also runs when this backend is garbage collected."""
 
     def complete(self, orders: Iterable[Order]) -> Iterator[Completion]:
         waiting = iter(orders)
@@ -83,14 +83,14 @@ def start_vllm(
         )
     folder = checkpoint.folder()
     config = AutoConfig.from_pretrained(folder)
-    # The kernels for packed weights take 16-bit activations only, which `auto` comes to.
+    # The kernels for quantized weights need 16-bit activations, which `auto` selects.
     dtype = "auto" if hasattr(config, "quantization_config") else compute_dtype(device)
-    # This process has already asked about CUDA, after which a forked child cannot use it.
+    # This process has already queried CUDA, after which a forked child cannot use it.
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
     # The scheduler stays here and the model goes to workers, which end when this process does. In
     # a process of its own, the scheduler would outlive a `kill -9` and keep them on the GPU.
     os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
-    gc.collect()  # An earlier engine that only a cycle still refers to would hold the GPU.
+    gc.collect()  # An earlier engine in a reference cycle would still hold the GPU.
     try:
         llm = LLM(
             str(folder),
@@ -105,7 +105,7 @@ def start_vllm(
             gpu_memory_utilization=runtime.vllm.memory,
             enforce_eager=device.type != "cuda",
         )
-    except Exception as error:  # A worker's failure comes as nothing narrower.
+    except Exception as error:  # vLLM reports a worker's failure as a bare Exception.
         raise could_not_start(error) from error
     return VllmEngine(LocalBackend(llm, runtime.batch_size), chat, context_length(config))
 

@@ -10,7 +10,7 @@ from nightschool.engines.vllm.engine import Completion, Order
 
 
 class ServerBackend:
-    """Each sample is a call of its own, since one call takes only one seed."""
+    """Sends one request to the server for each sample, since a request takes only one seed."""
 
     def __init__(self, client: Any, batch_size: int) -> None:
         self._client = client

@@ -22,6 +22,7 @@ class Bar:
 
 
 def funnel(results: RunResults) -> list[Bar]:
+    """A bar for the number of rows left after each step from ingest to RL."""
     manifests = results.manifests
     ingest, curate, chains, rl = (
         Counter[str](manifests[stage]["counts"])
@@ -57,7 +58,7 @@ def histogram(results: RunResults) -> list[Bar]:
     bins: list[Counter[str]] = [Counter() for _ in range(last + 1)]
     for row in measured:
         place = round(row["pass_rate"] * last)
-        if 0 < row["pass_rate"] < 1 < last:  # The ends are for never and always.
+        if 0 < row["pass_rate"] < 1 < last:  # The end bins are only for exactly 0% and 100%.
             place = min(max(place, 1), last - 1)
         bins[place][row["route"]] += 1
     return [

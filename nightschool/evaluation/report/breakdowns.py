@@ -8,9 +8,10 @@ from nightschool.evaluation.report.results import RunResults
 from nightschool.evaluation.scores import Answer
 
 Groupings = dict[str, dict[str, Scores]]
+
 MOST_LISTED = 300
 MOST_CHARACTERS = 4000
-"""Limits that keep the page small enough to send. The tables of answers hold everything."""
+"""This and MOST_LISTED keep the page small. The Parquet files of answers hold everything."""
 
 
 def groupings(results: RunResults) -> Groupings:
@@ -30,6 +31,8 @@ def groupings(results: RunResults) -> Groupings:
 
 @dataclass(frozen=True)
 class Change:
+    """The test problems with one pair of outcomes (such as wrong, then right) for two models."""
+
     name: str
     meaning: str
     earlier: str

@@ -1,4 +1,4 @@
-"""The geometry of a chart, in percent of its box, so that it stretches and its text does not."""
+"""Chart geometry. Positions are percentages, so a chart can stretch without distorting its text."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from scipy.optimize import isotonic_regression
 from nightschool.evaluation.report.figures import number
 
 LABEL_WIDTH = 28
-"""The width that a label needs on the narrowest screen."""
+"""The width of a label on the narrowest screen, in percent of the chart's width."""
 
 
 @dataclass(frozen=True)
@@ -87,10 +87,10 @@ class Chart:
     y: Axis
     series: Sequence[Series]
     label_height: float | None = 7.5
-    """Each series is named beside its last point, unless this is None."""
+    """The height of the label beside each series' last point, or None for no labels."""
 
     def labels(self) -> list[Label]:
-        """Points that lie close share a column of labels, moved apart as little as will do."""
+        """Place the series' labels. Close ones share a column, and move apart just enough."""
         if self.label_height is None:
             return []
         columns: list[list[Label]] = []
@@ -108,7 +108,8 @@ class Chart:
 def _spread(column: Sequence[Label], height: float) -> list[Label]:
     x = column[-1].x + 5
     rising = sorted(column, key=lambda label: label.y)
-    # With the room for the labels below it taken off, a label only has to keep its order.
+    # After subtracting the height of the labels below each one, not overlapping just means staying
+    # in order, which isotonic regression achieves with the least movement.
     bases = isotonic_regression([each.y - n * height for n, each in enumerate(rising)]).x
     bases = bases.clip(height / 2, 100 - (len(rising) - 1) * height)
     return [

@@ -1,4 +1,4 @@
-"""The report's charts: what accuracy costs, what more tokens buy, and how training went."""
+"""The report's plots: accuracy against cost, test-time scaling, and training curves."""
 
 from collections.abc import Callable, Mapping, Sequence
 from math import ceil
@@ -82,7 +82,8 @@ def training_charts(results: RunResults) -> list[Chart]:
         for key, title in _TRAINING.items():
             series = _training_series(results.manifests[stage], key)
             values = [point.y for each in series for point in each.points]
-            if any(values) and (stage, key) != ("rl", "loss"):  # RL's is near 0 by construction.
+            # RL's loss is near 0 by construction.
+            if any(values) and (stage, key) != ("rl", "loss"):
                 across = Axis.covering(_xs(series), "step", finest=1)
                 up = _shares(series) if key in _SHARES else Axis.covering(values)
                 label_height = 12 if series[-1].name == "dev" else None
@@ -102,7 +103,7 @@ def _training_series(manifest: Mapping[str, Any], key: str) -> list[Series]:
 
 
 def _thinned(history: Sequence[Mapping[str, Any]], key: str) -> list[Point]:
-    """A long history is drawn as the means of runs of steps."""
+    """The points of a training curve. Beyond MOST_POINTS, consecutive steps are averaged."""
     steps = [step for step in history if step.get(key) is not None]
     if len(steps) == 1:
         return [Point(steps[0]["step"], steps[0][key], tip=figures.number(steps[0][key]))]

@@ -1,4 +1,4 @@
-"""Figures as people read them, the same on the page, in the card and in the terminal."""
+"""Number formats shared by the HTML report, the model card and the terminal."""
 
 from collections.abc import Sequence
 

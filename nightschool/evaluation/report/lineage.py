@@ -31,7 +31,7 @@ class Parent:
 
 
 def stages_behind(workspace: Workspace, last: str) -> list[str]:
-    """The stages that changed the model, up to `last`, without those that passed it on."""
+    """The stages up to `last` that changed the model, leaving out those that only passed it on."""
     return [stage for stage in lineage(last) if not (workspace.model(stage) / REFERENCE).is_file()]
 
 

@@ -17,7 +17,7 @@ Scores = dict[str, dict[str, Any]]
 
 
 def collect_metrics(answers: Answers, manifests: Manifests) -> dict[str, Any]:
-    """`answers` has the GGUF file's under `gguf`, if it was evaluated."""
+    """The contents of metrics.json. An evaluated GGUF file's answers are under the key `gguf`."""
     models = scores(in_split(answers, "test"))
     evaluations = {name: manifests[f"evaluate@{name}"] for name in models if name != "gguf"}
     for name, evaluation in evaluations.items():
@@ -55,7 +55,7 @@ def read_scores(workspace: Workspace) -> Scores:
 
 
 def every_form(metrics: Mapping[str, Any]) -> Scores:
-    """The models and then an evaluated GGUF file, each with its `tokens_per_second`, or None."""
+    """The scores of each model and of an evaluated GGUF file, with `tokens_per_second` or None."""
     forms = dict(metrics["models"])
     if metrics.get("gguf", {}).get("evaluated"):
         forms["gguf"] = metrics["gguf"]
@@ -80,7 +80,7 @@ def in_split(answers: Answers, split: str) -> Answers:
 
 
 def scores_by(answers: Answers, groups_of: Callable[[Answer], Iterable[str]]) -> dict[str, Scores]:
-    """`groups_of` is shown the base model's answer to each problem."""
+    """Each model's scores by group. `groups_of` names a problem's groups from the base's answer."""
     places = defaultdict(list)
     for place, row in enumerate(answers["base"]):
         for group in set(groups_of(row)):

@@ -73,7 +73,7 @@ def score_table(scores: Scores) -> str:
 
 
 def as_markdown(text: str) -> str:
-    """One line in which nothing that a user wrote becomes a link, an image or a tag."""
+    """Escape text as one line of Markdown, so that none of it becomes a link, an image or a tag."""
     return re.sub(
         r"[\\`*_\[\]>&|#~$]|<(?! )", lambda mark: f"&#{ord(mark[0])};", " ".join(text.split())
     )

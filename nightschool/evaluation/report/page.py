@@ -16,7 +16,7 @@ from nightschool.evaluation.report.results import RunResults
 
 MOST_GROUPS = 30
 
-# A file is part of this module's pin only if it is named here.
+# In a source checkout, editing one of these reruns the report only because it is named here.
 _FILES = ("report.html", "charts.html", "report.css", "search.js")
 
 
@@ -64,7 +64,7 @@ def render(results: RunResults, groups: Groupings) -> str:
 
 
 def _choices(manifests: Manifests) -> list[tuple[str, list[dict[str, Any]], str]]:
-    """What was chosen on dev, among which candidates, and the name of the one kept."""
+    """For each selection made on dev: its title, its candidates, and the name of the one kept."""
     merge, quantize = manifests["merge"], manifests["quantize"]
     choices = [
         ("Merges", merge.get("candidates"), merge.get("chosen")),
@@ -75,7 +75,7 @@ def _choices(manifests: Manifests) -> list[tuple[str, list[dict[str, Any]], str]
 
 
 def _telling(groupings: Groupings) -> Groupings:
-    """The largest groups of each kind, without a source that is the whole of the test split."""
+    """The groups to show: the largest of each kind, without sources if there is only one."""
     sources = ("trained_sources", "unseen_sources")
     alone = sum(len(groupings[kind]) for kind in sources) == 1
     telling = {}

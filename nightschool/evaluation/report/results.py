@@ -1,4 +1,4 @@
-"""What a finished run has left for the report to read."""
+"""The manifests and graded answers of a finished run, from which the report is made."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,15 +76,15 @@ class RunResults:
 
     @property
     def best(self) -> str:
-        """The most accurate model, and the last of equals."""
+        """The name of the most accurate model. A tie goes to the later stage."""
         return max(reversed(self.models), key=lambda name: self.models[name]["accuracy"])
 
     @property
     def sources(self) -> dict[str, str]:
-        """The model that each was made from. A GGUF file is made from the unquantized weights."""
+        """Each model's predecessor, by name. A GGUF file's is the model before quantization."""
         sources = {after: before for before, after in pairwise(self.models)}
         return sources | ({"gguf": sources["quantize"]} if "gguf" in sources else {})
 
     def tone(self, model: str) -> str:
-        """The model's colour on the page."""
+        """The CSS class that colours the model on the page."""
         return {self.final: "final", "base": "base"}.get(model, "between")

@@ -26,7 +26,11 @@ _CANNOT_RUN = re.compile(r"ModuleNotFoundError|SyntaxError")
 
 
 class CodeGrader(BlockGrader):
-    """`extra` may hold the `sandbox` settings, and the `stub` that the question asks to finish."""
+    """Runs the response's Python program against the tests that are the problem's answer.
+
+    The problem's `extra` may hold the `sandbox` settings, and a `stub` of code that the question
+    asks to complete.
+    """
 
     languages = PYTHON
     parallel = True
@@ -46,7 +50,7 @@ class CodeGrader(BlockGrader):
         return text.strip("\n").rstrip() if _CODE_LINE.search(text) else None
 
     def reference_fault(self, problem: Problem) -> str | None:
-        """Tests must fail a program that does nothing, and pass the solution if there is one."""
+        """Why the tests are unusable, if they pass an empty program or fail the given solution."""
         idle = self._failure(problem, "")
         if idle is None:
             return "the tests pass an empty program"
@@ -56,7 +60,7 @@ class CodeGrader(BlockGrader):
         return failure and f"the solution fails its tests: {failure}"
 
     def same_answer(self, problem: Problem, other: str) -> bool:
-        """Two sets of tests agree, unless the solution to one fails the other."""
+        """The tests `other` agree with the problem's own, unless its solution fails them."""
         return not self._solution_failure(replace(problem, answer=other))
 
     def as_response(self, problem: Problem, solution: str) -> str:

@@ -1,7 +1,8 @@
 """Runs a program and then its tests, inside the sandbox.
 
-It travels as text, and can import nothing but the standard library. It prints the password that it
-was given only once the last test has passed, so ending early or printing "OK" earns nothing.
+This file's source is sent to the sandbox, so it can import only the standard library. It is given a
+random password, which it prints only after the last test has passed. A program therefore cannot
+pass by exiting early or by printing "OK".
 """
 
 import ast
@@ -19,7 +20,7 @@ def main() -> None:
         password, stub, program, tests = marshal.load(job)
     nothing, writer = os.pipe()
     os.close(writer)
-    os.dup2(nothing, sys.stdin.fileno())  # Or the program could read its tests again.
+    os.dup2(nothing, sys.stdin.fileno())  # Otherwise the program could read the tests from stdin.
     try:
         _run(stub, program, tests)
     except BaseException as error:
@@ -45,7 +46,8 @@ def _run(stub: str, program: str, tests: str) -> None:
     if "unittest" in tests:
         import unittest
 
-        vars(unittest)["main"] = lambda *_, **__: None  # It would exit. Its cases are run below.
+        # The real `main` would exit. The test cases are run below.
+        vars(unittest)["main"] = lambda *_, **__: None
     names.update({"__name__": "__main__", _GUARD: _distrusted})
     exec(guarded, names)
     for name in uncalled:
@@ -74,13 +76,18 @@ def _call(test: FunctionType | type, name: str) -> None:
 
 
 class _GuardCalls(ast.NodeTransformer):
+    """Wraps every call in the tests with `_distrusted`."""
+
     def visit_Call(self, node: ast.Call) -> ast.Call:
         self.generic_visit(node)
         return ast.copy_location(ast.Call(ast.Name(_GUARD, ast.Load()), [node], []), node)
 
 
 def _distrusted(result: object) -> object:
-    """What a call returned to the tests, unless it is or holds an object that equals anything."""
+    """Return a call's result, but fail the program if it holds an object that equals anything.
+
+    Such an object, with an `__eq__` that is always true, would pass any assertion of equality.
+    """
     waiting, seen = [result], set()
     while waiting:
         value = waiting.pop()

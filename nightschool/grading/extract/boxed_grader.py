@@ -1,4 +1,4 @@
-"""What graders of a boxed answer share: where to look for it, strictly or leniently."""
+r"""The base class of graders that read the answer in a `\boxed{}`, or leniently in prose."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -51,7 +51,8 @@ class BoxedGrader(BaseGrader):
         return verdict.reason
 
     def same_answer(self, problem: Problem, other: str) -> bool:
-        # Both ways, since some forms, such as float noise, are tolerated in the reference only.
+        # Try both directions, since some forms, such as float noise, are tolerated only in the
+        # reference.
         return (
             self(problem, _boxed(other)).correct
             or self(replace(problem, answer=other), _boxed(problem.answer)).correct
@@ -64,8 +65,8 @@ class BoxedGrader(BaseGrader):
         return f"{solution}\nThe answer is \\boxed{{{answer}}}."
 
     def _fall_back(self, problem: Problem, reply: str, boxes: list[Box]) -> str | None:
-        # An empty box echoes the prompt, and a repeated box that is cut short met the token
-        # limit. Neither takes back the answer before it.
+        # An empty last box only echoes the prompt, and an unclosed repeat of the answer only hit
+        # the token limit. In both cases the earlier box still counts.
         filled = [box for box in boxes if box.closed and box.contents]
         if filled and filled[-1].contents.startswith(boxes[-1].contents):
             return offered_answer(reply, filled)

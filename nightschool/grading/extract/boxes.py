@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 _BOX_OPENING = r"\\(?:boxed|fbox)(?![A-Za-z])\s*"
 _FIRST_BOX = re.compile(_BOX_OPENING + r"\{")
-# Escapes are tokens so that \{ and \} are not counted. A doubled backslash before "boxed" is a
-# model's slip, and no line break.
+# Escapes are tokens so that \{ and \} are not counted. A doubled backslash before "boxed" is read
+# as a model's typo, and not as a LaTeX line break.
 _TOKEN = re.compile(rf"(?P<box>\\?{_BOX_OPENING}\{{)|\\.|[{{}}]", re.DOTALL)
 
 _LONGEST_LINK = 60
@@ -50,7 +50,7 @@ def last_boxed(text: str) -> str | None:
 
 
 def offered_answer(text: str, boxes: list[Box]) -> str:
-    r"""The last box, with those that it is listed with: `\boxed{1} or \boxed{2}` is "1 or 2"."""
+    r"""The last box, joined to any listed with it: `\boxed{1} or \boxed{2}` gives "1 or 2"."""
     *earlier, last = boxes
     parts = [last.contents]
     seen = {last.contents, ""}

@@ -1,4 +1,4 @@
-"""Finding Markdown's code blocks in a response."""
+"""Finding Markdown code blocks in a response, and the base class of graders that read them."""
 
 import re
 from abc import abstractmethod
@@ -11,6 +11,7 @@ from nightschool.types.reasoning import split_reasoning
 from nightschool.types.verdict import NO_REFERENCE, UndecidedError, Verdict
 
 _OPENING = re.compile(r"(?P<before>[^`]*)(?P<fence>`{3,}) *(?P<language>[\w+#-]*)\s*")
+
 LONGEST_CODE = 100_000
 """The most characters of code that are graded."""
 
@@ -66,7 +67,7 @@ class BlockGrader(BaseGrader):
 
     @abstractmethod
     def judge(self, problem: Problem, code: str) -> tuple[float, str]:
-        """The score and its reason. Raises UndecidedError."""
+        """Score the code, and give the reason. Raises UndecidedError if it cannot be graded."""
 
     @abstractmethod
     def read_prose(self, text: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Reducing the many ways to typeset an answer to one."""
+"""Normalising LaTeX, so that different ways to typeset one answer compare equal."""
 
 import re
 import unicodedata
@@ -97,7 +97,7 @@ def plain(text: str) -> str:
 
 
 def tidy(latex: str) -> str:
-    """The same mathematics in one spelling of LaTeX."""
+    """Rewrite LaTeX or Unicode mathematics in one canonical spelling, called tidy LaTeX."""
     if latex.isascii() and latex.isdigit():
         return latex
     text = unwrap(plain(latex).replace("~", " "), mark=UNIT_MARK)

@@ -62,7 +62,7 @@ def is_float(text: str) -> bool:
 
 
 class _Calculation:
-    """Recursive descent. Raises ValueError at the first token that is not arithmetic."""
+    """A recursive-descent evaluator. Raises ValueError at a token that is not arithmetic."""
 
     def __init__(self, text: str) -> None:
         self._ahead = [_read(token) for token in _TOKEN.finditer(text)][::-1]

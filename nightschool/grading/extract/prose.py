@@ -1,4 +1,4 @@
-"""Finding an answer that has no box, as a model without training in the format gives it."""
+"""Finding an answer in prose, for lenient grading of a response that has no box."""
 
 import re
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ _HEDGE_AFTER = re.compile(r"[$*]*(?:(?: [a-z]+)?,? or|,) [\\$*]*(?:-?\d+|more|le
 
 
 def own_turn(reply: str) -> str:
-    """The reply up to where the model runs on into a turn or a problem of its own invention."""
+    """The reply, cut where the model goes on to invent a next turn or a next problem."""
     reply = _END_OF_TURN.split(reply, maxsplit=1)[0].strip()
     # A "Question:" before any answer restates the real one.
     answered = _ANSWERED.search(reply)
@@ -70,7 +70,7 @@ def stated_number(statement: str, question: str) -> str | None:
 
 
 def last_number(text: str, question: str) -> str | None:
-    """The last number, passing over step numbers and what its sentence repeats of the question."""
+    """The last number in the text, skipping step numbers and preferring any not in the question."""
     for sentence in reversed(sentences(_NUMBERING.sub("", text))):
         if numbers := _results(sentence.rpartition("=")[2], question) or _results(sentence, ""):
             return _with_hedge(numbers[-1])
@@ -79,7 +79,10 @@ def last_number(text: str, question: str) -> str | None:
 
 
 def _results(sentence: str, question: str) -> list[re.Match[str]]:
-    """The sentence's numbers. In "Tom has 5 left after eating 4", the question gave the 4."""
+    """The sentence's numbers that the question does not give, or all of them if it gives all.
+
+    In "Tom has 5 left after eating 4", the 4 comes from the question and the result is 5.
+    """
     numbers = list(_NUMBER.finditer(sentence))
     given = set(numbers_in(question)) if len(numbers) > 1 else set()
     return [number for number in numbers if number[0] not in given] or numbers

@@ -40,7 +40,7 @@ _VARIABLE = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{1,2}(?![A-Za-z])")
 @dataclass(frozen=True, slots=True)
 class Collection:
     shape: str
-    """LIST or UNION, whose order is free, or the brackets of a tuple or an interval: `[)`."""
+    """LIST or UNION, which are unordered, or a tuple's or interval's brackets, such as `[)`."""
     items: list[str]
 
 
@@ -63,7 +63,10 @@ def read_collection(text: str) -> Collection | None:
 
 
 def split_name(text: str) -> tuple[str | None, str]:
-    """`x = 5` as ("x", "5"), and `9 - 4 = 5` as (None, "5"). An equation to solve stays whole."""
+    """Split an answer into a name and a value: `x = 5` gives ("x", "5").
+
+    `9 - 4 = 5` gives (None, "5"). An equation such as `2x = 10` is returned whole, with no name.
+    """
     sides = _split(text, _EQUALS)
     if len(sides) < 2 or len(_split(text, _LISTED)) > 1:
         return None, text

@@ -1,4 +1,4 @@
-"""Whether two mathematical answers are the same. Only symbols need the worker."""
+"""Whether two mathematical answers are the same. Only symbolic expressions need sympy."""
 
 import re
 from collections.abc import Callable
@@ -24,7 +24,8 @@ DEEPEST_NESTING = 16
 
 _PLAIN_NUMBER = re.compile(r"(?:\\?\$)?(-?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d{1,4})?)")
 _WORDS = re.compile(r"\(?([^\W\d_]+(?:[ '-]+[^\W\d_]+)*)\)?")
-# math-verify would make sums of `2 3`, quotients of clock times and products of words.
+# Compared as text only: math-verify would read `2 3` as a sum, a clock time as a quotient and a
+# word as a product.
 _ONLY_TEXT = re.compile(r"\d \d|\d ?:|\d_|(?<![\\{A-Za-z])(?!sin|cos|tan|log|exp)[A-Za-z]{4,}")
 _RELATION = re.compile(r"[=<>]|\\(?:[lg][et]|ne|in)(?![a-z])")
 _LEADING_ZEROS = re.compile(r"^0+(?=\d)")
@@ -95,8 +96,8 @@ class Equivalence:
         return None
 
     def _equation_difference(self, reference: str, answer: str) -> str | None:
-        # math-verify keeps an answer's right side. That suits `(x-3)(x+3) = x^2-9`, but `2x = 10`
-        # does not say 10.
+        # math-verify compares only the right side of an answer's equation. That suits `(x-3)(x+3) =
+        # x^2-9`, but `2x = 10` must not match the reference 10.
         if _RELATION.search(answer) and (_RELATION.search(reference) or has_variable(reference)):
             return self._symbolic_difference(reference, answer)
         return "an equation on one side only"

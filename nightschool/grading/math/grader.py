@@ -53,7 +53,7 @@ class MathGrader(BoxedGrader):
             if number := stated_number(stated, problem.question):
                 return number
         if not wants_number:
-            # What stands in for the last number is the last formula, or else a reply of one line.
+            # The reference is not a number, so take the last formula, or a short one-line reply.
             if spans := _MATH_SPAN.findall(text):
                 return str(spans[-1])
             if "\n" not in text and len(_PROSE_WORD.findall(text)) <= 1:
@@ -67,7 +67,7 @@ def symbolic_worker(cpu_seconds: float = CPU_SECONDS, megabytes: int = MEGABYTES
 
 
 def _load_symbolic() -> Callable[[str, str], bool]:
-    """Runs in the worker, so that no other process waits for sympy."""
+    """Import sympy and return the comparison. Only the worker calls this, as the import is slow."""
     from nightschool.grading.math import symbolic
 
     symbolic.warm_up()
@@ -75,7 +75,10 @@ def _load_symbolic() -> Callable[[str, str], bool]:
 
 
 def _restates(problem: Problem, answer: str) -> bool:
-    r"""`\boxed{23 \times 47}` equals 1081, but rewarding it would teach a model to copy."""
+    r"""Whether the answer is only a calculation on the question's numbers, left unevaluated.
+
+    `\boxed{23 \times 47}` equals 1081, but rewarding it would teach a model to copy the question.
+    """
     calculation = squeeze(tidy(answer))
     return (
         _CALCULATION.fullmatch(calculation) is not None

@@ -10,7 +10,7 @@ from math_verify import LatexExtractionConfig, LatexNormalizationConfig
 _DIGITS = 30
 _TOLERANCE = 1e-13
 
-# Units are already gone, and math-verify would take variables such as h and m for more.
+# Units are already removed, and math-verify would mistake variables such as h and m for units.
 _LATEX = LatexExtractionConfig(
     normalization_config=LatexNormalizationConfig(
         basic_latex=True, units=False, malformed_operators=True, nits=False, boxed="none"
@@ -19,7 +19,7 @@ _LATEX = LatexExtractionConfig(
 
 
 def equivalent(reference: str, answer: str) -> bool:
-    """Whether math-verify finds the two the same, and their values do not say otherwise."""
+    """Whether math-verify finds the expressions equal, and a numerical check does not refute it."""
     try:
         wanted, given = _parse(reference), _parse(answer)
         if not wanted or not given or _values_differ(wanted[0], given[0]):
@@ -42,7 +42,7 @@ def equivalent(reference: str, answer: str) -> bool:
 
 
 def warm_up() -> None:
-    """Do the lazy imports and build the parser now, so that no answer is charged for that."""
+    """Do the lazy imports and build the parser now, outside any comparison's time limit."""
     logging.getLogger("math_verify").setLevel(logging.ERROR)
     equivalent(r"\frac{\sqrt{8}}{2}(x^{2}-1)", r"\sqrt{2}(x-1)(x+1)")
 
@@ -60,17 +60,17 @@ def _parse(latex: str) -> list[Any]:
 
 
 def _with_imaginary_unit(expression: Any) -> Any:
-    """math-verify reads i as a variable, whose square is not -1."""
+    """Replace the symbol i, which math-verify reads as a variable, by the imaginary unit."""
     if not isinstance(expression, sympy.Expr):
         return expression
     return expression.xreplace({s: sympy.I for s in expression.free_symbols if str(s) == "i"})
 
 
 def _values_differ(one: Any, other: Any) -> bool:
-    """Evaluate both at one arbitrary point.
+    """Whether two expressions differ when evaluated at one arbitrary point.
 
-    math-verify rounds, so it equates all tiny values. It also simplifies at length before it
-    gives up on a wrong answer, which one evaluation refutes.
+    math-verify rounds, so it treats all tiny values as equal. It is also slow to reject a wrong
+    answer, which one evaluation can refute.
     """
     if not (isinstance(one, sympy.Expr) and isinstance(other, sympy.Expr)):
         return False

@@ -1,4 +1,4 @@
-"""Telling a unit from the value that it follows, and one unit from another."""
+"""Splitting a unit from its value, and comparing units."""
 
 import re
 
@@ -6,7 +6,7 @@ from nightschool.grading.extract.latex import UNIT_MARK, trim
 from nightschool.grading.extract.numbers import NUMBER_WORDS, SCALE_WORDS
 
 Unit = tuple[str, ...]
-"""Words in one spelling: `km/h` is ("km", "per", "h"). Empty when there is no unit."""
+"""A unit's words in canonical spelling: `km/h` is ("km", "per", "h"). Empty for no unit."""
 
 _SPELLINGS = (
     "mm millimeter millimetre, cm centimeter centimetre, m meter metre, km kilometer kilometre, "
@@ -43,7 +43,7 @@ _WORDS = re.compile(rf"(?:[ ~]*+(?>{_WORD.pattern})\.?)+")
 
 
 def split_unit(text: str, *, expected: bool = False) -> tuple[str, Unit]:
-    """Tidy LaTeX as a value and a unit. `14m` is a product, unless a unit is `expected`."""
+    """Split tidy LaTeX into value and unit. `14m` is a product, unless a unit is `expected`."""
     if based := _BASE.fullmatch(text):
         return based[1], (f"base {based[2]}",)
     unit: Unit = ()
@@ -52,14 +52,17 @@ def split_unit(text: str, *, expected: bool = False) -> tuple[str, Unit]:
     text = _ORDINAL.sub(r"\1", text)
     for start in _unit_starts(text):
         if _SUM.search(text, 0, start) and _LONE_LETTER.fullmatch(text, start):
-            break  # The h of `3 + 2 h` is no hour.
+            break  # The h in `3 + 2 h` is a variable, and not hours.
         if words := _read_unit(text[start:], expected):
             return trim(text[:start]), tuple(dict.fromkeys(unit + _spell(words)))
     return text, unit
 
 
 def units_conflict(one: Unit, other: Unit) -> bool:
-    """Whether two units disagree: in their measure, or by sharing no word. No unit suits any."""
+    """Whether two units disagree. A missing unit agrees with any.
+
+    Known measures such as `km` must match. Where one unit has none, the two must share a word.
+    """
     if not one or not other:
         return False
     fewer, more = sorted(([w for w in unit if w in _MEASURES] for unit in (one, other)), key=len)
@@ -70,7 +73,7 @@ def units_conflict(one: Unit, other: Unit) -> bool:
 
 
 def _unit_starts(text: str) -> list[int]:
-    """Where a value may end, from left to right."""
+    """The offsets at which a value may end and a unit begin, from left to right."""
     spelled = [word for word in _WORD.finditer(text) if word[0].lower() in _NUMBERS]
     return sorted(value.end() for value in [*_VALUE_END.finditer(text), *spelled])
 

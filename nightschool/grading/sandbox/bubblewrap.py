@@ -1,4 +1,4 @@
-"""The command that shuts Python in with its own libraries and an empty scratch folder."""
+"""The bubblewrap command that confines Python to its own libraries and an empty scratch folder."""
 
 import shutil
 import sys
@@ -15,7 +15,7 @@ def interpreter() -> Path:
 
 
 def python_environment() -> dict[str, str]:
-    """All the variables that a program sees."""
+    """The only environment variables that a sandboxed program sees."""
     home = Path(sys.base_prefix).resolve()
     return {
         "PYTHONHOME": str(home),
@@ -32,9 +32,10 @@ def find_bubblewrap() -> str | None:
 
 
 def confinement(bubblewrap: str, scratch_bytes: int, filter_descriptor: int) -> list[str]:
-    """The start of a command line, which the confined command follows."""
+    """The bwrap command line, to which the caller appends the command to confine."""
     home = Path(sys.base_prefix).resolve()
-    # Not all of /usr or of Python's prefix: a workspace in /usr/src/app is usual in a container.
+    # Not all of /usr or of Python's prefix is mounted, since containers often keep the workspace in
+    # /usr/src/app.
     visible = (*_SYSTEM_LIBRARIES, home / "lib", home / sys.platlibdir, interpreter())
     mounts = (("--ro-bind-try", path, path) for path in dict.fromkeys(map(str, visible)))
     return [

@@ -1,6 +1,6 @@
-"""The first code to run in a sandbox: it takes on the limits, and becomes the program.
+"""The first code to run in a sandbox: it sets the resource limits, then executes the program.
 
-It travels as text, and can import nothing but the standard library.
+This file's source is sent to the sandbox, so it can import only the standard library.
 """
 
 import builtins
@@ -10,7 +10,7 @@ import resource
 import sys
 
 STARTED = b"\0"
-"""A byte written before the program runs, so that no program can pose as a broken sandbox."""
+"""Written to stderr before the program runs, to tell its failures from the sandbox's."""
 
 
 def launch(descriptor: int) -> None:
@@ -22,7 +22,7 @@ def launch(descriptor: int) -> None:
         except ValueError:  # A lower limit holds already, or this is memory on macOS.
             pass
     del sys.argv[1:]
-    vars(builtins).update(exit=sys.exit, quit=sys.exit)  # Left out along with site-packages.
+    vars(builtins).update(exit=sys.exit, quit=sys.exit)  # `python -S` leaves these two undefined.
     program = sys.modules["__main__"] = type(sys)("__main__")
     os.write(sys.stderr.fileno(), STARTED)
     exec(compile(source, "<program>", "exec"), vars(program))

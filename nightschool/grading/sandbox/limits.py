@@ -1,4 +1,4 @@
-"""Reading a program's output until it ends, or passes a limit that the kernel does not keep."""
+"""Collecting a sandboxed program's output, and enforcing its limits on time, output and threads."""
 
 import os
 import selectors
@@ -14,13 +14,13 @@ from nightschool.types.verdict import UndecidedError
 MOST_THREADS = 64
 TICK_SECONDS = 0.1
 STALL_SECONDS = 600
-"""How long a program may wait for a processor or a disk, which it is not charged for."""
+"""How long a program may wait for a CPU or a disk. That time is outside its time limit."""
 
 _READY = {psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP}
 
 
 def watch(process: subprocess.Popen[bytes], limits: Sandbox) -> tuple[bytes, bytes, str | None]:
-    """Wait for the process, and return its stdout, its stderr and any limit that it passed."""
+    """Wait for the process, and return its stdout, its stderr and any limit that it exceeded."""
     assert process.stdout
     assert process.stderr
     outputs = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}
@@ -49,7 +49,7 @@ def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
 
 
 class _Meter:
-    """Charges time spent computing or asleep, so that a busy machine gives the same verdicts."""
+    """Counts CPU time and sleep, but not waits for a CPU, so that load changes no verdict."""
 
     def __init__(self, pid: int, limits: Sandbox) -> None:
         self._root = psutil.Process(pid)

@@ -1,4 +1,4 @@
-"""Running Python that nobody has read. Safe from any thread."""
+"""Running untrusted Python in a sandbox. It is safe to call from any thread."""
 
 import inspect
 import marshal
@@ -41,16 +41,16 @@ class Run:
     stderr: str
     status: int
     excess: str | None
-    """The limit at which it was stopped, in words such as "took more than 5 s"."""
+    """The limit that stopped the program, in words such as "took more than 5 s", or None."""
 
 
 def run_python(source: str, stdin: bytes, sandbox: Sandbox) -> Run:
-    """Run a program. Raises InputError without a sandbox, and UndecidedError if it fails."""
+    """Run a program. Raises InputError with no sandbox, and UndecidedError if the sandbox fails."""
     return _run(source, stdin, sandbox, None if sandbox.unsafe_no_sandbox else require_sandbox())
 
 
 def require_sandbox() -> str:
-    """The path of a bubblewrap that has run a program on this machine."""
+    """The path of bubblewrap, after a trial run. Raises InputError if it does not work here."""
     if sys.platform != "linux" or platform.machine() not in MACHINES:
         raise _refusal("it needs Linux on x86-64 or Arm64", "Use such a machine")
     if bubblewrap := find_bubblewrap():
@@ -124,7 +124,7 @@ def _holding(stack: ExitStack, content: bytes) -> IO[bytes]:
 def _kernel_limits(sandbox: Sandbox) -> dict[int, int]:
     return {
         resource.RLIMIT_AS: sandbox.megabytes << 20,
-        # `watch` keeps the time. This ends a program whose watcher was killed.
+        # `watch` enforces the time limit. This is a backstop in case the watcher is killed.
         resource.RLIMIT_CPU: math.ceil(sandbox.seconds) + 5,
         resource.RLIMIT_FSIZE: SCRATCH_MEGABYTES << 20,
         resource.RLIMIT_NOFILE: MOST_OPEN_FILES,

@@ -1,7 +1,8 @@
-"""The system calls that a sandboxed program may not make, as a filter for the kernel.
+"""The seccomp filter: the system calls that a sandboxed program may not make.
 
-The kernel's limits on time and memory hold for one process, and its limit on processes does not
-hold for root, who runs most containers. So a program is kept to one process, with threads.
+The kernel's limits on time and memory apply to each process, and its limit on the number of
+processes does not apply to root, who runs most containers. So the filter allows threads but no new
+processes.
 """
 
 import errno

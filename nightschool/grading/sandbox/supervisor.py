@@ -43,8 +43,8 @@ def supervise(entry_point: str, job: str, cpu_seconds: float, megabytes: int) ->
 
 
 def _serve(work: Callable[..., object], cpu_seconds: float, memory: int) -> NoReturn:
-    # math-verify reports a MemoryError as "different", so the limit is checked on the peak, and
-    # the kernel's wall stands at twice that.
+    # math-verify reports a MemoryError as "different", so the limit is checked against peak memory
+    # afterwards. The kernel's hard limit is set at twice that.
     _limit_growth(2 * memory)
     for line in sys.stdin:
         peak = _peak_bytes()

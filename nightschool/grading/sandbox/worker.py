@@ -1,4 +1,4 @@
-"""The caller's side of a process that can be killed at a limit. `supervisor` is the other side."""
+"""The caller's handle on a worker process with time and memory limits. `supervisor` runs in it."""
 
 import json
 import os
@@ -49,7 +49,7 @@ class Worker:
         request = json.dumps(arguments).encode() + b"\n"
         self._disown_after_fork()
         with self._lock:
-            # A worker that was killed while idle is no fault of this answer.
+            # Try twice, since the worker may have been killed while it was idle.
             line = self._exchange(request) or self._exchange(request)
         if not line:
             raise UndecidedError(NO_WORKER)
@@ -92,7 +92,7 @@ class Worker:
                 if replies.poll(STALL_SECONDS * 1000):
                     line = process.stdout.readline()
         finally:
-            # After an interrupt too, or the late reply would answer the next request.
+            # Also stop after an interrupt, or the late reply would be taken for the next request's.
             if not line:
                 self.stop()
         return line

@@ -1,4 +1,4 @@
-"""The SQLite files that queries run on: where one is, what it holds, and a safe way into it."""
+"""Finding, hashing and opening, read-only, the SQLite files that queries run on."""
 
 import sqlite3
 from contextlib import closing
@@ -26,7 +26,7 @@ def on_disk(root: Path, address: str) -> Path:
 
 
 def require_whole(path: Path, address: str) -> None:
-    """Fail unless the file exists and holds every change, since only it is hashed and read."""
+    """Fail if the file is missing or has changes in its -wal file, which is not hashed or read."""
     if not path.is_file():
         raise InputError(
             f"The database {address} does not exist. Put it there, or correct the path."

@@ -19,7 +19,7 @@ _DIGITS = 12
 
 
 def warm_up() -> None:
-    """Build the parser now, so that no query is charged for that."""
+    """Build the parser now, outside any query's time limit."""
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
     _outline("SELECT 1")
 
@@ -48,7 +48,7 @@ def _outline(query: str) -> dict[str, Any]:
 
 
 def _renames(alias: exp.Alias) -> bool:
-    """Whether the alias is a new name. In `SUM(price) AS price` it is still a column's."""
+    """Whether the alias is a new name. In `SUM(price) AS price` it is also a column's name."""
     return all(each.name.lower() != alias.alias.lower() for each in alias.find_all(exp.Column))
 
 
@@ -65,7 +65,7 @@ def _result(database: Path, query: str) -> dict[str, Any]:
 
 
 def _digest(rows: Iterable[tuple[object, ...]]) -> dict[str, Any]:
-    """Hashes of the rows in their order and in any, so that no result has to be held."""
+    """Count the rows and hash them, in order (`sequence`) and unordered (`bag`), keeping none."""
     sequence, bag, count = hashlib.sha256(), 0, 0
     for row in rows:
         hashed = hashlib.sha256(repr([_plain(value) for value in row]).encode()).digest()

@@ -20,7 +20,7 @@ from nightschool.types.verdict import UndecidedError
 
 @dataclass(frozen=True)
 class Examined:
-    """What sqlglot sees in a query, and what SQLite makes of it."""
+    """A query's structure according to sqlglot, and its result or error from SQLite."""
 
     parsed: bool = False
     ordered: bool = False
@@ -29,11 +29,17 @@ class Examined:
     error: str | None = None
     rows: int = 0
     sequence: str = ""
+    """A hash of the result's rows in their order."""
     bag: str = ""
+    """A hash of the result's rows that ignores their order."""
 
 
 class SqlGrader(BlockGrader):
-    """`extra` holds the `database`, and may hold its `hash` and the `queries` settings."""
+    """Compares the rows of the response's query with those of the reference query.
+
+    The problem's `extra` holds the path of the `database`, and may hold its `hash` and the
+    `queries` settings.
+    """
 
     languages = SQL
     needs_database = True
@@ -105,7 +111,7 @@ class SqlGrader(BlockGrader):
 
 
 def _load_execute() -> Callable[[str, str], object]:
-    """Runs in the worker, so that no other process waits for sqlglot."""
+    """Import sqlglot and return `examine`. Only the worker calls this, as the import is slow."""
     from nightschool.grading.sql import execute
 
     execute.warm_up()

@@ -3,7 +3,7 @@
 import re
 
 SQL = ("sql", "sqlite")
-"""What a block of it may be marked as."""
+"""The language names that mark a code block as SQL."""
 
 # In prose, "select" and "with" are words, so a query in small letters must start its line.
 _QUERY = re.compile(
@@ -15,11 +15,11 @@ _QUERY = re.compile(
 
 
 def is_query(text: str) -> bool:
-    """Whether it starts as a query does."""
+    """Whether the text starts like a SELECT or WITH query."""
     return bool(_QUERY.match(text))
 
 
 def last_query(text: str) -> str | None:
-    """It ends at a semicolon, a backtick or a blank line."""
+    """The last query in the text, up to a semicolon, a backtick or a blank line, or None."""
     queries: list[str] = _QUERY.findall(text)
     return queries[-1].strip().removesuffix(".") if queries else None

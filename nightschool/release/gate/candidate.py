@@ -1,4 +1,4 @@
-"""The model that a finished run puts forward, and what a decision about it depends on."""
+"""The model that a finished run proposes for release, and the key of the gate's decision on it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -60,7 +60,8 @@ class Candidate:
             as_legacy = has_legacy_pins(self.workspace)
             inputs.append(tool_inputs(self.workspace, tools, called=True, as_legacy=as_legacy))
         parts = parts_used(replace(STAGES["evaluate@base"], grades=("gate",)), settings)
-        # Versions count only once raised, so that decisions stored before there were any stand.
+        # A part's version enters the hash only once it has been raised, so that decisions stored
+        # before parts had versions keep their keys.
         if raised := {name: part.version for name, part in parts.items() if part.changes}:
             inputs.append(raised)
         return digest(self.identity, read_rows(self.workspace.split("gate")), rules, *inputs)[:32]

@@ -1,4 +1,4 @@
-"""Models answering the gate split, which no stage reads."""
+"""Evaluating models on the gate split, which no stage trains or selects on."""
 
 from collections import defaultdict
 
@@ -33,7 +33,7 @@ class GateEvaluation:
         return dict(places)
 
     def evaluate(self, name: str, checkpoint: Checkpoint, prompt: PromptSettings) -> GateResult:
-        """Answers come through the sample cache, so a champion is asked only the new problems."""
+        """Evaluate one model. Samples are cached, so a champion answers only new problems."""
         say(f"Asking {name}.")
         settings = self._settings
         with open_policy(self._workspace, checkpoint, prompt, settings.runtime) as policy:

@@ -1,4 +1,4 @@
-"""Tests on two models' answers to the same problems."""
+"""Paired statistical tests on two models' answers to the same problems."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ class Comparison:
     """Problems that the candidate has right and the other model has wrong."""
     lost: int
     lowest_gain: float
+    """The lower confidence bound on the candidate's gain in accuracy."""
 
     @classmethod
     def of(cls, other: Sequence[bool], candidate: Sequence[bool], alpha: float) -> Self:
@@ -33,15 +34,19 @@ class Comparison:
 
     @property
     def p_gain(self) -> float:
-        """McNemar's exact test, one-sided."""
+        """The p-value for a gain, by McNemar's exact test, one-sided."""
         return float(bdtr(self.lost, self.won + self.lost, 0.5))
 
     @property
     def p_fall(self) -> float:
+        """The p-value for a loss, by the same test."""
         return float(bdtr(self.won, self.won + self.lost, 0.5))
 
     def problems_needed(self, above: float, alpha: float) -> int | None:
-        """How many would show, four times in five, that a gain like this one is above `above`."""
+        """About how many problems would show, with 80% power, that this gain exceeds `above`.
+
+        Returns None if the observed gain does not exceed it.
+        """
         if self.gain <= above:
             return None
         variance = (self.won + self.lost + 2) / (self.n + 2) - self.gain**2
@@ -63,7 +68,7 @@ def holm(p_values: Mapping[str, float]) -> dict[str, float]:
 
 
 def highest_ratio(other: Sequence[int], candidate: Sequence[int], alpha: float) -> float:
-    """An upper bound on the ratio of their means, by the delta method."""
+    """An upper confidence bound on mean(candidate) / mean(other), by the delta method."""
     if len(other) < 2 or not any(other):
         return inf
     ratio = fmean(candidate) / fmean(other)

@@ -1,4 +1,4 @@
-"""How a released model is prompted at today's gate."""
+"""The system message and tools with which the gate evaluates an earlier release."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from nightschool.pins.inputs import tool_inputs
 def released_prompt(
     manifest: Mapping[str, Any], workspace: Workspace, today: PromptSettings
 ) -> PromptSettings:
-    """The release's own system message and tools, under today's choice about the sandbox."""
+    """The release's own system message and tools, with the current `unsafe_no_sandbox` setting."""
     stored = manifest.get("settings", {}).get("prompt", {}).get("tools")
     if not stored:
         return PromptSettings(system=manifest["system"])

@@ -1,4 +1,4 @@
-"""The gate's rule: a pure function from graded answers to a ruling."""
+"""The gate's rule: a pure function from graded answers to a decision to promote or reject."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -11,7 +11,7 @@ from nightschool.evaluation.scores import Answer, score
 from nightschool.release.gate.paired_tests import Comparison, highest_ratio, holm
 
 MOST_UNDECIDED = 0.1
-"""The share of the problems that may lack a verdict, for one model or another."""
+"""The largest share of problems that the grader may fail on, over all the models together."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class GateResult:
     truncated_rate: float = 0.0
     scores: Mapping[str, Any] = field(default_factory=dict)
     undecided: frozenset[int] = frozenset()
-    """The places of the answers that the grader could not decide."""
+    """The indices of the answers that the grader could not decide."""
 
     @classmethod
     def of(cls, name: str, answers: Sequence[Answer], size: int) -> Self:
@@ -62,9 +62,10 @@ def rule(
     groups: Mapping[str, Sequence[int]],
     gate: GateSettings,
 ) -> Ruling:
-    """Before the first release, `champion` is the base model and `most_accurate` is None.
+    """Decide whether the candidate replaces the champion.
 
-    `groups` holds the places of each source's and each tag's problems.
+    Before the first release, `champion` is the base model and `most_accurate` is None. `groups`
+    holds the indices of each source's and each tag's problems.
     """
     void = _undecided([candidate, champion, most_accurate or champion])
     candidate, champion = candidate.wrong_on(void), champion.wrong_on(void)
@@ -108,7 +109,7 @@ def rule(
 
 
 def _undecided(results: Sequence[GateResult]) -> set[int]:
-    """The problems that the grader could not decide for some model, which count for none."""
+    """The problems that the grader could not decide for some model. They count as wrong for all."""
     places = {place for result in results for place in result.undecided}
     if len(places) > MOST_UNDECIDED * (total := len(results[0].correct)):
         worst = max(results, key=lambda result: len(result.undecided))
@@ -134,7 +135,10 @@ def _past_limits(candidate: GateResult, gate: GateSettings) -> str | None:
 
 
 def _saving(candidate: GateResult, champion: GateResult, gate: GateSettings) -> str | None:
-    """A saving in size or in tokens, unless a rise in the other takes it back."""
+    """Describe the candidate's saving in size or tokens, or return None if it is too small.
+
+    Size times tokens must fall too, so that a rise in one cannot cancel a saving in the other.
+    """
     size = candidate.bytes / champion.bytes
     tokens = sum(candidate.tokens) / max(1, sum(champion.tokens))
     if size * tokens > 1 - gate.saving:
@@ -149,9 +153,13 @@ def _saving(candidate: GateResult, champion: GateResult, gate: GateSettings) -> 
 def _within_margin(
     candidate: GateResult, others: Sequence[GateResult], saving: str, gate: GateSettings
 ) -> tuple[bool, str]:
-    """Whether it is within the margin of each of `others`, so that small losses cannot add up."""
+    """Whether the candidate's accuracy is within the margin of each of `others`, and why.
+
+    Comparing with the most accurate release as well keeps small losses from adding up.
+    """
     margin = f"{100 * gate.margin:g} points"
-    # A cheaper, worse model comes back night after night, and needs to be lucky only once.
+    # A stricter alpha, because a cheaper but worse model is tested every night and needs to pass by
+    # chance only once.
     alpha = gate.alpha / 5
     for other in others:
         against = Comparison.of(other.correct, candidate.correct, alpha)

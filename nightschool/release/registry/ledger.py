@@ -23,6 +23,7 @@ class Entry:
 
     id: str
     model: str
+    """The hash of its weights, system prompt and tools, which is `Candidate.identity`."""
     case: str
     """The id of the gate's decision that promoted it, which is in decisions/<case>.json."""
     most_accurate: str

@@ -61,7 +61,10 @@ class Registry:
         return record
 
     def decision(self, case: str, ledger: Ledger) -> dict[str, Any] | None:
-        """The gate's decision on a case, or None. A promotion counts only if in the ledger."""
+        """The stored decision for a `Candidate.case`, or None.
+
+        A promotion that never reached the ledger, as after a crash, counts as no decision.
+        """
         record = self._record(f"decisions/{case}.json")
         complete = record and (record["decision"] == "rejected" or ledger.promoted(case))
         return record if complete else None
@@ -148,9 +151,10 @@ class Registry:
         return sizes
 
     def kept(self, ledger: Ledger, keep: int) -> set[str]:
-        """The ids of the releases that `gc` keeps: the last `keep`, and the most accurate of each.
+        """The ids of the releases that `gc` keeps.
 
-        After a rollback to one of them, the gate compares candidates with its most accurate.
+        They are the last `keep` releases, the last `keep` that were not rolled back, and the
+        `most_accurate` release of each, which the gate needs after a rollback.
         """
         standing = [entry for entry in ledger.releases if not entry.rolled_back]
         entries = [*standing[-keep:], *ledger.releases[-keep:]]

@@ -1,4 +1,4 @@
-"""The two ways in which a model writes a call: between tags, and as its template's JSON."""
+"""Parsing and writing tool calls, in two formats: tags, and the chat template's own JSON."""
 
 import json
 import re
@@ -60,7 +60,11 @@ def rewritten(turn: str, form: CallFormat, write: Callable[[Call], str | None]) 
 
 
 class Tags:
-    """`<python>2 ** 10</python>`, or JSON between the tags of a tool that takes more than text."""
+    """The call format that suits any model, such as `<python>2 ** 10</python>`.
+
+    A tool whose only parameter is a string takes plain text between its tags. Any other takes a
+    JSON object.
+    """
 
     def __init__(self, tools: Mapping[str, Tool]) -> None:
         self._tools = tools
@@ -104,14 +108,14 @@ class Tags:
 
 @dataclass(frozen=True)
 class JsonCalls:
-    """`{"name": …, "arguments": …}`, within whatever the chat template puts around it."""
+    """A chat template's own call format: `{"name": …, "arguments": …}` between two markers."""
 
     opening: str
     closing: str
     key: str
-    """The template's word for the arguments."""
+    """The JSON key under which the template puts the arguments."""
     seen: tuple[str, str]
-    """The opening and closing in a sample's text, which has no control tokens."""
+    """The two markers as they appear in a sample's text, which has no control tokens."""
 
     def find(self, text: str, start: int) -> Iterator[Found]:
         opening, closing = (re.escape(each.strip()) for each in self.seen)

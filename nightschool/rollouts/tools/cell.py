@@ -1,4 +1,4 @@
-"""Runs the code on stdin as a notebook would. This file runs alone, inside the sandbox."""
+"""Runs the code on stdin like a notebook cell, printing its last value. It runs in the sandbox."""
 
 import ast
 import sys

@@ -1,4 +1,4 @@
-"""A chat format that offers tools: in the template's own way if it has one, and else with tags."""
+"""A chat format with tools, in the chat template's own call format if it has one, or in tags."""
 
 import re
 from collections.abc import Sequence
@@ -62,7 +62,8 @@ class ToolChat(ChatFormat):
         return self._own or self.toolbox.tags
 
     def context_needed(self, max_tokens: int) -> int:
-        # The last turn is drawn with the whole budget too, and a token is at least one byte.
+        # Every turn is sampled with the whole `max_tokens`, hence twice that. Each tool result adds
+        # at most one token per byte.
         limits = self.toolbox.settings
         return 2 * max_tokens + limits.calls * len(
             self._results(["0 " * (limits.output_bytes // 2)])
@@ -85,7 +86,7 @@ class ToolChat(ChatFormat):
         return self._after_opening(said[:call], call)
 
     def prompt(self, messages: str | Sequence[Message]) -> Tokens:
-        """An earlier reply that used tools is expanded into its calls and their results."""
+        """The prompt's tokens, with earlier tool calls and results in this model's format."""
         messages = as_messages(messages)
         said = [message.content for message in messages if message.role == "assistant"]
         marked = [replace(m, content=_PROBE) if m.role == "assistant" else m for m in messages]
@@ -99,7 +100,7 @@ class ToolChat(ChatFormat):
         return super().observation(messages)
 
     def _spoken(self, said: str) -> str:
-        """A turn of a transcript, as this model would write it."""
+        """One turn of a transcript, with its tool calls rewritten in this model's format."""
         tags = self.toolbox.tags
         said = self._as_text(self._after_opening(said, self._first_call(said)))
         return said if self.calls is tags else rewritten(said, tags, self.calls.write)

@@ -1,4 +1,4 @@
-"""A corpus as passages: from plain text, or from rows in any format that ingest reads."""
+"""Splitting the search tool's corpus into passages, from text or any format that ingest reads."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Which files make up a corpus."""
+"""Finding the files of the search tool's corpus."""
 
 from os.path import expanduser
 from pathlib import Path
@@ -18,7 +18,7 @@ def is_prose(origin: Origin) -> bool:
 def corpus_files(root: Path, corpus: str) -> list[Origin]:
     found = []
     if is_glob(corpus) or (root / expanduser(corpus)).exists():  # noqa: PTH111
-        # The readers find a table's header by the column of its questions.
+        # The readers locate a table's header by its question column, so `text` is named as that.
         source = Source(path=corpus, unlabelled=True, columns=Columns(question="text"))
         found = local.find(root, source)
     if readable := [origin for origin in found if origin.readable or is_prose(origin)]:

@@ -38,7 +38,7 @@ class Index:
 
 
 def search_tool(root: Path, settings: Search) -> Tool:
-    """The corpus is indexed at the first call, which a stage that only trains never makes."""
+    """Build the tool. The corpus is indexed at the first search, so SFT never pays for that."""
     index, indexing = cache(lambda: Index(read_passages(root, settings.corpus))), Lock()
 
     def search(query: str) -> str:

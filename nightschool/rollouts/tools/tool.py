@@ -1,4 +1,4 @@
-"""A typed function, described to a model and called with what the model wrote."""
+"""A tool: a typed function, its JSON schema, and the validation of a model's arguments."""
 
 import inspect
 import json
@@ -27,7 +27,7 @@ class Tool:
 
     @classmethod
     def of(cls, name: str, function: Callable[..., object]) -> "Tool":
-        """A user's function, whose signature and docstring are all that a model learns of it."""
+        """Make a tool of a user's function. The model is shown its signature and docstring."""
         parameters = inspect.signature(function).parameters.values()
         if not function.__doc__:
             raise InputError(f"The tool {name} needs a docstring, to tell the model what it does.")

@@ -77,7 +77,7 @@ class Toolbox:
 
 
 def _guarded(function: Callable[..., Any], lock: Lock) -> Callable[..., Any]:
-    """Wrap a user's tool so that it runs alone, and what it raises becomes its output."""
+    """Wrap a user's tool so that it runs under `lock`, and an exception becomes its output."""
 
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,6 @@
-"""A response that used tools, as one text that any model's format can be made from.
+"""Transcripts: a response that used tools, as one text that is independent of any chat template.
 
-Calls stand between their tools' tags, and after each turn that made some come their results.
+Each call is written between its tool's tags, and each turn is followed by its calls' results.
 """
 
 import re
@@ -19,7 +19,7 @@ class TextTurn(NamedTuple):
 
 
 def as_text(text: str) -> str:
-    """Disarm any result tags in `text`, so that neither a model nor a tool can forge a result."""
+    """Break up any result tags in `text`, so that neither a model nor a tool can forge a result."""
     return broken_up(text, [RESULT_OPEN, RESULT_CLOSE])
 
 

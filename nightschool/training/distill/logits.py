@@ -17,7 +17,7 @@ from nightschool.training.trainer.packing import at_labels
 def distillation_loss(
     student: torch.Tensor, teacher: torch.Tensor, labels: torch.Tensor, settings: DistillSettings
 ) -> torch.Tensor:
-    """KL(teacher ‖ student) mixed with the labels' cross-entropy, summed over lines of logits."""
+    """KL(teacher ‖ student) mixed with the labels' cross-entropy, summed over the tokens."""
     # Models of one family may pad the same vocabulary to different sizes.
     shared = min(student.size(-1), teacher.size(-1))
     ours, theirs = (

@@ -78,14 +78,14 @@ class DistillSetup:
 
 
 class DistillMethod(ABC):
-    """One `distill.method`. It is built before the student loads, so sampling has the device."""
+    """One `distill.method`. Build it before loading the student, as it may sample on the GPU."""
 
     chat: ChatFormat
     counts: dict[str, int]
     material: Sequence[object]
-    """All that the training depends on, beside the models and the settings."""
+    """The training data, which is hashed into the key of the training checkpoints."""
     calibration: Sequence[Sequence[int]]
-    """Text of the kind that the student will write, on which pruning ranks the layers."""
+    """Token sequences like those the student will write, on which pruning ranks the layers."""
 
     @abstractmethod
     def teach(self, student: PreTrainedModel, checkpoints: Checkpoints) -> History: ...

@@ -1,6 +1,7 @@
-"""On-policy distillation: the student writes, and the teacher scores each token that it wrote.
+"""On-policy distillation: the student samples, and the teacher scores each sampled token.
 
-TRL keeps the loss and the optimiser. The sampling is ours, in token ids and through the engine.
+TRL supplies the loss and the optimiser. Sampling goes through Nightschool's own engine, in token
+ids.
 """
 
 import math
@@ -75,7 +76,7 @@ def distill_on_policy(
     dataset = _visits(prompts, steps * settings.batch_size, seed)
 
     def build(trained: Any) -> OnPolicyTrainer:
-        # vLLM would load the student's folder, and a pruned student is not what is in it.
+        # Never vLLM: it would load the student from its folder, where it is not yet pruned.
         engine: Engine = TorchEngine(student, chat, runtime.batch_size)
         if is_sharded(settings, runtime):
             engine = GatheringEngine(engine, trained, student)
@@ -120,7 +121,10 @@ class OnPolicyTrainer(BaseTrainer, DistillationTrainer):  # type: ignore[misc]
 
 
 def _visits(prompts: Sequence[Tokens], count: int, seed: int) -> Dataset:
-    """Each visit to a prompt has its own index, so a resumed run draws what a whole one would."""
+    """The training rows in order, each a problem's position and how often it has come up before.
+
+    That count seeds the sample, so a resumed run draws the same samples as an uninterrupted one.
+    """
     visits: Counter[int] = Counter()
     rows = []
     for place in schedule(prompts, count, seed):
@@ -130,7 +134,7 @@ def _visits(prompts: Sequence[Tokens], count: int, seed: int) -> Dataset:
 
 
 def _pad_alike(teacher: PreTrainedModel, student: PreTrainedModel) -> None:
-    """Models of one family may pad the same vocabulary to different sizes, which TRL refuses."""
+    """Trim both models' embeddings to one size, since TRL refuses unequal vocabulary sizes."""
     size = min(model.config.get_text_config().vocab_size for model in (teacher, student))
     for model in (teacher, student):
         if model.config.get_text_config().vocab_size > size:

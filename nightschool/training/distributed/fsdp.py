@@ -29,13 +29,13 @@ def is_sharded(training: Training, runtime: RuntimeSettings) -> bool:
 
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:
-    """The whole tensor. If it is sharded, every rank must call this."""
+    """The unsharded tensor. If it is sharded, every rank must call this together."""
     tensor = tensor.detach()
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
 def laid_out_like(parameter: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    """The part of a whole tensor that this rank holds of `parameter`."""
+    """This rank's shard of the unsharded `tensor`, split in the same way as `parameter`."""
     if not isinstance(parameter, DTensor) or tensor.shape != parameter.shape:
         return tensor
     layout = parameter.device_mesh, parameter.placements
@@ -54,6 +54,7 @@ def hand_over(model: PreTrainedModel) -> PreTrainedModel:
 def gather(
     sharded: torch.nn.Module, model: torch.nn.Module, device: torch.device, dtype: torch.dtype
 ) -> None:
+    """Copy the unsharded weights of `sharded` into `model`. Every rank must call this together."""
     model.to(device)
     for name, parameter in model.named_parameters():
         parameter.data = whole(sharded.get_parameter(name)).to(device, dtype)
@@ -65,7 +66,7 @@ def _empty(model: torch.nn.Module) -> None:
 
 
 class GatheringEngine:
-    """Gathers the whole weights before it samples, so that each rank samples at its own pace."""
+    """Gathers the unsharded weights before sampling, so that ranks can sample independently."""
 
     def __init__(self, engine: Engine, sharded: PreTrainedModel, model: PreTrainedModel) -> None:
         self._engine, self._sharded, self._model = engine, sharded, model
@@ -81,7 +82,7 @@ class GatheringEngine:
 
 
 class Shardable:
-    """A mixin for a transformers `Trainer`. Checkpoints are whole, and so fit any ranks."""
+    """A `Trainer` mixin for FSDP. Checkpoints are unsharded, so any number of ranks can resume."""
 
     args: Any
     lr_scheduler: Any
@@ -90,14 +91,14 @@ class Shardable:
     sharded = False
 
     def create_optimizer(self, *args: Any) -> Any:
-        """Shard the model first. That waits until now so that a checkpoint has been loaded."""
+        """Shard the model, then create the optimiser. Any checkpoint has been loaded by now."""
         if self.sharded:
             mesh = init_device_mesh(self.args.device.type, (world_size(),))
             layers = [m for m in self.model.modules() if isinstance(m, GradientCheckpointingLayer)]
             mixed = MixedPrecisionPolicy(compute_dtype(self.args.device), torch.float32)
             for module in (*reversed(layers), self.model):
                 fully_shard(module, mesh=mesh, mp_policy=mixed)
-            # Or `Trainer` would wrap it in DDP.
+            # Otherwise `Trainer` would wrap the model in DDP.
             self.is_distributed_loading_by_transformers = True
         return super().create_optimizer(*args)  # type: ignore[misc]
 

@@ -39,7 +39,8 @@ def on_ranks(work: Callable[[], T], workspace: Workspace, runtime: RuntimeSettin
                 tally.update(message.tally)
                 if message.error:
                     raise message.error
-                with suppress(TransientError):  # The work is done, however they leave.
+                # The work is done, so a rank that fails while exiting does not matter.
+                with suppress(TransientError):
                     list(messages)
                 result: T = message.result
                 return result
@@ -49,7 +50,7 @@ def on_ranks(work: Callable[[], T], workspace: Workspace, runtime: RuntimeSettin
 
 
 def check_ranks(workspace: Workspace, runtime: RuntimeSettings) -> None:
-    """Refuse ranks that could not start."""
+    """Fail early if the machine or the cluster cannot run `runtime.training.processes` ranks."""
     if not on_other_machines(runtime):
         check_devices(runtime)
         return
@@ -70,7 +71,8 @@ def _start(job: Job) -> Generator[bytes]:
 def _pickled(work: object, workspace: Workspace) -> bytes:
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: object) -> Any:
-            if isinstance(value, Toolbox):  # It holds the user's functions.
+            # Its plug-in functions cannot be pickled, so ranks reload it.
+            if isinstance(value, Toolbox):
                 return Toolbox.load, (workspace.root, value.settings)
             return super().reducer_override(value)
 

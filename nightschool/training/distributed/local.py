@@ -32,12 +32,13 @@ _CAUSES = {
 def local_ranks(job: Job) -> Generator[bytes]:
     """Start the ranks, and yield their messages until all exit. Closing this kills them."""
     gc.collect()
-    torch.cuda.empty_cache()  # What sampling left behind.
+    torch.cuda.empty_cache()  # Free the GPU memory that sampling left cached.
     readers, writers = zip(
         *(Pipe(duplex=False) for _ in range(job.runtime.training.processes)), strict=True
     )
     with TemporaryDirectory(prefix="nightschool-ranks-") as folder:
-        # As an argument, it would hold up each start until that rank had imported its libraries.
+        # The job goes by file. As an argument, it would block each rank's start until the rank
+        # before had imported its libraries.
         Path(folder, "job").write_bytes(pickle.dumps(job))
         ranks: Any = start_processes(_main, (Path(folder), writers), len(writers), join=False)
         try:
@@ -105,7 +106,8 @@ def _main(rank: int, folder: Path, writers: Sequence[Connection]) -> None:
 
     with writers[rank] as writer:
         run_rank(job, writer.send_bytes, join)
-    if rank:  # A crash in its libraries' teardown would end rank 0, which may be saving.
+    # Other ranks skip their teardown, where a crash would kill rank 0 while it may be saving.
+    if rank:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(0)

@@ -18,7 +18,7 @@ def world_size() -> int:
 
 
 def is_main_process() -> bool:
-    """One rank decides whatever might come out differently on another, and writes the files."""
+    """Whether this is rank 0, which writes files and makes decisions that all ranks must share."""
     return rank() == 0
 
 
@@ -31,7 +31,7 @@ def broadcast(value: T) -> T:
 
 
 def map_over_ranks(work: Callable[[Sequence[Any]], list[T]], items: Sequence[Any]) -> list[T]:
-    """Each rank does `work` on a stretch of the items, which may be empty. All get the results."""
+    """Run `work` on each rank's slice of `items`, which may be empty. All ranks get all results."""
     if world_size() == 1:
         return work(items)
     start, end = (len(items) * place // world_size() for place in (rank(), rank() + 1))

@@ -22,7 +22,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.training.distributed.worker import GRACE_SECONDS, Job, lost, run_rank
 
 _PASSED_ON = ("DVC_ROOT", "TENSORBOARD_LOGGING_DIR", "TQDM_DISABLE")
-"""The variables that ranks inherit from the stage. All others come from their nodes."""
+"""The environment variables that ranks inherit from the stage. Others come from their nodes."""
 
 
 def cluster_ranks(job: Job) -> Generator[bytes]:
@@ -58,7 +58,7 @@ def check_nodes(workspace: Workspace, runtime: RuntimeSettings) -> None:
 
 
 def _layout(runtime: RuntimeSettings) -> Layout:
-    """A rank takes what a sampling worker with the embedded engine would."""
+    """The ranks' resources. Each gets what a sampling worker with the PyTorch engine would."""
     processes = runtime.training.processes
     cluster = runtime.cluster.model_copy(update={"workers": processes})
     as_ranks = runtime.model_copy(update={"engine": "torch", "cluster": cluster})
@@ -88,7 +88,8 @@ def _trainer(job: Job, layout: Layout, messages: Queue, folder: Path) -> TorchTr
         run_config=RunConfig(
             name=folder.name,
             storage_path=str(folder),
-            # Ray would wait for room without end. Trying again is the night's business.
+            # With its own retries, Ray would wait for resources for ever. The nightly flow does the
+            # retrying.
             failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
             worker_runtime_env={
                 "env_vars": {name: os.environ[name] for name in _PASSED_ON if name in os.environ}

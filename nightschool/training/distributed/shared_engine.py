@@ -44,7 +44,7 @@ class SharedEngine:
     def generate(
         self, requests: Sequence[Request], sampling: Sampling
     ) -> Iterator[tuple[Request, Sample]]:
-        # A prompt's samples stay side by side, so that few ranks have to read it.
+        # Sorted, so that a prompt's samples go to few ranks and few have to prefill it.
         ordered = sorted(set(requests), key=lambda request: (request.prompt, request.index))
         return iter(self._sample(broadcast(_Batch(ordered, sampling))))
 

@@ -1,4 +1,4 @@
-"""The life of one rank, whichever launcher started it, and what it tells the stage's process."""
+"""What each training rank runs, under either launcher, and its messages to the stage's process."""
 
 import io
 import logging
@@ -22,7 +22,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.training.distributed.ranks import is_main_process, rank
 
 GRACE_SECONDS = 10
-"""How long a rank that has lost another stays quiet, so that the cause is reported first."""
+"""How long a rank waits to report a lost peer, so that the peer's own error arrives first."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,10 @@ class Ending:
 
 
 def run_rank(job: Job, post: Callable[[bytes], None], join: Callable[[], None]) -> bool:
-    """Run one rank, and return whether it succeeded. `join` connects it to the others.
+    """Run one rank, and return whether it succeeded. `join` connects it to the other ranks.
 
-    `post` takes pickles to the stage's process: of text for the user to see, and of an `Ending`.
+    `post` sends a pickled message to the stage's process: either text for the console, or an
+    `Ending`.
     """
 
     def send(message: str | Ending) -> None:
@@ -92,6 +93,8 @@ def _to_report(error: Exception, runtime: RuntimeSettings) -> Exception:
 
 
 class _Screen(io.TextIOBase):
+    """A file for the console, which forwards its text to the stage's process."""
+
     def __init__(self, send: Callable[[str], None], *, is_terminal: bool) -> None:
         self._send, self._is_terminal = send, is_terminal
 

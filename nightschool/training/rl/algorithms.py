@@ -16,6 +16,7 @@ def is_flat(rewards: Sequence[float]) -> bool:
 
 
 def centred(rewards: Sequence[float], right: Sequence[bool]) -> list[float]:
+    """Dr. GRPO's advantages: each reward minus the group's mean."""
     if is_flat(rewards):
         return [0.0] * len(rewards)
     mean = fmean(rewards)
@@ -23,12 +24,13 @@ def centred(rewards: Sequence[float], right: Sequence[bool]) -> list[float]:
 
 
 def standardised(rewards: Sequence[float], right: Sequence[bool]) -> list[float]:
+    """GRPO's advantages: each reward minus the group's mean, over its standard deviation."""
     spread = 1.0 if is_flat(rewards) else stdev(rewards)
     return [value / spread for value in centred(rewards, right)]
 
 
 def mostly_negative(rewards: Sequence[float], right: Sequence[bool]) -> list[float]:
-    """Weighted REINFORCE. It has no baseline, so a flat group teaches too."""
+    """NSR's advantages (weighted REINFORCE). With no baseline, equal rewards still train."""
     return [0.1 if each else -1.0 for each in right]
 
 
@@ -38,7 +40,9 @@ class Objective:
     loss: Mapping[str, object]
     """Arguments of TRL's `GRPOConfig`."""
     drops_truncated: bool = False
+    """Whether rollouts that were cut off are left out of the loss."""
     filters: bool = False
+    """Whether all-right and all-wrong groups are filtered out when `rl.filter` is not set."""
 
 
 OBJECTIVES = {

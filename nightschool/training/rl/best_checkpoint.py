@@ -22,9 +22,10 @@ _FILE = "best.safetensors"
 def greedy_accuracy(
     engine: Engine, chat: ChatFormat, graders: Graders, problems: Sequence[Problem], max_tokens: int
 ) -> float:
-    """The share that is right, graded leniently.
+    """The accuracy of greedy decoding on the problems, graded leniently.
 
-    A response that was cut off is wrong, since a ruined policy's babble may hold the right number.
+    A response that was cut off is wrong, since a collapsed policy's endless output may hold the
+    right number by chance.
     """
     episodes, greedy = [Episode(problem) for problem in problems], Sampling(max_tokens, 0.0)
     trajectories = run_episodes(engine, TokenRenderer(chat), episodes, greedy)
@@ -34,7 +35,7 @@ def greedy_accuracy(
 
 
 class BestCheckpoint:
-    """Keeps a copy of the weights with the best dev score, the later of equals.
+    """Keeps a copy of the weights with the best dev accuracy. A tie goes to the later step.
 
     The starting weights are on disk already, and are not copied.
     """
@@ -49,6 +50,7 @@ class BestCheckpoint:
         return int(max(self.scores, key=lambda each: (each["accuracy"], each["step"]))["step"])
 
     def enter(self, step: int, accuracy: float) -> None:
+        """Record a step's dev accuracy, and copy the weights if it is the best so far."""
         self.scores.append({"step": step, "accuracy": accuracy})
         if step and self.step == step:
             self._kept.clear()
@@ -58,6 +60,7 @@ class BestCheckpoint:
 
     @torch.no_grad()
     def put_back(self) -> None:
+        """Load the kept weights, if there are any, into the policy."""
         while self._kept:
             name, weights = self._kept.popitem()
             parameter = self._policy.get_parameter(name)

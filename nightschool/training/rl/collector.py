@@ -1,4 +1,4 @@
-"""One step's experience: select, sample, reward, advantage. Nothing here knows of the trainer."""
+"""Collecting an RL step's data: its problems, rollouts, rewards and advantages."""
 
 import math
 from collections import Counter
@@ -30,14 +30,17 @@ from nightschool.types.trajectory import Trajectory
 @dataclass(frozen=True)
 class Experience:
     rows: list[list[TrainingSample]]
-    """What to train on, group by group."""
+    """The training samples, with one list for each problem's group of rollouts."""
     unaided: list[Group]
     """Every group that was sampled without a hint, whether it is trained on or not."""
     hinted: list[Group]
 
 
 def token_budget(settings: RlSettings, step: int) -> int:
-    """Vision-R1's schedule: each budget in turn, for an equal share of the steps."""
+    """The token limit at `step`: each of `rl.length_schedule` in turn, then `rl.max_tokens`.
+
+    As in Vision-R1, each limit lasts for an equal share of the steps.
+    """
     budgets = [*settings.length_schedule, settings.max_tokens]
     return budgets[step * len(budgets) // settings.steps]
 
@@ -94,10 +97,11 @@ class Collector:
             kept += filter(self._within_filter, groups)
             if len(kept) >= wanted:
                 break
-            # As many more as should fill the batch, if the same share of them is kept.
+            # Sample enough further problems to fill the batch, if the filter keeps the same share.
             count = min(wanted, math.ceil((wanted - len(kept)) * len(unaided) / max(1, len(kept))))
         rows = [self.rows(group) for group in kept[:wanted]]
-        if not any(rows):  # These teach nothing, and let the trainer measure the entropy.
+        # With nothing to train on, pass rows of zero advantage so that entropy is still logged.
+        if not any(rows):
             trajectories = (rollout.trajectory for rollout in unaided[0].rollouts)
             some = [TrainingSample.of(each) for each in trajectories if each.tokens]
             rows = [some[: self.settings.keep_rollouts]]
@@ -130,7 +134,11 @@ class Collector:
         return not band or (rate is not None and band.low <= rate <= band.high)
 
     def _give_hints(self, engine: Engine, sampling: Sampling, groups: list[Group]) -> list[Group]:
-        """Resample each all-wrong group in place with ever longer hints, and return all tries."""
+        """Resample each all-wrong group with longer and longer hints, until a rollout is right.
+
+        The last attempt replaces the group in `groups`. Returns every hinted group that was
+        sampled.
+        """
         waiting = {n: self._hints(g.problem) for n, g in enumerate(groups) if g.pass_rate == 0}
         drawn = []
         while waiting := {n: left for n, left in waiting.items() if left and not groups[n].right}:
@@ -171,7 +179,7 @@ class Collector:
         self, trajectories: Sequence[Trajectory], responses: Sequence[str]
     ) -> list[Rollout]:
         problems = [trajectory.problem for trajectory in trajectories]
-        # One that was cut off is wrong whatever it says, so no judge's time is spent on it.
+        # A truncated rollout is wrong whatever it says, so it is graded as empty to save time.
         pairs = zip(trajectories, responses, strict=True)
         ended = [response if each.finish == "stop" else "" for each, response in pairs]
         rollouts = map(Rollout.of, trajectories, self.graders.grade_all(problems, ended))

@@ -1,4 +1,4 @@
-"""The values of `rl.select`: which problems a step trains on."""
+"""The curricula that `rl.select` names, which choose the problems for each RL step."""
 
 import math
 from abc import ABC, abstractmethod
@@ -26,7 +26,7 @@ class Outcome:
 
 
 class Curriculum(ABC):
-    """Chooses problems by their position. Checkpoints store `memory`, so JSON must hold it."""
+    """Chooses problems by index. Its state is `memory`, which checkpoints store as JSON."""
 
     memory: dict[str, Any]
 
@@ -43,14 +43,14 @@ class Curriculum(ABC):
         """The positions of `count` problems. With a filter, one step calls this several times."""
 
     def observe(self, place: int, outcome: Outcome) -> None:  # noqa: B027 (optional)
-        """Learn from a problem that was chosen."""
+        """Update the state with the outcome of the problem at index `place`."""
 
     def shuffled(self, places: Sequence[int], turn: int) -> list[int]:
         return sorted(places, key=lambda place: digest(self.seed, turn, self.ids[place]))
 
 
 class Uniform(Curriculum):
-    """Epoch after epoch, each in a new order."""
+    """Goes through all the problems, in a new random order each epoch."""
 
     def first_memory(self) -> dict[str, Any]:
         return {"dealt": 0, "queue": []}
@@ -69,7 +69,7 @@ class Uniform(Curriculum):
 
 
 class History(Uniform):
-    """SRPO: later epochs leave out what every rollout solved, unless that is everything."""
+    """SRPO: later epochs skip the problems that every rollout solved, unless none would be left."""
 
     def first_memory(self) -> dict[str, Any]:
         return super().first_memory() | {"solved": [False] * len(self.ids)}
@@ -83,10 +83,10 @@ class History(Uniform):
 
 
 class Posterior(Curriculum):
-    """MoPPS: draw each problem's pass rate from its Beta posterior, and take those nearest a half.
+    """MoPPS: draw each problem's pass rate from its Beta posterior, and take those nearest 0.5.
 
-    The difficulty stage's counts are the prior. They fade like later counts, towards
-    Beta(1, 1), because they describe the base model and not the policy.
+    The difficulty stage's counts are the prior. Like later counts they decay towards Beta(1, 1),
+    because they describe the base model and not the current policy.
     """
 
     DECAY = 0.5
@@ -110,7 +110,7 @@ class Posterior(Curriculum):
 
 
 class Bandit(Curriculum):
-    """DUMP: favour the sources whose recent groups had the largest advantages, and the untried."""
+    """DUMP: a UCB bandit over sources, favouring those with large recent absolute advantages."""
 
     RECENT = 64
     TEMPERATURE = 0.1

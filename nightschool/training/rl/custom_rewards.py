@@ -44,7 +44,7 @@ class CustomRewards:
 
     @cached_property
     def _scorers(self) -> dict[str, Scorer]:
-        """The functions and models by name, loaded on first use so that only the main rank does."""
+        """The reward functions and models by name, loaded lazily so only the main rank does."""
         return {
             name: _scorer(self._workspace, reward, self._runtime)
             for name, reward in self._settings.items()
@@ -52,7 +52,7 @@ class CustomRewards:
 
 
 def check_unedited(workspace: Workspace, functions: Iterable[str]) -> None:
-    """Fail if a reward function was edited after the pin that the model will be filed under."""
+    """Fail if a reward function's code no longer matches the hash in the rl stage's pin."""
     for name in functions:
         pinned = json.loads(workspace.pin("rl").read_text())["inputs"]
         if pinned[name] != plugin_digest(workspace.root, name):

@@ -5,9 +5,10 @@ from statistics import pvariance
 
 
 def most_varied(rewards: Sequence[float], count: int) -> list[int]:
-    """The places of the `count` rewards with the greatest variance.
+    """The indices of the `count` rewards that together have the greatest variance.
 
-    They are always some of the lowest with some of the highest, so only those splits are tried.
+    That subset is always some of the lowest rewards plus some of the highest, so only those
+    combinations are tried.
     """
     ranked = sorted(range(len(rewards)), key=rewards.__getitem__)
     if count >= len(ranked):

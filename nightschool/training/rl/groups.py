@@ -1,4 +1,4 @@
-"""A problem's rollouts, graded."""
+"""Graded rollouts, and the group of rollouts that RL samples for one problem."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ class Rollout:
 
     trajectory: Trajectory
     right: bool | None
-    """Whether it is right, or with no reference is in the majority. None if grading failed."""
+    """Whether it is right (without a reference: in the majority). None if grading failed."""
     agreement: float = 0.0
     """For a problem with no reference, the share of the group that gave the same answer."""
     added: Mapping[str, float] = field(default_factory=dict, hash=False)
@@ -25,7 +25,7 @@ class Rollout:
 
     @classmethod
     def of(cls, trajectory: Trajectory, verdict: Verdict) -> Self:
-        """A rollout that was cut off has given no answer, whatever the verdict on its text."""
+        """Attach a verdict. A truncated rollout counts as wrong, whatever its text says."""
         if trajectory.finish != "stop":
             verdict = Verdict(0.0, None, "it was cut off")
         return cls(trajectory.with_verdict(verdict), None if verdict.failed else verdict.correct)
@@ -63,7 +63,7 @@ class Group:
 
 
 def _voted(problem: Problem, rollouts: Sequence[Rollout], graders: Graders) -> list[Rollout]:
-    """The most common answer stands in as the reference. With a tie for first, none does."""
+    """Mark the rollouts with the most common answer as right. If answers tie, none is right."""
     cast = ballots(problem, [rollout.answer for rollout in rollouts], graders)
     votes = [0 if ballot is None else cast.count(ballot) for ballot in cast]
     most = max(votes)

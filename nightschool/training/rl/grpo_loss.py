@@ -42,7 +42,11 @@ class RolloutSource(Protocol):
 
 
 class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
-    """A step of ours samples once, and shares its groups among one or more of TRL's steps."""
+    """TRL's `GRPOTrainer`, fed with samples and advantages from a `RolloutSource`.
+
+    An RL step samples once, and divides its groups among `updates` optimiser steps, each of which
+    TRL counts as a step.
+    """
 
     def __init__(
         self,
@@ -85,7 +89,7 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
         )
 
     def note(self, figures: Mapping[str, float]) -> None:
-        """Add to this step's log."""
+        """Add metrics to this step's log."""
         for name, value in figures.items():
             self._metrics["train"][name].append(value)
 
@@ -100,7 +104,7 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
         super().train(resume_from_checkpoint=resume_from_checkpoint)
 
     def _maybe_log_save_evaluate(self, loss: Any, norm: Any, *args: Any, **kwargs: Any) -> None:
-        """`Trainer` would log only the last update's norm, and that update may have no rows."""
+        """Log the step's largest gradient norm, since its last update may have had no rows."""
         first = (self.state.global_step - 1) % self.updates == 0
         self._largest_norm = float(np.maximum(float(norm or 0), 0 if first else self._largest_norm))
         super()._maybe_log_save_evaluate(loss, self._largest_norm, *args, **kwargs)
@@ -120,9 +124,11 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
     def _micro_batches_of(
         self, groups: Sequence[Sequence[TrainingSample]], *, on_policy: bool
     ) -> list[MicroBatch]:
-        """Rows without an advantage add nothing to the gradient, and only count in its mean.
+        """This rank's micro-batches for one optimiser update.
 
-        A group's rows stay side by side, where they can share their prompt.
+        Without a KL penalty, rows with zero advantage add no gradient. They are skipped, but still
+        count in the mean. A group's rows stay adjacent, so that they can share their prompt's
+        computation.
         """
         size = self.args.per_device_train_batch_size
         rows = [row for group in groups for row in group]
@@ -131,7 +137,8 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
         tokens = torch.tensor(sum(sum(row.loss_mask) for row in rows), device=self.args.device)
         parts, micro_batches = self.shard(taught), []
         for part, weight in parts:
-            # DAPO's loss is a share of `tokens`. The others are means over rows, parts and ranks.
+            # DAPO's loss is already divided by the update's `tokens`. The others are averaged over
+            # rows, micro-batches and ranks, which this turns into a mean over all the rows.
             if self.loss_type != "dapo":
                 weight *= len(part) * len(parts) * world_size() / len(rows)
             inputs = self._inputs(part) | {"num_items_in_batch": tokens, "weight": weight}
@@ -164,14 +171,14 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
         return self._get_per_token_logps_and_entropies(model, ids, mask, width)[0]
 
     def loss(self, model: torch.nn.Module, inputs: MicroBatch) -> Any:
-        # Or TRL would take `num_items_in_batch` to count the tokens of other updates too.
+        # Otherwise TRL would rescale `num_items_in_batch`, as if it covered other updates too.
         self.args.steps_per_generation = self.current_gradient_accumulation_steps
         return super().loss(model, inputs)
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, ids: torch.Tensor, mask: torch.Tensor, width: int, **kwargs: Any
     ) -> Any:
-        """Score only the completions. Off a GPU, TRL computes prompts' and pads' logits too."""
+        """Compute logits only for completions. Off a GPU, TRL includes prompts and padding."""
         if ids.is_cuda or self.model.config.model_type not in PACKABLE:
             return super()._get_per_token_logps_and_entropies(model, ids, mask, width, **kwargs)
         labels = ids.masked_fill(mask == 0, NO_LOSS)

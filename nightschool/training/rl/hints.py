@@ -1,4 +1,4 @@
-"""GHPO: where every rollout fails, give the policy the opening of a right response."""
+"""Hints, as in GHPO: if every rollout fails, the policy continues from part of a right trace."""
 
 import re
 from bisect import bisect_right

@@ -1,4 +1,4 @@
-"""What is logged at each step, and what it means when there is nothing to learn from."""
+"""The metrics logged at each RL step, and the diagnosis of steps that gave no learning signal."""
 
 import csv
 from pathlib import Path
@@ -11,7 +11,7 @@ from nightschool.training.rl.rewards import earnings, reward_weights, rewarded
 from nightschool.training.trainer.loop import History
 
 RECENT_STEPS = 5
-"""A fault is named once it has lasted this long."""
+"""How many of the latest steps are averaged to decide whether to warn."""
 
 COLLAPSED_ENTROPY = 0.005
 """The entropy, in nats a token, below which a problem's rollouts are mostly the same text."""
@@ -49,7 +49,7 @@ def measure(experience: Experience, settings: RlSettings) -> dict[str, float]:
 
 
 def diagnose(steps: History, settings: RlSettings) -> str | None:
-    """Why these steps had nothing to learn from, and what to change. None if they had."""
+    """Why these steps gave no learning signal and what to change, or None if they gave one."""
 
     def mean(name: str, otherwise: float = 0.0) -> float:
         return fmean([step[name] for step in steps if name in step] or [otherwise])

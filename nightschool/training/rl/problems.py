@@ -20,6 +20,7 @@ class RlProblems:
     """By id: a right response, from which hints are cut."""
 
     def tally(self, problem: Problem) -> tuple[int, int]:
+        """The problem's counts of right and wrong samples in the difficulty stage."""
         return self.measured.get(problem.id, (0, 0))
 
 

@@ -1,4 +1,4 @@
-"""What a rollout earns. Each reward here is weighted by the setting `<name>_reward`."""
+"""The built-in rewards, each weighted by the setting `rl.<name>_reward`, and a rollout's total."""
 
 from collections.abc import Callable, Mapping
 
@@ -15,7 +15,7 @@ def well_formed(group: Group) -> list[float]:
 
 
 def brevity(group: Group) -> list[float]:
-    """Kimi k1.5: from 0.5 for the shortest to -0.5 for the longest. A wrong one never gains."""
+    """Kimi k1.5's length reward: 0.5 for the shortest, -0.5 for the longest, at most 0 if wrong."""
     lengths = [rollout.trajectory.length for rollout in group.rollouts]
     shortest, spread = min(lengths), max(lengths) - min(lengths)
     bonuses = [0.5 - (length - shortest) / spread if spread else 0.0 for length in lengths]
@@ -26,7 +26,7 @@ def brevity(group: Group) -> list[float]:
 
 
 def economy(group: Group) -> list[float]:
-    """After OTC: 1 for the right answers with the fewest calls, less for more, and 0 if wrong."""
+    """After OTC: 1 for right answers with the fewest tool calls, less with more, and 0 if wrong."""
     fewest = min(
         (rollout.trajectory.calls for rollout in group.rollouts if rollout.right), default=0
     )

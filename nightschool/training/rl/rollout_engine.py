@@ -14,7 +14,7 @@ from nightschool.models.device import choose_device
 from nightschool.types.sampling import Engine
 
 SYNCED_DEVICES = ("cuda",)
-"""The devices on which vLLM takes new weights. On a CPU it repacks them as it loads."""
+"""The devices on which vLLM can take new weights. On a CPU it repacks them at load time."""
 
 
 def choose_rollout_engine(runtime: RuntimeSettings) -> Literal["torch", "vllm"]:

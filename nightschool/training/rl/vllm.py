@@ -1,6 +1,7 @@
-"""vLLM beside the trainer or on a server. TRL starts or joins it, and sends it the weights.
+"""RL rollouts from vLLM, colocated with the trainer or on a server.
 
-The sampling is ours, because TRL's has one seed for all requests.
+TRL starts or connects to vLLM and syncs the weights. Sampling goes through `VllmEngine`, because
+TRL's own sampling has one seed for all requests.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Rollouts from a sampler that has its own copy of the weights."""
+"""Keeping vLLM's copy of the weights in step with the policy, and checking that it is."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -48,7 +48,7 @@ class SyncedEngine:
 
     def _check(self, gap: float) -> None:
         _log.info("The sampler's log-probabilities are %.4f a token from the trainer's.", gap)
-        if not gap <= self.max_drift:  # Not a number is too much as well.
+        if not gap <= self.max_drift:  # Written so that NaN fails too.
             raise NightschoolError(
                 f"vLLM has drifted from the policy: their log-probabilities differ by {gap:.3f} a "
                 f"token, and runtime.vllm.max_drift allows {self.max_drift}. Its weights are stale "
@@ -59,7 +59,7 @@ class SyncedEngine:
 
 @torch.no_grad()
 def drift(policy: Any, completions: Sequence[Completion], temperature: float) -> float:
-    """The mean distance, in nats a token, from the sampler's log-probabilities to the policy's."""
+    """The mean absolute difference between vLLM's and the policy's per-token log-probabilities."""
     gaps = []
     for completion in completions:
         tokens = torch.tensor(completion.request.prompt + completion.tokens, device=policy.device)

@@ -24,7 +24,8 @@ class CheckpointWhenNeeded:
             try:
                 return super().training_step(model, *args, **kwargs)  # type: ignore[misc]
             except torch.OutOfMemoryError:
-                # Other ranks are within the step, and cannot go back.
+                # With several ranks there is no retry, since the others are partway through the
+                # step.
                 if self.model.is_gradient_checkpointing or world_size() > 1:
                     raise
             say("Out of memory. Going on with gradient checkpointing.")

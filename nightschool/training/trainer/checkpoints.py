@@ -15,14 +15,15 @@ from nightschool.training.distributed.ranks import barrier, broadcast, is_main_p
 
 
 class Resumable:
-    """A mixin for a transformers `Trainer`."""
+    """A `Trainer` mixin that saves weights under the names that resuming looks for."""
 
     model: Any
 
     def save_model(self, output_dir: str, **options: Any) -> None:
-        """`Trainer` saves weights by their names on the hub, and loads by their names in memory.
+        """Save the weights under their in-memory names.
 
-        Where those differ, as in a mixture of experts, it would resume without what it had learnt.
+        `Trainer` saves them under the hub's names but resumes by in-memory names. Where those
+        differ, as in a mixture of experts, it would silently lose the trained weights.
         """
         if is_main_process():
             weights = options.get("state_dict")
@@ -30,6 +31,8 @@ class Resumable:
 
 
 class Checkpoints(TrainerCallback):
+    """A callback that saves a checkpoint every `seconds`, and keeps only the latest."""
+
     def __init__(self, folder: Path, seconds: float) -> None:
         self.folder = folder
         self._seconds = seconds
@@ -39,7 +42,7 @@ class Checkpoints(TrainerCallback):
         return Checkpoints(self.folder / name, self._seconds)
 
     def newest(self) -> Path | None:
-        """The latest complete checkpoint. One that was only half written has no mark."""
+        """The latest checkpoint that has the marker file of a complete one, or None."""
         marked = [mark.parent for mark in self.folder.glob(f"checkpoint-*/{COMPLETE}")]
         return max(marked, key=lambda path: int(path.name.partition("-")[2]), default=None)
 
@@ -78,7 +81,7 @@ def checkpoints_for(
 
 
 def _flush(folder: Path) -> None:
-    """Sync the folder's files, so that they reach the disk before the mark that they are whole."""
+    """Sync the folder's files to disk, before the marker file says that they are complete."""
     for path in folder.rglob("*"):
         if path.is_file():
             sync(path)

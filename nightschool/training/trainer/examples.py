@@ -15,7 +15,7 @@ class Example(TypedDict):
 
 
 def encode(trace: Mapping[str, Any], chat: ChatFormat) -> Example:
-    """Tokenize a trace. Labels go by position, so an EOS that also pads keeps its loss."""
+    """Tokenize a trace. Labels are masked by position, so an EOS that also pads keeps its loss."""
     prompt, target = chat.prompt(trace["question"]), chat.target(trace["response"])
     labels = [token if counts else NO_LOSS for token, counts in zip(*target, strict=True)]
     return {"input_ids": [*prompt, *target.tokens], "labels": [NO_LOSS] * len(prompt) + labels}
@@ -24,7 +24,7 @@ def encode(trace: Mapping[str, Any], chat: ChatFormat) -> Example:
 def fitting_examples(
     traces: Sequence[Mapping[str, Any]], chat: ChatFormat, max_length: int, stage: str
 ) -> list[Example]:
-    """Encode the traces that fit `max_length`. None is cut, as that would teach never to stop."""
+    """Encode the traces that fit `max_length`. Truncating would teach the model not to stop."""
     if not traces:
         raise InputError(
             f"{stage} has no traces, since synthesize is disabled and no problem has a worked "

@@ -1,4 +1,4 @@
-"""What every trainer here shares: its arguments, adapters, and the checks on a finished run."""
+"""Running any trainer: common arguments, trackers, LoRA, resuming, history and sanity checks."""
 
 import hashlib
 import math
@@ -30,7 +30,7 @@ _RECORDED = re.compile(
     r"loss|grad_norm|margin|reward(_\w+)?|(dev_)?accuracy|entropy|kl|mean_(tokens|calls)"
     "|truncated|flat|undecided|informative|hinted_groups|rollouts|sampled_tokens"
 )
-"""The logged figures that manifests keep. A duration would make equal runs differ."""
+"""The logged metrics that manifests keep. Timings are left out, so equal runs give equal files."""
 
 
 def trackers(runtime: RuntimeSettings) -> list[str]:
@@ -70,7 +70,7 @@ def arguments(
 
 
 def one_pass(rows: int, batch_size: int) -> dict[str, Any]:
-    """Arguments for rows that are in order already, with their epochs written out."""
+    """Trainer arguments for a single pass over rows that already list every epoch in order."""
     return {
         "num_train_epochs": 1,
         "lr_scheduler_type": "linear",
@@ -80,7 +80,7 @@ def one_pass(rows: int, batch_size: int) -> dict[str, Any]:
 
 
 def on_one_device(config: Any) -> Any:
-    """Given several GPUs, transformers would wrap the model in DataParallel, which TRL refuses."""
+    """Limit `config` to one GPU, or transformers would use DataParallel, which TRL refuses."""
     config._n_gpu = min(config.n_gpu, 1)
     return config
 
@@ -93,7 +93,10 @@ def train(
     build: Callable[[Any], Any],
     checkpoints: Checkpoints | None = None,
 ) -> History:
-    """Train `model` in place. `build` makes the trainer, for it or its LoRA or sharded form."""
+    """Train `model` in place, and return the history.
+
+    `build` makes the trainer. It is given `model`, or its LoRA wrapper, or its copy to be sharded.
+    """
     before = _fingerprint(model)
     set_seed(seed)
     # transformers refuses to save some of the sampling settings that models come with.
@@ -141,10 +144,12 @@ def history_of(trainer: Trainer) -> History:
 
 
 class UnchangedError(NightschoolError):
-    """A run that leaves the weights as they were has failed, whatever its loss."""
+    """Training left every weight as it was, which is a failure whatever the loss says."""
 
 
 class _Watch(TrainerCallback):
+    """A callback that advances the progress bar, and fails if a logged metric is not finite."""
+
     def __init__(self, advance: Callable[[int], None]) -> None:
         self._advance = advance
 

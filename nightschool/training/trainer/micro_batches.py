@@ -58,6 +58,7 @@ class MicroBatching:
         return super().compute_loss(model, inputs, num_items_in_batch=items)  # type: ignore[misc]
 
     def shard(self, rows: Sequence[T]) -> list[tuple[Sequence[T], float]]:
+        """This rank's part of `rows`, as micro-batches with their weights. See `shard_rows`."""
         return shard_rows(rows, self.args.per_device_train_batch_size, rank(), world_size())
 
     def get_train_dataloader(self) -> DataLoader[Any]:

@@ -6,7 +6,7 @@ from nightschool.core.hashing import digest
 
 
 def schedule(keys: Sequence[object], count: int, seed: int) -> list[int]:
-    """The first `count` places in epoch after epoch of the rows, each ordered by hash of key."""
+    """`count` row indices, over as many epochs as needed, each shuffled by hashing `keys`."""
     order: list[int] = []
     while len(order) < count:
         ranks = [digest(seed, len(order), key) for key in keys]
@@ -15,10 +15,10 @@ def schedule(keys: Sequence[object], count: int, seed: int) -> list[int]:
 
 
 def by_length_within_steps(order: Sequence[int], lengths: Sequence[int], step: int) -> list[int]:
-    """Put rows of like length in the same micro-batch, and leave each step the rows that it had.
+    """Sort each step's rows by length, so that micro-batches need less padding.
 
-    Grouping across steps would save more padding, but length goes with difficulty: a run of steps
-    on short traces teaches the model to stop early.
+    Sorting across steps would save more, but length correlates with difficulty: a run of steps on
+    short traces teaches the model to stop early.
     """
     steps = (order[start : start + step] for start in range(0, len(order), step))
     return [row for rows in steps for row in sorted(rows, key=lengths.__getitem__, reverse=True)]

@@ -1,4 +1,4 @@
-"""Spending no arithmetic on padding, on what rows share, or on logits that take no loss."""
+"""Sequence packing and prefix sharing, which skip padding, repeated prompts and unused logits."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ MOST_PACKED_TOKENS = 2048
 
 
 def packed(batch: Batch, model_type: str) -> Batch:
-    """The rows end to end without their padding, where that is safe and cheaper."""
+    """Pack the batch into one row without padding, if the architecture and its length allow."""
     real = batch["attention_mask"].bool()
     if model_type not in PACKABLE or real.sum() > MOST_PACKED_TOKENS:
         return batch
@@ -31,7 +31,10 @@ def packed(batch: Batch, model_type: str) -> Batch:
 def at_labels(
     model: torch.nn.Module, config: Any, batch: Batch
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The tokens that take a loss, row by row, and a line of logits for each."""
+    """Run the model, and return the tokens that take a loss with the logits that predict them.
+
+    The shapes are (tokens,) and (tokens, vocabulary), in the order of the batch's rows.
+    """
     ids, real = batch["input_ids"], batch["attention_mask"].bool()
     counted = batch["labels"] != NO_LOSS
     window = getattr(config, "sliding_window", None) or ids.size(1)
@@ -57,7 +60,7 @@ def at_labels(
 
 
 def prefix_tree(rows: Sequence[Sequence[int]]) -> list[list[int]]:
-    """Number each token, alike in two rows for as long as those rows have been alike."""
+    """Each row as a path of node ids in a trie, so that rows share the ids of a common prefix."""
     nodes: dict[tuple[int, int], int] = {}
     paths = []
     for row in rows:
@@ -71,7 +74,7 @@ def prefix_tree(rows: Sequence[Sequence[int]]) -> list[list[int]]:
 def _as_one_row(
     tokens: torch.Tensor, nodes: torch.Tensor, paths: Sequence[Sequence[int]], size: int
 ) -> dict[str, torch.Tensor]:
-    """The prefix tree as one row in which each node sees its ancestors, so prompts are shared."""
+    """Model inputs that hold the trie as one row, in which each node attends to its ancestors."""
     ids, positions = tokens.new_zeros(size), tokens.new_zeros(size)
     visible = tokens.new_zeros((size, size), dtype=torch.bool)
     ids[nodes] = tokens

@@ -1,4 +1,4 @@
-"""A sampled completion as a loss sees it, and the padding of several into a batch."""
+"""`TrainingSample`, a completion with its loss mask and advantages, and padding into batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class TrainingSample:
     prompt: Tokens
     completion: Tokens
     loss_mask: tuple[bool, ...]
-    """For each token of the completion, whether it takes a loss. An observation's do not."""
+    """For each token of the completion, whether it takes a loss. Observation tokens do not."""
     advantages: tuple[float, ...]
     """The advantage of each token of the completion."""
 
