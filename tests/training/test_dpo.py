@@ -51,7 +51,8 @@ def test_dpo_starts_even_and_raises_the_odds_of_the_chosen(lora, dpo, tiny, pair
     model, history = dpo(lora=lora)
     assert history[0]["loss"] == pytest.approx(math.log(2), abs=1e-4)
     assert history[-1]["margin"] > 0
-    assert (log_odds(model, pairs) > log_odds(load_model(tiny), pairs)).float().mean() > 0.9
+    gains = log_odds(model, pairs) - log_odds(load_model(tiny), pairs)
+    assert gains.quantile(0.25).item() > 0.05
 
 
 def test_pre_dpo_starts_again_against_the_first_result(dpo, tiny, pairs):

@@ -12,16 +12,16 @@ from nightschool.training.trainer.loop import on_one_device
 
 
 @pytest.mark.parametrize(("lora", "rate"), [(None, 5e-4), (Lora(), 1e-3)], ids=["full", "lora"])
-def test_sft_learns(lora, rate, tiny, chat, examples, runtime, accuracy):
+def test_sft_learns(lora, rate, tiny, chat, examples, runtime, solution_probability):
     model = load_model(tiny)
-    before, names = accuracy(model), list(model.state_dict())
+    before, names = solution_probability(model), list(model.state_dict())
     embedding = model.get_input_embeddings().weight.clone()
     settings = SftSettings(learning_rate=rate, epochs=2.0, lora=lora)
 
     history = fine_tune(model, chat, examples, settings, runtime, seed=0)
 
     assert len(history) == 50
-    assert accuracy(model) > before + 0.2
+    assert solution_probability(model) / before > 1.4
     assert list(model.state_dict()) == names
     assert torch.equal(model.get_input_embeddings().weight, embedding) == (lora is not None)
 

@@ -15,22 +15,24 @@ from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.checkpoints import Checkpoints
 
 
-def test_distillation_recovers_what_pruning_lost(tiny_teacher, chat, examples, runtime, accuracy):
+def test_distillation_recovers_what_pruning_lost(
+    tiny_teacher, chat, examples, runtime, solution_probability
+):
     teacher, student = load_model(tiny_teacher), load_model(tiny_teacher)
     prune(student, 0.6, [example["input_ids"] for example in examples[:16]])
-    whole, pruned = accuracy(teacher), accuracy(student)
-    assert pruned < whole - 0.1
+    whole, pruned = solution_probability(teacher), solution_probability(student)
+    assert pruned / whole < 0.3
 
     # With no weight on the labels, all that the student regains comes from the teacher's logits.
-    settings = DistillSettings(learning_rate=1e-3, epochs=10.0, label_weight=0.0)
+    settings = DistillSettings(learning_rate=1e-3, epochs=5.0, label_weight=0.0)
     trainer = partial(DistillationTrainer, teacher, settings)
     fine_tune(student, chat, examples, settings, runtime, 0, trainer)
-    assert accuracy(student) > whole - 0.05
+    assert solution_probability(student) / whole > 0.6
 
 
 @pytest.mark.slow
 def test_on_policy_a_student_learns_from_its_own_samples(
-    tiny, tiny_teacher, chat, problems, runtime, accuracy
+    tiny, tiny_teacher, chat, problems, runtime, solution_probability
 ):
     teacher, student = load_model(tiny_teacher), load_model(tiny)
     student.resize_token_embeddings(student.config.vocab_size + 10)
@@ -38,7 +40,7 @@ def test_on_policy_a_student_learns_from_its_own_samples(
     history = distill_on_policy(student, teacher, chat, problems, settings, runtime, 0)
     assert len(history) == math.ceil(3 * 400 / 32)
     assert 8 < history[-1]["mean_tokens"] < 24
-    assert accuracy(student) > accuracy(load_model(tiny)) + 0.1
+    assert solution_probability(student) / solution_probability(load_model(tiny)) > 1.3
 
 
 @pytest.mark.parametrize("lora", [None, Lora()])

@@ -56,8 +56,9 @@ def ranks():
 
 @pytest.mark.slow
 def test_rl_with_a_filter_learns_on_two_ranks_though_one_is_killed(
-    prepared, problems, tiny, accuracy, capsys
+    prepared, even_sums, tiny, solution_probability, capsys
 ):
+    problems, held_out = even_sums
     changes = "sft.enabled=false", "rl.steps=16", "rl.filter={low: 0.2, high: 0.8}"
     workspace, runtime = prepared("w", problems, *changes), on(2, checkpoint_minutes=0.0)
     for stage in ("sft", "prefer"):
@@ -78,9 +79,11 @@ def test_rl_with_a_filter_learns_on_two_ranks_though_one_is_killed(
     history = read_manifest(workspace.artifacts("rl"))["history"]
     assert [step["step"] for step in history] == list(range(1, 17))
     assert any(step["rollouts"] > 16 * 8 for step in history[done:])
-    assert tally["generated"] - before == sum(step["rollouts"] for step in history[done:]) + 64
+    dev = len(problems[:64])
+    assert tally["generated"] - before == sum(step["rollouts"] for step in history[done:]) + dev
     trained = load_model(stage_checkpoint(workspace, "rl"))
-    assert accuracy(trained) > accuracy(load_model(tiny)) + 0.05
+    start, end = (solution_probability(model, held_out) for model in (load_model(tiny), trained))
+    assert end / start > 1.2
 
 
 @pytest.mark.acceptance

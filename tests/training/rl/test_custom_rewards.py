@@ -86,7 +86,7 @@ def test_added_rewards_are_weighted_into_the_advantage_and_logged_apart(
         "liked": {"model": "rm", "weight": 2},
     }
     values = {"method": "dr_grpo", "problems_per_step": 1, "format_reward": 0, "max_tokens": 24}
-    settings = RlSettings.model_validate(values | {"rewards": rewards})
+    settings = RlSettings.model_validate(values | {"rollouts": 32, "rewards": rewards})
     custom = CustomRewards(Workspace(tmp_path), settings.rewards, RuntimeSettings(device="cpu"))
     collector = Collector(RlProblems([digit_sum(5, 6, 9)]), chat, graders, custom, settings, 0)
     experience = collector.collect(TorchEngine(load_model(tiny), chat, 8), 0)

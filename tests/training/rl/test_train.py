@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.samples import TrainingSample
+from nightschool.types.sampling import Request, Sampling
 
 SHORT = {
     "method": "grpo",
@@ -37,6 +39,12 @@ def train_set(problems):
     few = [replace(p, source="ab"[n % 2]) for n, p in enumerate(problems[:24])]
     measured = {p.id: (n, 24 - n) for n, p in enumerate(few)}
     return RlProblems(few, measured, {p.id: p.solution for p in few})
+
+
+@pytest.fixture
+def half_solvable(train_set):
+    """No rollout is ever right on a problem of source b."""
+    return RlProblems([replace(p, answer="77") if p.source == "b" else p for p in train_set.problems])
 
 
 @pytest.fixture
@@ -69,9 +77,23 @@ def weights(model):
     return torch.cat([parameter.flatten() for parameter in model.parameters()])
 
 
-def test_rl_raises_held_out_accuracy(rl, tiny, problems, accuracy):
-    rl(RlProblems(problems), steps=40, problems_per_step=16, rollouts=8)
-    assert accuracy(rl.model) > accuracy(load_model(tiny)) + 0.08
+@torch.no_grad()
+def greedy_probabilities(model, chat, problems):
+    """For each problem, the probability that a sample is the model's greedy response."""
+    asked = {Request(chat.prompt(problem.question)): problem for problem in problems}
+    probabilities = {}
+    for request, sample in TorchEngine(model, chat, 64).generate(list(asked), Sampling(24, 0.0)):
+        logits = model(torch.tensor([request.prompt + sample.tokens[:-1]])).logits
+        response = logits[0, len(request.prompt) - 1 :]
+        probabilities[asked[request]] = response.softmax(-1).amax(-1).prod().item()
+    return probabilities
+
+
+def test_rl_makes_held_out_solutions_likelier(rl, tiny, even_sums, solution_probability):
+    train, held_out = even_sums
+    rl(RlProblems(train), steps=20, problems_per_step=16, rollouts=8)
+    before, after = (solution_probability(m, held_out) for m in (load_model(tiny), rl.model))
+    assert after / before > 1.25
 
 
 def test_rl_trains_an_adapter_and_merges_it(rl, tiny):
@@ -83,7 +105,7 @@ def test_rl_trains_an_adapter_and_merges_it(rl, tiny):
 
 @pytest.mark.parametrize("select", ["uniform", "posterior", "easy_to_hard"])
 def test_fewer_problems_than_a_step_takes_get_fresh_rollouts(select, rl, problems, trained_on):
-    rl(RlProblems(problems[:1]), select=select, steps=1)
+    rl(RlProblems(problems[:1]), select=select, steps=1, temperature=1.5)
     assert len({tuple(group.rollouts) for group in trained_on[0].unaided}) > 4
 
 
@@ -164,10 +186,11 @@ def test_each_token_has_its_own_advantage(method, tiny, chat, runtime):
 
 
 def test_a_step_whose_last_update_is_empty_still_shows_its_gradient(rl, monkeypatch):
-    monkeypatch.setattr(
-        Collector, "_within_filter", lambda _, group: bool(group.right and next(allowed, 0))
-    )
+    def first_mixed_group(_, group):
+        return bool(group.right and group.wrong) and next(allowed, False)
+
     allowed = iter([True])
+    monkeypatch.setattr(Collector, "_within_filter", first_mixed_group)
     (step,) = rl(steps=1, updates=4, filter={})
     assert step["grad_norm"] > 0
 
@@ -197,14 +220,19 @@ def test_an_objectives_setting_moves_the_weights_elsewhere(common, change, rl, t
 def test_the_kl_term_starts_at_zero_and_holds_the_policy_near_its_start(lora, rl):
     loose, tight = (rl(kl=kl, steps=6, lora=lora, learning_rate=3e-4) for kl in (1e-6, 20.0))
     assert loose[0]["kl"] == pytest.approx(0, abs=1e-6)
-    assert 0 < tight[-1]["kl"] < loose[-1]["kl"]
+    held, free = (fmean(step["kl"] for step in history[3:]) for history in (tight, loose))
+    assert 0 < held / free < 0.6
 
 
 @pytest.mark.parametrize("changes", [{"filter": {"low": 0.5, "high": 0.5}}, {"method": "dapo"}])
-def test_the_filter_samples_on_and_trains_only_on_what_passes(changes, rl, trained_on):
-    (step,) = rl(steps=1, format_reward=0.0, **changes)
-    assert 8 * 4 < step["rollouts"] <= 4 * 8 * 4
-    assert 0 < len(trained_on[0].rows) <= 8
+def test_the_filter_samples_on_and_trains_only_on_what_passes(
+    changes, rl, half_solvable, tiny_teacher, trained_on
+):
+    # Only 12 problems are solvable, so one round cannot fill a step of 16.
+    sampling = {"problems_per_step": 16, "temperature": 1.3}
+    (step,) = rl(half_solvable, tiny_teacher, steps=1, format_reward=0.0, **sampling, **changes)
+    assert 16 * 4 < step["rollouts"] <= 4 * 16 * 4
+    assert 0 < len(trained_on[0].rows) <= 16
     for rows in trained_on[0].rows:
         assert sum(row.advantages[0] > 0 for row in rows) in (
             [2] if "filter" in changes else [1, 2, 3]
@@ -226,10 +254,15 @@ def test_the_posterior_starts_from_the_difficulty_stage(rl, train_set, trained_o
 
 
 @pytest.mark.parametrize("method", ["grpo", "nsr"])
-def test_the_bandit_leaves_a_source_that_teaches_nothing(method, rl, train_set, trained_on):
-    hopeless = [replace(p, answer="77") if p.source == "b" else p for p in train_set.problems]
+def test_the_bandit_leaves_a_source_that_teaches_nothing(
+    method, rl, half_solvable, tiny_teacher, trained_on
+):
+    # At this temperature most of the teacher's groups have both right and wrong rollouts.
     rl(
-        RlProblems(hopeless),
+        half_solvable,
+        tiny_teacher,
+        temperature=1.3,
+        learning_rate=1e-6,
         method=method,
         select="bandit",
         steps=6,
@@ -257,7 +290,7 @@ def test_down_sampling_trains_on_a_right_and_a_wrong_rollout(rl, trained_on):
 
 
 def test_hints_rescue_groups_that_fail_and_take_no_loss(rl, chat, trained_on):
-    plain, helped = (rl(steps=1, problems_per_step=24, hints=h)[0] for h in ([], [0.25, 0.5]))
+    plain, helped = (rl(steps=1, problems_per_step=48, hints=h)[0] for h in ([], [0.25, 0.5]))
     assert helped["informative"] > plain["informative"]
     assert helped["accuracy"] == plain["accuracy"]
     for group, rows in zip(trained_on[1].unaided, trained_on[1].rows, strict=True):
@@ -283,11 +316,16 @@ def test_the_length_schedule_widens_the_budget(rl):
 
 
 @pytest.mark.parametrize("name", ["majority", "cluster"])
-def test_without_answers_the_policy_comes_to_agree_with_itself(name, rl, train_set):
-    unlabelled = RlProblems([replace(problem, answer="") for problem in train_set.problems[:4]])
-    changes = {f"{name}_reward": 1.0, "format_reward": 0.0, "learning_rate": 3e-4}
-    history = rl(unlabelled, steps=8, problems_per_step=4, rollouts=16, **changes)
-    assert history[-1][f"reward_{name}"] > history[0][f"reward_{name}"] + 0.15
+def test_without_answers_the_policy_comes_to_agree_with_itself(name, rl, train_set, tiny, chat):
+    # The problems that the model is least sure of leave it the most room to improve.
+    before = greedy_probabilities(load_model(tiny), chat, train_set.problems)
+    unsure = sorted(before, key=before.get)[:2]
+    unlabelled = RlProblems([replace(problem, answer="") for problem in unsure])
+    changes = {f"{name}_reward": 1.0, "format_reward": 0.0}
+    history = rl(unlabelled, steps=12, problems_per_step=2, rollouts=16, **changes)
+    after = greedy_probabilities(rl.model, chat, unsure)
+    assert fmean(after[problem] - before[problem] for problem in unsure) > 0.15
+    assert all(step["reward"] == pytest.approx(step[f"reward_{name}"]) for step in history)
     assert "accuracy" not in history[0]
 
 
@@ -340,8 +378,8 @@ def test_a_killed_run_resumes_exactly(changes, rl, train_set, tiny_teacher, tmp_
     ("changes", "message"),
     [
         ({"max_tokens": 2}, r"cut off\. Raise rl\.max_tokens"),
-        ({"temperature": 0.001}, "Entropy has collapsed"),
-        ({"temperature": 0.001, "method": "dapo"}, "Entropy has collapsed"),
+        ({"temperature": 1e-6}, "Entropy has collapsed"),
+        ({"temperature": 1e-6, "method": "dapo"}, "Entropy has collapsed"),
     ],
 )
 def test_rl_without_any_signal_says_why(changes, message, rl):

@@ -25,6 +25,7 @@ RL = RlSettings(
     steps=4,
     problems_per_step=4,
     rollouts=4,
+    temperature=1.3,
     max_tokens=24,
 )
 
@@ -57,9 +58,9 @@ class SecondModel:
 
 
 @pytest.fixture
-def train_rl(tiny, chat, problems, runtime, monkeypatch, graders, no_rewards):
+def train_rl(tiny_teacher, chat, problems, runtime, monkeypatch, graders, no_rewards):
     def train_rl(*, sending):
-        model, backend = load_model(tiny), SecondModel(tiny)
+        model, backend = load_model(tiny_teacher), SecondModel(tiny_teacher)
 
         def send_weights():
             if sending:
