@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,vllm)
 
-.PHONY: install run smoke test test-slow record acceptance bench lint docs constraints
+.PHONY: install run smoke test test-slow record acceptance gpu-test bench lint docs constraints
 
 install: .venv/installed
 
@@ -35,6 +35,14 @@ record: install
 
 acceptance: install
 	.ci/llama-server .venv/bin/pytest --numprocesses 2 --dist loadgroup -m acceptance
+
+# With PYTHON=..., this installs nothing, and tests the checkout with that Python's libraries.
+GPU_PYTHON := $(if $(filter command line,$(origin PYTHON)),$(PYTHON),$(BIN)/python)
+
+gpu-test: $(if $(filter command line,$(origin PYTHON)),,install)
+	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+		cp -R nightschool "$$scratch" && cp -R flows stages "$$scratch/nightschool" && \
+		PYTHONPATH="$$scratch$${PYTHONPATH:+:$$PYTHONPATH}" "$(GPU_PYTHON)" -P -m pytest -m gpu -ra tests/gpu
 
 bench: install
 	@for name in sampling rl_step sft workers; do \

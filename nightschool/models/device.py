@@ -1,5 +1,8 @@
 """Where a model runs, and in what precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from nightschool.config.runtime import RuntimeSettings
@@ -29,3 +32,17 @@ def compute_dtype(device: torch.device) -> torch.dtype:
     if device.type == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):
         return torch.bfloat16
     return torch.float32
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Keep PyTorch from choosing cuDNN for attention, as it does in bf16 on recent GPUs.
+
+    cuDNN plans anew for each shape, and here nearly every forward pass has a new one.
+    """
+    enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(enabled)

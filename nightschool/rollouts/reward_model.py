@@ -10,7 +10,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.device import choose_device, compute_dtype
+from nightschool.models.device import choose_device, compute_dtype, without_cudnn_attention
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import broken_up, split_reasoning
 
@@ -52,6 +52,7 @@ class RewardModel:
         return dict(tokenizer(text, add_special_tokens=False, return_attention_mask=True, **limits))
 
     @torch.no_grad()
+    @without_cudnn_attention()
     def _score(self, rows: Sequence[dict[str, list[int]]]) -> list[float]:
         inputs = {
             name: torch.nn.utils.rnn.pad_sequence(

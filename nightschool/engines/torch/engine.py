@@ -13,6 +13,7 @@ from nightschool.engines.torch.hf_generate import plain_batches
 from nightschool.engines.torch.kv_cache import ARCHITECTURES
 from nightschool.engines.torch.sequence import SequenceState
 from nightschool.models.chat_template import ChatFormat
+from nightschool.models.device import without_cudnn_attention
 from nightschool.models.onednn import onednn_inference
 from nightschool.types.sampling import Request, Sample, Sampling
 
@@ -65,7 +66,7 @@ class TorchEngine:
         training = self.model.training
         self.model.eval()
         try:
-            with onednn_inference(self.model):
+            with onednn_inference(self.model), without_cudnn_attention():
                 if self.model.config.model_type in ARCHITECTURES:
                     batch = ContinuousBatch(self.model, rows, sampling, self.batch_size)
                     yield from batch.finished_rows()

@@ -15,7 +15,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.training import Training
 from nightschool.core.console import progress, say
 from nightschool.core.errors import InputError, NightschoolError
-from nightschool.models.device import choose_device, compute_dtype
+from nightschool.models.device import choose_device, compute_dtype, without_cudnn_attention
 from nightschool.models.io import CPU
 from nightschool.models.onednn import onednn_linear
 from nightschool.training.distributed.fsdp import gather, hand_over, is_sharded
@@ -85,6 +85,7 @@ def on_one_device(config: Any) -> Any:
     return config
 
 
+@without_cudnn_attention()
 def train(
     model: PreTrainedModel,
     training: Training,

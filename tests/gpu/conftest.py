@@ -1,0 +1,111 @@
+"""Fixtures for `make gpu-test`, which needs a CUDA device and neither DVC, Prefect nor a hub."""
+
+import gc
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+import torch
+
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.engines.torch.engine import TorchEngine
+from nightschool.examples.random_model import SHAPES, write_random_model
+from nightschool.examples.sums import digit_sums, write_sums
+from nightschool.examples.tiny_model import write_tiny_models
+from nightschool.models.checkpoint import Checkpoint
+from nightschool.training.trainer.examples import encode
+from nightschool.types.sampling import Request, Sampling
+
+ROOT = Path(__file__).parents[2]
+SUMS = sorted(digit_sums(pretraining=False), key=lambda problem: problem.id)
+TRAIN, HELD_OUT = SUMS[:400], SUMS[400:]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cuda():
+    if not torch.cuda.is_available():
+        pytest.fail("PyTorch finds no CUDA device, and these tests need one.", pytrace=False)
+    return torch.device("cuda")
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def runtime(cuda):
+    return RuntimeSettings(device=cuda.type, engine="torch", batch_size=256, micro_batch_size=128)
+
+
+@pytest.fixture(scope="session")
+def smoke(made_once):
+    """The smoke recipe's workspace, made without `init`, which needs DVC."""
+
+    def fill(folder):
+        write_tiny_models(folder / "models")
+        write_sums(folder / "data/raw/sums.jsonl")
+        shutil.copy(ROOT / "recipes/smoke.yaml", folder / "params.yaml")
+        shutil.copy(ROOT / "dvc.yaml", folder)
+
+    return made_once("smoke without dvc", fill)
+
+
+@pytest.fixture(scope="session")
+def random_model(made_once):
+    """Gives the checkpoint of a random model with one of `SHAPES`."""
+
+    def random_model(shape):
+        folder = made_once(shape, lambda folder: write_random_model(shape, folder))
+        return Checkpoint(str(folder), None, shape)
+
+    return random_model
+
+
+@pytest.fixture(params=SHAPES)
+def real_shape(request, random_model):
+    return random_model(request.param)
+
+
+@pytest.fixture
+def problems():
+    return TRAIN
+
+
+@pytest.fixture
+def examples(chat):
+    return [encode({"question": p.question, "response": p.solution}, chat) for p in TRAIN]
+
+
+@pytest.fixture
+def accuracy(chat, graders):
+    """Greedy accuracy on problems that the model has never been trained on."""
+
+    def accuracy(model):
+        requests = {Request(chat.prompt(problem.question)): problem for problem in HELD_OUT}
+        samples = TorchEngine(model, chat, 256).generate(list(requests), Sampling(24, 0.0))
+        return fmean(
+            graders.grade(requests[request], sample.text).correct for request, sample in samples
+        )
+
+    return accuracy
+
+
+@pytest.fixture
+def memory_limit():
+    """A context in which PyTorch's allocator refuses to grow by more than so many GiB."""
+
+    @contextmanager
+    def memory_limit(gibibytes):
+        gc.collect()
+        torch.cuda.empty_cache()
+        allowed = torch.cuda.memory_reserved() + gibibytes * 2**30
+        torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+        try:
+            yield
+        finally:
+            torch.cuda.set_per_process_memory_fraction(1.0)
+
+    return memory_limit

@@ -1,0 +1,126 @@
+"""The embedded engine in bf16, where rounding can tip a near tie between two tokens."""
+
+import random
+from statistics import fmean
+
+import pytest
+import torch
+
+from nightschool.core.errors import NightschoolError
+from nightschool.engines.choose_engine import start_engine
+from nightschool.engines.torch.engine import TorchEngine
+from nightschool.models.io import load_model
+from nightschool.types.sampling import Request, Sampling
+
+pytestmark = pytest.mark.gpu
+
+
+def random_requests(count, shortest, longest):
+    """Prompts of uneven lengths after a shared opening."""
+    rng = random.Random(0)
+    lengths = [rng.randint(shortest, longest) for _ in range(count)]
+    return [Request((1, 2, 3, *rng.choices(range(256), k=length))) for length in lengths]
+
+
+def drawn(engine, requests, sampling):
+    samples = dict(engine.generate(requests, sampling))
+    return [samples[request].tokens for request in requests]
+
+
+def generated(model, chat, requests, max_tokens):
+    """The greedy tokens of transformers' `generate`, up to each row's stop token."""
+    rows = {"input_ids": [list(request.prompt) for request in requests]}
+    batch = chat.tokenizer.pad(rows, padding_side="left", return_tensors="pt").to(model.device)
+    output = model.generate(**batch, do_sample=False, max_new_tokens=max_tokens)
+    return [
+        tuple(row[: next((n for n, token in enumerate(row, 1) if token in chat.stop_tokens), None)])
+        for row in output[:, batch["input_ids"].size(1) :].tolist()
+    ]
+
+
+def agreement(some, others):
+    return fmean(one == other for one, other in zip(some, others, strict=True))
+
+
+@torch.no_grad()
+def shortfall(exact, requests, completions):
+    """The most by which a chosen token's logit falls short of the best, by the model `exact`."""
+    gaps = []
+    for request, tokens in zip(requests, completions, strict=True):
+        ids = torch.tensor([request.prompt + tokens[:-1]], device=exact.device)
+        logits = exact(ids, logits_to_keep=len(tokens)).logits[0]
+        gaps.append((logits.amax(-1) - logits[range(len(tokens)), list(tokens)]).max().item())
+    return max(gaps)
+
+
+def test_greedy_answers_are_those_of_generate(tiny_teacher, chat, problems, runtime):
+    engine = start_engine(tiny_teacher, chat, runtime)
+    assert (engine.model.device.type, engine.model.dtype) == ("cuda", torch.bfloat16)
+    requests = [Request(chat.prompt(problem.question)) for problem in problems]
+    same = agreement(
+        drawn(engine, requests, Sampling(24, 0.0)), generated(engine.model, chat, requests, 24)
+    )
+    print(f"{same:.1%} of {len(requests)} answers are the same")
+    assert same > 0.97
+
+
+def test_greedy_tokens_are_as_near_to_fp32s_as_those_of_generate(real_shape, chat, runtime, cuda):
+    engine, exact = start_engine(real_shape, chat, runtime), load_model(real_shape, cuda)
+    engine.batch_size = 8  # Fewer slots than rows, so that rows are admitted late.
+    requests = random_requests(24, 5, 90)
+    completions = drawn(engine, requests, Sampling(32, 0.0))
+    ours = shortfall(exact, requests, completions)
+    theirs = shortfall(exact, requests, generated(engine.model, chat, requests, 32))
+    mixed_up = shortfall(exact, requests, completions[1:] + completions[:1])
+    print(f"Logits fall short by {ours:.3f}, generate's by {theirs:.3f}, mixed up {mixed_up:.3f}")
+    assert ours < max(2 * theirs, 0.1) < mixed_up / 3
+
+
+@pytest.mark.parametrize("sampling", [Sampling(24, 1.0), Sampling(24, 1.3, top_p=0.9)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "least"), [(torch.float32, 0.99), (torch.bfloat16, 0.9)], ids=str
+)
+def test_a_sample_is_the_same_in_any_batch_up_to_rounding(
+    sampling, dtype, least, tiny, chat, problems, cuda
+):
+    model = load_model(tiny, cuda, dtype)
+    requests = [Request(chat.prompt(p.question), n) for p in problems[:50] for n in range(4)]
+    few, many, again = (
+        drawn(TorchEngine(model, chat, size), requests, sampling) for size in (3, 256, 256)
+    )
+    print(f"{agreement(few, many):.1%} of {len(requests)} samples are the same")
+    assert len(set(many)) > 100
+    assert agreement(few, many) >= least
+    assert again == many
+
+
+def test_an_architecture_without_slots_samples_through_generate(
+    tiny_teacher, chat, problems, runtime, monkeypatch
+):
+    engine = start_engine(tiny_teacher, chat, runtime)
+    requests = [Request(chat.prompt(problem.question)) for problem in problems[:100]]
+    with_slots = drawn(engine, requests, Sampling(24, 1.0))
+    monkeypatch.setattr("nightschool.engines.torch.engine.ARCHITECTURES", ())
+    assert agreement(with_slots, drawn(engine, requests, Sampling(24, 1.0))) > 0.9
+
+
+def test_out_of_memory_the_batch_is_halved_until_it_fits(random_model, chat, runtime, memory_limit):
+    engine = start_engine(random_model("SmolLM2-135M"), chat, runtime)
+    requests = random_requests(256, 400, 500)  # Their keys and values take 2.8 GiB.
+    with memory_limit(1.2):
+        completions = drawn(engine, requests, Sampling(4, 0.0))
+    assert engine.batch_size in (32, 64)
+    assert set(map(len, completions)) == {4}
+
+    with memory_limit(0.01), pytest.raises(NightschoolError, match="even one sample"):
+        drawn(engine, random_requests(2, 8000, 8000), Sampling(4, 0.0))
+
+
+def test_sampling_uses_no_cudnn_attention(tiny, chat, runtime):
+    """cuDNN plans anew for each length, and every step of decoding has a new one."""
+    engine = start_engine(tiny, chat, runtime)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        drawn(engine, random_requests(8, 5, 20), Sampling(4, 1.0))
+    kernels = {event.name for event in profile.events() if "_scaled_dot_product" in event.name}
+    assert kernels
+    assert not [name for name in kernels if "cudnn" in name]
