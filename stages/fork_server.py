@@ -13,10 +13,10 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Collection
-from contextlib import redirect_stderr, redirect_stdout, suppress
-from io import StringIO
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
 
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 """Libraries ask on import whether there is a GPU. This has torch answer without starting CUDA."""
@@ -61,7 +61,7 @@ def _preload(libraries: Collection[str]) -> bool:
     os.environ.setdefault(_ASK_NVML, "1")
     gc.disable()  # Imports make millions of objects, and next to no garbage.
     try:
-        with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        with _silenced(sys.stdout), _silenced(sys.stderr):
             _import(libraries)
     except Exception:  # The stage that needs the library will meet the fault again, and report it.
         return False
@@ -70,6 +70,20 @@ def _preload(libraries: Collection[str]) -> bool:
     if is_ours:
         del os.environ[_ASK_NVML]
     return not _cuda_has_started()
+
+
+@contextmanager
+def _silenced(stream: TextIO) -> Iterator[None]:
+    """Redirect the descriptor and not `sys.stderr`, which libraries keep for their log handlers."""
+    original = os.dup(stream.fileno())
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+    try:
+        yield
+    finally:
+        stream.flush()
+        os.dup2(original, stream.fileno())
+        os.close(original)
 
 
 def _import(libraries: Collection[str]) -> None:

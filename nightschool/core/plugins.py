@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import reprlib
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -47,6 +48,13 @@ def explain(root: Path, name: str, error: BaseException) -> str:
     frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename in own]
     what = f"{type(error).__name__}: {error}".rstrip(".: ")
     return f"{what} ({own[frames[-1].filename]}, line {frames[-1].lineno})" if frames else what
+
+
+def failed_on(question: str, response: str) -> str:
+    """Excerpts of a response and its question, to say what a user's function failed on."""
+    brief = reprlib.Repr()
+    brief.maxstring = 120
+    return f"on the response {brief.repr(response)} to {brief.repr(question)}"
 
 
 @cache

@@ -79,7 +79,7 @@ _DATA_AND_TRAINING = (
         inputs=("sft/model", _TRAIN, _DIFFICULTY),
         parent="sft",
         grades=("train",),
-        libraries=(*_TRAINING_LIBRARIES, "openpyxl"),
+        libraries=(*_TRAINING_LIBRARIES, "chardet", "openpyxl"),
         since_format=2,
     ),
     Stage(

@@ -75,10 +75,12 @@ class CachedEngine(Generic[AnyRequest]):
                     yield request, self._decoded(sample)
 
     def measured(
-        self, key: object, measure: Callable[[EngineFor[AnyRequest]], float | None]
+        self, key: Callable[[], object], measure: Callable[[EngineFor[AnyRequest]], float | None]
     ) -> float | None:
         """Apply `measure` to the running engine once, and keep the result beside the samples."""
-        value: float | None = self._remembered(key, lambda: measure(self._started()))
+        if not self._record(key()).is_file():
+            self._started()  # This refreshes what `recorded` gives, and so may change the key.
+        value: float | None = self._remembered(key(), lambda: measure(self._started()))
         return value
 
     def recorded(self, key: object, describe: Callable[[], Any]) -> Any:
@@ -97,8 +99,11 @@ class CachedEngine(Generic[AnyRequest]):
     def _decoded(self, sample: Sample) -> Sample:
         return replace(sample, text=self._decode(sample.tokens)) if self._decode else sample
 
+    def _record(self, key: object) -> Path:
+        return self._path.with_suffix(f".{digest(key)[:16]}.json")
+
     def _remembered(self, key: object, compute: Callable[[], Any], *, refresh: bool = False) -> Any:
-        path = self._path.with_suffix(f".{digest(key)[:16]}.json")
+        path = self._record(key)
         if not refresh:
             with suppress(FileNotFoundError, InputError, KeyError):
                 return read_record(path)["value"]

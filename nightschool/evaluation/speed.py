@@ -24,13 +24,16 @@ def speed(
     request = policy.renderer.request([Message("user", longest["question"])])
     limit = min(MOST_TOKENS, settings.max_tokens)
     sampling = Sampling(limit, settings.temperature, settings.top_p, seed)
-    # On a cluster one worker serves the request, and `sampled_with` names that worker's machine.
-    conditions = {"machine": policy.machine()} | policy.sampled_with()
+
+    def conditions() -> dict[str, str]:
+        # On a cluster one worker serves the request, and `sampled_with` names its machine.
+        return {"machine": policy.machine()} | policy.sampled_with()
+
     rate = policy.engine.measured(
-        ("speed", conditions, limit, settings.speed_trials),
+        lambda: ("speed", conditions(), limit, settings.speed_trials),
         lambda engine: tokens_per_second(engine, request, sampling, settings.speed_trials),
     )
-    return None if rate is None else {"tokens_per_second": round(rate, 1), **conditions}
+    return None if rate is None else {"tokens_per_second": round(rate, 1), **conditions()}
 
 
 def tokens_per_second(

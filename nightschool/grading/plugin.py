@@ -1,7 +1,6 @@
 """A grader that the user wrote: a function in a file of the workspace."""
 
 import inspect
-import reprlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -9,7 +8,7 @@ from numbers import Real
 from pathlib import Path
 
 from nightschool.core.errors import InputError
-from nightschool.core.plugins import explain, load_plugin, plugin_digest
+from nightschool.core.plugins import explain, failed_on, load_plugin, plugin_digest
 from nightschool.grading.base import BaseGrader, changed_since_ingest
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
@@ -35,12 +34,13 @@ class PluginGrader(BaseGrader):
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"The grader {name} raised {explain(self.root, name, error)} "
-                f"{case(problem, reply)}. Make it return a Verdict for any response, with "
-                "failed=True where it cannot decide."
+                f"{failed_on(problem.question, reply)}. Make it return a Verdict for any "
+                "response, with failed=True where it cannot decide."
             ) from error
         if not (isinstance(verdict, Verdict) and _is_sound(verdict)):
             raise InputError(
-                f"The grader {name} returned {verdict!r:.200} {case(problem, reply)}. Return "
+                f"The grader {name} returned {verdict!r:.200} "
+                f"{failed_on(problem.question, reply)}. Return "
                 "Verdict(score, extracted, reason): a number from 0 to 1, a text or None, a text."
             )
         if not problem.labelled:
@@ -50,13 +50,6 @@ class PluginGrader(BaseGrader):
 
     def reference_fault(self, problem: Problem) -> str | None:
         return "the grader accepts an empty response" if self(problem, "").correct else None
-
-
-def case(problem: Problem, response: str) -> str:
-    """Excerpts of a response and its question, to say what a user's function failed on."""
-    brief = reprlib.Repr()
-    brief.maxstring = 120
-    return f"on the response {brief.repr(response)} to {brief.repr(problem.question)}"
 
 
 def _load(root: Path, name: str, content: str | None) -> tuple[Callable[..., object], bool]:

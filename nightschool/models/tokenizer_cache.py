@@ -21,6 +21,8 @@ from nightschool.core.hashing import digest
 from nightschool.models.chat_template import TEMPLATE_DATE, TemplateMessage, load_tokenizer
 from nightschool.models.checkpoint import Checkpoint
 
+_MOST_UNSAVED = 4096
+
 
 class CachedTokenizer:
     """The part of a transformers tokenizer that `ChatFormat` uses. The real one loads on a miss."""
@@ -65,6 +67,11 @@ class CachedTokenizer:
         return result["text"]
 
     def close(self) -> None:
+        self._save()
+        if database := vars(self).pop("_database", None):
+            database.close()
+
+    def _save(self) -> None:
         """Save the new results. A failure to save them only costs time in the next run."""
         try:
             with self._database as database:
@@ -74,8 +81,6 @@ class CachedTokenizer:
         except sqlite3.DatabaseError:
             self._path.unlink(missing_ok=True)  # It is damaged.
         self._unsaved.clear()
-        if database := vars(self).pop("_database", None):
-            database.close()
 
     @cached_property
     def _real(self) -> Any:
@@ -104,4 +109,6 @@ class CachedTokenizer:
                     return json.loads(zlib.decompress(row[0]))
         value = compute()
         self._unsaved[key] = zlib.compress(json.dumps(value).encode(), 1)
+        if len(self._unsaved) >= _MOST_UNSAVED:
+            self._save()
         return value

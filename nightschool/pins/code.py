@@ -24,7 +24,14 @@ UNPINNED = (
 )
 """Settings and versions are pinned by value. The machine and what is printed shape no result."""
 
-TABLES = ("nightschool.grading.graders", "nightschool.rollouts.tools.toolbox")
+PINNED = ("nightschool.config.merge_grid",)
+"""Modules within those that compute a result from the settings."""
+
+TABLES = (
+    "nightschool.grading.graders",
+    "nightschool.rollouts.judge_model",
+    "nightschool.rollouts.tools.toolbox",
+)
 """These import every grader or tool, and run only those that the settings name."""
 
 _RESOURCES = {".css", ".html", ".j2", ".jinja", ".js"}
@@ -53,7 +60,7 @@ class Checkout:
         waiting = [start]
         while waiting:
             name = waiting.pop()
-            if name not in hashes and not name.startswith(UNPINNED):
+            if name not in hashes and (name.startswith(PINNED) or not name.startswith(UNPINNED)):
                 if module := self._module(name):
                     hashes[name], imported = module
                     skipped = tuple(f"{each}." for each in unused if name in TABLES)

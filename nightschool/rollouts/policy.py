@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, cast
@@ -123,7 +124,7 @@ def _saved(
     placement = runtime.model_dump(
         mode="json", include={"engine", "device", "ray_address", "cluster"}
     )
-    key = "sampled with", placement, _host()
+    key = "sampled with", placement, _host(), find_spec("vllm") is not None
     describe = partial(engine.recorded, key, partial(sampled_with, runtime))
     return Policy(engine, TokenRenderer(chat), describe)
 

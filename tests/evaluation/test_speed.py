@@ -39,7 +39,7 @@ def test_a_measurement_is_made_once_and_freed_with_the_models_samples(tmp_path):
     def measured(content, key, value):
         engine = CachedEngine(tmp_path, cache_name(content * 64, "form"), lambda: Clockwork(3))
         list(engine.generate([Request((1,))], Sampling(8, 0)))
-        return engine.measured(key, lambda _: value)
+        return engine.measured(lambda: key, lambda _: value)
 
     assert [measured("a", "here", 1), measured("a", "here", 2), measured("a", "there", 3)] == [
         1,

@@ -92,6 +92,9 @@ def test_in_a_checkout_editing_a_module_makes_the_stages_that_import_it_stale(fi
     assert changed_by("compression/quantize.py", "(128, 64,", "(64,") == {"quantize"}
     assert changed_by("evaluation/report/report.html", "Nightschool report", "Report") == {"report"}
     assert changed_by("grading/exact.py", "Verdict(", "Verdict(0 + ") == set()
+    assert changed_by("grading/judge.py", "\nPENDING", "\nEDITED = True\nPENDING") == set()
+    assert changed_by("grading/plugin.py", "an empty response", "nothing") == set()
+    assert changed_by("config/merge_grid.py", '"dare_ties")', '"dare")') == {"merge", "report"}
 
 
 def test_what_shapes_no_result_reruns_nothing(finished):

@@ -54,6 +54,22 @@ def test_when_the_imports_fail_stages_start_in_the_ordinary_way(workspace, tmp_p
     assert workspace.pin("sft").is_file()
 
 
+def test_a_library_is_silent_as_it_loads_and_can_warn_afterwards(
+    workspace, tmp_path, monkeypatch, capfd
+):
+    (tmp_path / "great_expectations.py").write_text(
+        "import atexit, sys\n"
+        "print('loading', file=sys.stderr)\n"
+        "atexit.register(print, 'a warning', file=sys.stderr)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with fork_server(["great-expectations"]) as server:
+        assert server.is_ready()
+        assert server.run("pin", str(workspace.root), {}) == 0
+    assert "a warning" in workspace.log("pin").read_text()
+    assert "loading" not in capfd.readouterr().err
+
+
 @pytest.mark.xdist_group("finished")
 @pytest.mark.parametrize(
     ("send", "number"),

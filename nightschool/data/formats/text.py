@@ -19,7 +19,7 @@ _ACCEPTED = (
 )
 """The encodings that are read without the source's `encoding` setting."""
 _MISREAD = re.compile("[^\0-\x7f]{5}|[ÂÃ][^\0-\x7f]|â€")
-"""What another script, or UTF-8, looks like when it is read as Windows-1252."""
+"""What another script, or a stretch of UTF-8, looks like when it is read as Windows-1252."""
 
 
 class Text:
@@ -67,13 +67,17 @@ class Text:
 
     def _check_windows_1252(self, text: str, line: int) -> None:
         """Nearly any bytes decode as Windows-1252, so the result itself has to be looked at."""
-        if _MISREAD.search(text):
+        if _MISREAD.search(text) or _is_utf_8(text.encode("cp1252", "surrogateescape")):
             raise self._reading.refusal(
                 "is neither UTF-8 nor Windows-1252 text throughout. Save it as UTF-8, "
                 "or set the source's encoding, such as utf-8, cp1251 or gbk.",
                 line,
             )
         self._reading.note("not UTF-8, so read as Windows-1252; set encoding if it is not", line)
+
+
+def _is_utf_8(line: bytes) -> bool:
+    return line.decode(errors="ignore").encode() == line
 
 
 def _detect_encoding(stream: IO[bytes], reading: Reading) -> str:

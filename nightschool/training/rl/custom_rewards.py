@@ -10,9 +10,8 @@ from pathlib import Path
 from nightschool.config.rl import AddedReward
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError
-from nightschool.core.plugins import explain, load_plugin, plugin_digest
+from nightschool.core.plugins import explain, failed_on, load_plugin, plugin_digest
 from nightschool.core.workspace import Workspace
-from nightschool.grading.plugin import case
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.rollouts.reward_model import RewardModel
 from nightschool.types.problem import Problem
@@ -37,7 +36,8 @@ class CustomRewards:
                 if not (isinstance(value, Real) and math.isfinite(value)):
                     raise InputError(
                         f"The reward {name} gave {value!r:.200} "
-                        f"{case(problems[place], responses[place])}. Make it give a finite number."
+                        f"{failed_on(problems[place].question, responses[place])}. "
+                        "Make it give a finite number."
                     )
                 earned[place][name] = float(value)
         return earned
@@ -74,7 +74,8 @@ def _by_function(
             values.append(function(problem, response))
         except (Exception, SystemExit) as error:
             raise InputError(
-                f"The reward {name} raised {explain(root, name, error)} {case(problem, response)}. "
+                f"The reward {name} raised {explain(root, name, error)} "
+                f"{failed_on(problem.question, response)}. "
                 "Make it return a number for any response."
             ) from error
     return values

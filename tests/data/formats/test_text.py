@@ -79,13 +79,14 @@ def test_a_bad_byte_in_utf_8_costs_only_its_own_row(read):
     assert result.set_aside == [(38, reasons.DAMAGED_TEXT)]
 
 
+@pytest.mark.parametrize("later", ["Zoë?", "Is 3 ≤ π?"])
 @pytest.mark.parametrize("first", ["A café?".encode("cp1252"), b"\xc3\xa9 \xff"])
-def test_utf_8_in_a_file_that_does_not_start_as_utf_8_is_never_garbled(read, first):
-    content = b"question,answer\n" + first + ",1\nZoë?,1\n".encode()
+def test_utf_8_in_a_file_that_does_not_start_as_utf_8_is_never_garbled(read, first, later):
+    content = b"question,answer\n" + first + f",1\n{later},1\n".encode()
     with pytest.raises(InputError, match=r"a\.csv, line [23], is neither"):
         read("a.csv", content)
     result = read("a.csv", content, encoding="utf-8")
-    assert (questions(result), result.set_aside) == (["Zoë?"], [(2, reasons.DAMAGED_TEXT)])
+    assert (questions(result), result.set_aside) == ([later], [(2, reasons.DAMAGED_TEXT)])
 
 
 def test_a_binary_file_is_refused(read):

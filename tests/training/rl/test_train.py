@@ -44,7 +44,9 @@ def train_set(problems):
 @pytest.fixture
 def half_solvable(train_set):
     """No rollout is ever right on a problem of source b."""
-    return RlProblems([replace(p, answer="77") if p.source == "b" else p for p in train_set.problems])
+    return RlProblems(
+        [replace(p, answer="77") if p.source == "b" else p for p in train_set.problems]
+    )
 
 
 @pytest.fixture
