@@ -91,7 +91,7 @@ def test_in_a_checkout_editing_a_module_makes_the_stages_that_import_it_stale(fi
     assert changed_by("stages/sft.py", "\ndef run", "\n# A comment.\ndef run") == set()
     assert changed_by("compression/quantize.py", "(128, 64,", "(64,") == {"quantize"}
     assert changed_by("evaluation/report/report.html", "Nightschool report", "Report") == {"report"}
-    assert changed_by("grading/exact.py", "Verdict(", "Verdict(0 + ") == set()
+    assert changed_by("grading/exact.py", "different text", "other text") == set()
     assert changed_by("grading/judge.py", "\nPENDING", "\nEDITED = True\nPENDING") == set()
     assert changed_by("grading/plugin.py", "an empty response", "nothing") == set()
     assert changed_by("config/merge_grid.py", '"dare_ties")', '"dare")') == {"merge", "report"}
@@ -101,7 +101,7 @@ def test_what_shapes_no_result_reruns_nothing(finished):
     package = finished.own_copy_of_nightschool()
     finished.set("runtime.batch_size=7", "sft.max_length=2048")
     finished.append("params.yaml", "# A comment.\n")
-    edit(package / "grading/sql/grader.py", "Verdict(", "Verdict(0 + ")
+    edit(package / "grading/sql/grader.py", "different rows", "other rows")
     edit(package / "stages/sft.py", "\ndef run", "\nREFACTORED = True\ndef run")
     edit(package / "config/compression.py", "    samples: P", "    new: int = 0\n    samples: P")
     assert finished.status() == {}

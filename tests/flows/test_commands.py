@@ -185,4 +185,4 @@ def test_before_the_first_run_everything_waits_for_ingest(new):
     shutil.rmtree(new.root / ".dvc")
     status = new.status()
     assert status["stale"] == {"ingest": "it has not run yet"}
-    assert list(status["waiting"]) == [stage for stage in STAGES[1:] if "prefer" not in stage]
+    assert list(status["waiting"]) == [stage for stage in STAGES if "prefer" not in stage][1:]
