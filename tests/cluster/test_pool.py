@@ -51,6 +51,7 @@ def test_batches_are_bounded_and_even(total, workers, sizes):
 
 
 @pytest.mark.parametrize("sampling", [Sampling(24, 0.0), HOT])
+@pytest.mark.slow
 def test_two_nodes_give_the_samples_of_one_process(sampling, pool, alone, asked, sent):
     answers = list(pool.generate(asked + asked[:5], sampling))
     assert len(answers) == len(asked)
@@ -59,6 +60,7 @@ def test_two_nodes_give_the_samples_of_one_process(sampling, pool, alone, asked,
     assert max(len(batch) for _, batch in sent) <= REFILLS * BATCH
 
 
+@pytest.mark.slow
 def test_a_call_that_is_abandoned_has_no_say_in_the_small_ones_after_it(
     pool, alone, asked, monkeypatch
 ):
@@ -70,12 +72,14 @@ def test_a_call_that_is_abandoned_has_no_say_in_the_small_ones_after_it(
         assert dict(pool.generate(few, HOT)) == dict(alone.generate(few, HOT))
 
 
+@pytest.mark.slow
 def test_speed_is_that_of_one_worker_and_names_its_machine(pool, asked, sent, on_cluster):
     tokens_per_second(pool, asked[0], HOT, trials=2)
     assert len({worker for worker, _ in sent}) == 1
     assert sampled_with(on_cluster())["machine"].startswith("1 core of ")
 
 
+@pytest.mark.slow
 def test_killing_a_worker_loses_and_repeats_nothing(
     pool, alone, asked, sent, tmp_path, monkeypatch
 ):

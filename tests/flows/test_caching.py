@@ -74,6 +74,7 @@ def test_a_raised_version_reruns_the_stages_that_use_it_and_says_why(finished):
     assert finished.run()["ran"] == ["quantize", "report"]  # The model came out the same.
 
 
+@pytest.mark.slow
 def test_in_a_checkout_editing_a_module_makes_the_stages_that_import_it_stale(finished):
     package = finished.become_a_checkout()
     finished.set("difficulty.enabled=false")
@@ -157,6 +158,7 @@ def test_keep_accepts_a_stale_stage_and_force_reruns_only_what_it_names(finished
     assert finished.run("report", "--force")["ran"] == ["report"]
 
 
+@pytest.mark.slow
 def test_a_failed_stage_leaves_the_earlier_outputs_whole(finished):
     weights = finished.root / "artifacts/sft/model/model.safetensors"
     before = weights.read_bytes()

@@ -114,6 +114,7 @@ def test_a_users_own_stage_is_run_and_cached_like_any_other(new):
     assert new.run("count") == {"ran": [], "cached": ["ingest", "count"], "samples": {}}
 
 
+@pytest.mark.slow
 def test_during_a_run_status_works_and_a_second_run_is_refused(new):
     new.append("dvc.yaml", OWN_STAGES)
     running = new.start("nightschool", "run", "wait")
@@ -152,6 +153,7 @@ def test_ctrl_c_stops_a_run_and_leaves_no_process(new):
     assert list(new.status()["stale"]) == ["difficulty", "evaluate@base"]
 
 
+@pytest.mark.slow
 def test_kill_ends_the_stage_too_and_puts_its_outputs_back(new):
     new.append("dvc.yaml", SLOW_STAGE)
     new.append("go", "")
@@ -168,6 +170,7 @@ def test_kill_ends_the_stage_too_and_puts_its_outputs_back(new):
     assert (new.root / "out.txt").read_text() == (new.root / "score.json").read_text() == "1\n"
 
 
+@pytest.mark.slow
 def test_a_stage_that_makes_a_source_runs_before_it_is_pinned(new):
     graph = new.root / "dvc.yaml"
     graph.write_text(graph.read_text().replace("always_changed: true", PIN_WITH_INPUT))

@@ -85,6 +85,7 @@ def test_a_killed_night_is_finished_by_the_next(seed, request, first_run):
     assert (shell.root / "champion/model.safetensors").read_bytes() == weights(first_run)[-1]
 
 
+@pytest.mark.slow
 def test_after_kill_9_no_stage_lives_on_and_no_lock_is_left(new):
     new.make_a_source_with("trap '' TERM; touch started && sleep 600")
     running = new.start("nightschool", "run")

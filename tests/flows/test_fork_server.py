@@ -70,6 +70,7 @@ def test_a_library_is_silent_as_it_loads_and_can_warn_afterwards(
     assert "loading" not in capfd.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("finished")
 @pytest.mark.parametrize(
     ("send", "number"),

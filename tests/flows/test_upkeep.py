@@ -14,6 +14,7 @@ from nightschool.flows.checks.machine import DoubtError, check_memory
 from nightschool.models.io import load_model
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("finished")
 def test_gc_frees_earlier_runs_and_nothing_else(finished):
     def stored():
