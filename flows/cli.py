@@ -1,6 +1,8 @@
 """The `nightschool` command."""
 
+import atexit
 import sys
+from gc import freeze
 from pathlib import Path
 
 import typer
@@ -38,6 +40,7 @@ app.command()(gc.gc)
 
 
 def main() -> None:
+    atexit.register(freeze)  # Python's last garbage collection takes 0.3 s.
     disable_telemetry()
     share_cores()
     try:
