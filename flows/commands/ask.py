@@ -1,5 +1,6 @@
 """`nightschool ask`."""
 
+import os
 from typing import Annotated
 
 from typer import Argument, Option
@@ -20,6 +21,7 @@ def ask(
     ] = None,
 ) -> None:
     """Ask a trained model."""
+    os.environ.setdefault("TQDM_DISABLE", "1")  # tqdm reads this as it is imported.
     from nightschool.config.settings import read_settings
     from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
 

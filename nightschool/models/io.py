@@ -1,6 +1,7 @@
 """Loading and saving models. A saved model is a plain Hugging Face folder."""
 
 import shutil
+import warnings
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +34,8 @@ def load_model(
         packing = getattr(AutoConfig.from_pretrained(folder), "quantization_config", {})
         if packing.get("quant_method") == "compressed-tensors":
             options["quantization_config"] = CompressedTensorsConfig(dequantize=True)
+            # transformers warns that this overrides the model's own way of loading, as is meant.
+            warnings.filterwarnings("ignore", "You passed `quantization_config`")
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder, dtype=dtype, output_loading_info=True, trust_remote_code=False, **options
         )

@@ -185,4 +185,4 @@ def test_the_results_can_be_looked_at(finished):
         assert expected in finished("nightschool", "show", stage).stdout
     answer = finished("nightschool", "ask", "1 + 2 + 3")
     assert "\\boxed{" in answer.stdout
-    assert "quantize" in answer.stderr
+    assert answer.stderr == "Asking the quantize model.\n"
