@@ -107,7 +107,8 @@ def test_its_pins_keep_their_bytes(settings, old, release):
 def test_a_finished_workspace_is_adopted_as_it_stands(old, release):
     with running(release, old):
         old.set("rl.steps=4", "merge.method=linear", "quantize.method=rtn")
-        champion = old.night()["release"]
+        assert old.night()["decision"] == "promoted"
+        champion = json.loads(old("nightschool", "releases", "--json").stdout)["champion"]
         answer = old("nightschool", "ask", "1 + 2 + 3").stdout
         names = {"workspace": "workspace", "flow": "pipeline", "schedule": "schedule"}
         deployment, _ = json.loads(old(sys.executable, "-c", DEPLOY.format(**names)).stdout)
@@ -120,6 +121,7 @@ def test_a_finished_workspace_is_adopted_as_it_stands(old, release):
         interrupted.communicate()
         old.set("rl.steps=4", "quantize.scheme=W8A16")
         assert old.run() == NOTHING
+        old("dvc", "repro", "pin")  # A run that has nothing to do leaves pin's entry in dvc.lock.
     stored = {name: (old.root / name).read_text() for name in ("dvc.yaml", "dvc.lock")}
 
     assert old.status() == {}
