@@ -26,8 +26,9 @@ smoke: install
 test: install
 	.venv/bin/pytest --numprocesses 2 --dist loadgroup
 
+# A few of these take minutes, so a worker that runs out of tests takes some from the other.
 test-slow: install
-	.venv/bin/pytest --numprocesses 2 -m slow
+	.venv/bin/pytest --numprocesses 2 --dist worksteal -m slow
 
 # Refuses to overwrite a changed result unless the part's version has been raised.
 record: install
