@@ -2,7 +2,7 @@
 
 import os
 
-_NO_TELEMETRY = {
+NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "DVC_NO_ANALYTICS": "1",
     "GX_ANALYTICS_ENABLED": "false",
@@ -17,5 +17,5 @@ _NO_TELEMETRY = {
 
 def disable_telemetry() -> None:
     """Opt out wherever the user has not chosen. Call this before importing the libraries."""
-    for name, value in _NO_TELEMETRY.items():
+    for name, value in NO_TELEMETRY.items():
         os.environ.setdefault(name, value)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.telemetry import NO_TELEMETRY
 from nightschool.types.sampling import Request, Sampling
 
 # Ray reads these once. With a token given, it writes none into the user's home.
@@ -104,6 +105,7 @@ def nightschool(workspace, tmp_path):
     def nightschool(*arguments, status=0):
         theirs = ("PREFECT_", "NIGHTSCHOOL_WEBHOOK")  # A test must reach no server of the user's.
         variables = {k: v for k, v in os.environ.items() if not k.startswith(theirs)} | {
+            **NO_TELEMETRY,
             "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
             "PREFECT_HOME": str(tmp_path / "prefect"),
             "HF_HUB_OFFLINE": "1",

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from nightschool.config.yaml import read_yaml
+from nightschool.core.telemetry import NO_TELEMETRY
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -23,7 +24,7 @@ class Shell:
 
     def __init__(self, root, prefect_home):
         self.root = root
-        self.environment = {
+        self.environment = NO_TELEMETRY | {  # For programs other than ours, too.
             "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
             "PREFECT_HOME": str(prefect_home),
             "HF_HUB_OFFLINE": "1",
