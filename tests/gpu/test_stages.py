@@ -39,7 +39,7 @@ pytestmark = pytest.mark.gpu
 
 
 def split(workspace, problems):
-    """Stands for curate, difficulty and synthesize, the first of which needs Great Expectations."""
+    """Stands for curate, difficulty and synthesize."""
     splits = {"test": problems[:100], "dev": problems[100:164], "train": problems[164:]}
     workspace.output("curate")
     for name, rows in (splits | {"benchmark": []}).items():
@@ -133,6 +133,7 @@ def test_distillation_from_text_matches_the_cpu(workspace, run, runtime):
     step = run("distill", *changes, "distill.max_tokens=24")["history"][0]
     exact = run("distill", runtime=runtime.model_copy(update={"device": "cpu"}))["history"][0]
     print(f"CPU {exact}\nGPU {step}")
+    step.pop("entropy")  # Only TRL's fused loss, which needs a GPU, reports it.
     assert step == pytest.approx(exact, rel=0.05)
 
 

@@ -161,11 +161,12 @@ def test_dpo_matches_the_cpu(lora, matches_the_cpu, tiny, chat, pairs):
 @pytest.mark.parametrize(
     "changes",
     [
-        *({"method": method} for method in OBJECTIVES),
+        *({"method": method} for method in OBJECTIVES if method != "gspo"),
         {"lora": Lora()},
         {"kl": 0.1},
         {"kl": 0.1, "lora": Lora()},
         {"method": "dapo", "updates": 2, "learning_rate": 1e-6},
+        {"method": "gspo", "updates": 2, "learning_rate": 1e-6},  # It refuses a single update.
     ],
     ids=lambda changes: "-".join([changes.get("method", "grpo"), *changes]),
 )
