@@ -1,38 +1,16 @@
 """Checks of what the recipe names beyond this machine. Each says what it found, or raises."""
 
 import os
-import uuid
 
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError, NightschoolError, UnreachableError
 from nightschool.core.workspace import Workspace
-from nightschool.release.registry.registry import Registry
-from nightschool.release.registry.s3_store import S3Store
 
 from .. import webhook
 from ..dvc import remote
 
 TIMEOUT_SECONDS = 10
-
-
-def check_store(registry: Registry) -> str:
-    """Try conditional writes to the store, since some stores ignore the condition."""
-    store, ledger = registry.store, registry.ledger()
-    probe = f".probe-{uuid.uuid4().hex}"
-    try:
-        atomic = store.swap(probe, None, b"1") and store.swap(probe, b"1", b"2")
-        if isinstance(store, S3Store):
-            atomic &= not any(store.write_if(probe, etag, b"3") for etag in (None, '"stale"'))
-    finally:
-        store.delete([probe])
-    if not atomic:
-        raise InputError(
-            f"{store.address} does not honour conditional writes, so two machines could overwrite "
-            "each other's champion. Upgrade it, or name another release.store."
-        )
-    champion = f"its champion is {ledger.champion}" if ledger.champion else "has no release yet"
-    return f"{store.address} can be written to, and {champion}."
 
 
 def check_endpoint(settings: Settings) -> str | None:

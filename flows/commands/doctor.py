@@ -48,6 +48,7 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
     from nightschool.release.registry.registry import Registry, open_store
 
     from ..checks import cluster, machine, models, services
+    from ..checks.store import check_store
     from ..dvc import repo
     from ..prefect import flow
 
@@ -79,7 +80,7 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
         "memory": memory,
         "sandbox": lambda: machine.check_sandbox(settings),
         "disk": lambda: machine.check_disk(workspace, settings, STAGES),
-        "store": lambda: services.check_store(Registry(open_store(store, workspace.root))),
+        "store": lambda: check_store(Registry(open_store(store, workspace.root))),
         "endpoint": lambda: services.check_endpoint(settings),
         "vLLM": lambda: services.check_vllm_server(settings),
         "DVC remote": lambda: services.check_remote(workspace),

@@ -7,7 +7,7 @@ from io import BytesIO
 import pytest
 
 from nightschool.core.errors import InputError, NightschoolError, TransientError
-from nightschool.flows.checks.services import check_store
+from nightschool.flows.checks.store import check_store
 from nightschool.release.registry.folder_store import FolderStore
 from nightschool.release.registry.ledger import Entry
 from nightschool.release.registry.registry import Registry, open_store
