@@ -1,10 +1,8 @@
 """The settings of the nightly schedule, the gate and releases. No stage depends on them."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -66,12 +64,9 @@ class NightlySettings(Section):
     @field_validator("cron")
     @classmethod
     def _five_fields(cls, cron: str) -> str:
+        # Prefect checks the fields, in flows/prefect/cron.py. Reading settings must not import it.
         if len(cron.split()) != 5:
             raise ValueError("give minute, hour, day, month and weekday, as in '0 2 * * *'")
-        try:
-            CronSim(cron, datetime.now(UTC))
-        except CronSimError as error:
-            raise ValueError(f"{cron!r} is no schedule ({str(error).lower()})") from None
         return " ".join(cron.split())
 
     @field_validator("timezone")
