@@ -55,8 +55,9 @@ def run(
             right = [teacher_trace(each, synthesize.min_tokens) for each in group]
             rival = traces[problem] if synthesize.solutions == "compete" else None
             traces[problem] = shortest([rival, *right]) or traces[problem]
-            faults["grader_failures"] += sum(each.verdict.failed for each in group)
-            faults["samples_refused"] += sum(each.finish == "refused" for each in group)
+            written = [each for each in group if each.finish != "refused"]
+            faults["grader_failures"] += sum(each.verdict.failed for each in written)
+            faults["samples_refused"] += len(group) - len(written)
         sampled_with.update(teacher.sampled_with())
 
     with open_graders(workspace, runtime) as graders:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
+    Field,
     JsonValue,
     NonNegativeInt,
     PositiveFloat,
@@ -71,6 +72,10 @@ class EndpointSettings(Section):
     """The seconds that one request may take, its wait in the server's queue included."""
     retries: NonNegativeInt = 6
     """How many more times a sample is requested after a temporary failure."""
+    max_refused: Annotated[float, Field(ge=0, le=1)] = 0.2
+    """The greatest share of a stage's samples that each served model may refuse, as for a flagged
+    or overlong prompt. They are skipped, and one more fails the stage. Fewer than 50 samples count
+    as 50."""
     token_budget: NonNegativeInt | None = None
     """The most tokens, of prompts and samples together, that one run of a stage may spend on each
     served model. With `null` there is no limit."""

@@ -17,6 +17,9 @@ from nightschool.types.message import Message
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import AnyRequest, EngineFor, Request, Sample, Sampling, Tokens
 from nightschool.types.trajectory import Trajectory, Turn
+from nightschool.types.verdict import Verdict
+
+_REFUSED = Verdict(0.0, None, "the endpoint refused the request", failed=True)
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,20 @@ def run_episodes(
 def graded(
     groups: Sequence[Sequence[Trajectory]], graders: Graders, *, lenient: bool
 ) -> list[list[Trajectory]]:
-    """The groups of trajectories with their verdicts. They are graded as one batch."""
-    every = [trajectory for group in groups for trajectory in group]
+    """The groups of trajectories with their verdicts. They are graded as one batch.
+
+    A trajectory that an endpoint refused is not graded, and is neither right nor wrong.
+    """
+    every = [each for group in groups for each in group if each.finish != "refused"]
     problems, texts = [each.problem for each in every], [each.text for each in every]
     verdicts = graders.grade_all(problems, texts, lenient=lenient)
-    return [[each.with_verdict(next(verdicts)) for each in group] for group in groups]
+    return [
+        [
+            each.with_verdict(_REFUSED if each.finish == "refused" else next(verdicts))
+            for each in group
+        ]
+        for group in groups
+    ]
 
 
 @dataclass

@@ -154,13 +154,15 @@ class Judge:
         return {prompt: drawn[request] for prompt, request in requests.items()}
 
     def _checked(self, replies: dict[str, Sample]) -> dict[str, Sample]:
-        self._has_ruled |= any(ruling(reply) is not None for reply in replies.values())
+        # A refusal says nothing about the judge's ability, and the endpoint limits their share.
+        written = {prompt: reply for prompt, reply in replies.items() if reply.finish != "refused"}
+        self._has_ruled |= any(ruling(reply) is not None for reply in written.values())
         if not self._has_ruled:
-            self._unanswered.update(replies)
-            if len(self._unanswered) >= PATIENCE:
+            self._unanswered.update(written)
+            if written and len(self._unanswered) >= PATIENCE:
                 raise InputError(
                     f"None of {len(self._unanswered)} replies from {self._name} holds a verdict. "
-                    f"In the last, {unreadable([*replies.values()][-1])}. Under the source's "
+                    f"In the last, {unreadable([*written.values()][-1])}. Under the source's "
                     "judge, name a stronger model, raise max_tokens or change prompt."
                 )
         return replies

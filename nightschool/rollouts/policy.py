@@ -15,7 +15,7 @@ from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import Decoding
 from nightschool.core.console import progress
-from nightschool.core.hashing import FileHashes, digest
+from nightschool.core.hashing import FileHashes
 from nightschool.core.stages import MODELS
 from nightschool.core.workspace import Workspace
 from nightschool.engines.cache import CachedEngine, cache_name
@@ -151,11 +151,9 @@ def _served(
     workspace: Workspace, served: ServedModel, prompt: PromptSettings, runtime: RuntimeSettings
 ) -> Policy[ChatRequest]:
     # Imported late, because the API's client is slow to import and most runs have no served model.
-    from nightschool.engines.openai.engine import EndpointEngine
+    from nightschool.engines.openai.cached import CachedEndpoint
 
-    name = digest(served.model, served.revision, served.extra)
-    start = partial(EndpointEngine, served, runtime.endpoint)
-    engine = CachedEngine(workspace.samples / "served", name, start, sampler="endpoint sampler")
+    engine = CachedEndpoint(workspace.samples / "served", served, runtime.endpoint)
     toolbox = Toolbox.load(workspace.root, prompt.tools) if prompt.tools else None
     return Policy(engine, ServedRenderer(prompt.system, toolbox), lambda: {"engine": "endpoint"})
 

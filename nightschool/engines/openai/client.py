@@ -19,7 +19,7 @@ import httpx
 from nightschool.config.endpoint import EndpointSettings
 from nightschool.core.errors import InputError
 from nightschool.core.text import excerpt
-from nightschool.engines.openai.protocol import Reply, read_reply
+from nightschool.engines.openai.protocol import Reply, read_error_status, read_reply
 
 REDACTED = "[key]"
 SHORTEST_SECRET = 8
@@ -28,11 +28,11 @@ SHORTEST_SECRET = 8
 CONNECT_SECONDS = 10
 QUOTED_CHARACTERS = 300
 
-_ABOUT_THE_PROMPT = re.compile(
-    "context[ _](length|size|window)|prompt is too long|content_filter|invalid_prompt", re.I
+_ABOUT_THE_SAMPLE = re.compile(
+    "model output limit was reached"  # OpenAI's 400, where reasoning took all of max_tokens.
+    "|Failed to parse input at pos|output that does not match the expected"  # llama-server's 500.
 )
-_UNREADABLE_SAMPLE = "Failed to parse input at pos"
-"""llama-server's error for a sample that is not UTF-8. A retry would draw the same sample."""
+"""Errors for a sample that was drawn and cannot be delivered. A retry would draw the same one."""
 
 
 class Key:
@@ -72,7 +72,8 @@ class Fault:
     """A request that failed."""
 
     kind: Literal["transient", "throttled", "refused", "permanent"]
-    """`transient` and `throttled` are retried. `refused` skips one request, `permanent` all."""
+    """`transient` and `throttled` are retried, and `permanent` ends all requests. `refused` may be
+    about this request's prompt or about every request, which only another request can show."""
     what: str
     """What happened, as the rest of a sentence that starts "The endpoint". It is safe to print."""
     cure: str = "Check the server and runtime.endpoint.url, or raise runtime.endpoint.retries."
@@ -80,6 +81,8 @@ class Fault:
     """The seconds of the server's Retry-After header."""
     cost: int | None = 0
     """The tokens spent, or None if unknown because the server may have done the work."""
+    model_ran: bool = False
+    """Whether the refusal was of the model's output, so that the request itself was accepted."""
 
 
 class Client:
@@ -112,7 +115,10 @@ class Client:
             return Fault(
                 "transient", f"broke off its answer ({self._quote(repr(error))})", cost=None
             )
-        return self._reply(response) if response.is_success else self._fault(response)
+        status = (
+            read_error_status(response.content) if response.is_success else response.status_code
+        )
+        return self._fault(status, response) if status else self._reply(response)
 
     def _reply(self, response: httpx.Response) -> Reply | Fault:
         try:
@@ -121,29 +127,33 @@ class Client:
             return Fault(
                 "transient", f"sent no completion ({self._quote(response.text)})", cost=None
             )
+        if reply.sample.finish == "refused":
+            what = f"filtered a sample ({self._quote(response.text)})"
+            return Fault("refused", what, "Check prompt.system.", cost=reply.cost)
         text = self._key.redact_sample(reply.sample.text)
         return Reply(replace(reply.sample, text=text), reply.cost)
 
-    def _fault(self, response: httpx.Response) -> Fault:
-        status, wait = response.status_code, retry_after(response.headers, time.time())
+    def _fault(self, status: int, response: httpx.Response) -> Fault:
+        wait = retry_after(response.headers, time.time())
         what = f"answered {status} ({self._quote(response.text)})"
         if status == 429:
             cure = "Check the account's quota, or lower runtime.endpoint.concurrency."
             return Fault("throttled", what, cure, wait)
-        if status == 500 and _UNREADABLE_SAMPLE in response.text:
-            return Fault("refused", what, cost=None)
+        if status in (400, 500) and _ABOUT_THE_SAMPLE.search(response.text):
+            return Fault("refused", what, cost=None, model_ran=True)
         if status in (408, 409) or status >= 500:
             # After a gateway's timeout, the model behind it may still finish and be billed.
             return Fault("transient", what, wait=wait, cost=None if status in (504, 524) else 0)
-        if status == 413 or (status in (400, 422) and _ABOUT_THE_PROMPT.search(response.text)):
-            return Fault("refused", what)
         if status in (401, 402, 403):
             cure = "Check the account, and the key that runtime.endpoint.key_variable names."
-        elif status in (400, 422):
-            cure = "Check synthesize.teacher, and runtime.endpoint.max_tokens_field."
+        elif status in (400, 413, 422):
+            cure = (
+                "Check the model's name, extra and max_tokens, under synthesize.teacher or the "
+                "source's judge, and runtime.endpoint.max_tokens_field."
+            )
         else:
             cure = "Check runtime.endpoint.url, which mostly ends in /v1, and the model's name."
-        return Fault("permanent", what, cure)
+        return Fault("refused" if status in (400, 403, 413, 422, 451) else "permanent", what, cure)
 
     def _quote(self, text: str) -> str:
         redacted = self._key.redact_error(text[: 20 * QUOTED_CHARACTERS])

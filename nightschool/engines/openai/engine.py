@@ -3,27 +3,36 @@
 import asyncio
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nightschool.config.endpoint import EndpointSettings, ServedModel
 from nightschool.core.console import duration, say
 from nightschool.core.errors import NightschoolError, UnreachableError
 from nightschool.engines.openai.client import Client, Fault, Key
-from nightschool.engines.openai.limits import Backoff, Budget, highest_cost
-from nightschool.engines.openai.protocol import Reply, request_body
+from nightschool.engines.openai.limits import Backoff, Budget, Refusals, highest_cost
+from nightschool.engines.openai.probe import is_accepted, probe_request
+from nightschool.engines.openai.protocol import REFUSED, Reply, request_body
 from nightschool.types.sampling import ChatRequest, Sample, Sampling
 
 
 class EndpointEngine:
     """Draws samples from an endpoint, with concurrent requests, retries and a token budget.
 
+    A refused request gives a refused sample once a request that was sent later has succeeded. If
+    there is none to send, a probe is sent. A refusal of the probe too is an error.
+
     Before it raises an error, it waits for the requests in flight and yields their samples.
     """
 
-    def __init__(self, served: ServedModel, settings: EndpointSettings) -> None:
+    def __init__(
+        self, served: ServedModel, settings: EndpointSettings, refusals: Refusals | None = None
+    ) -> None:
+        """`refusals` limits the refused samples. Its owner counts those that are wanted."""
         self.served = served
         self.settings = settings
         self.key = Key(settings.key_variable)
         self.budget = Budget(settings.token_budget)
+        self.refusals = refusals
 
     def generate(
         self, requests: Sequence[ChatRequest], sampling: Sampling
@@ -41,47 +50,51 @@ class EndpointEngine:
         if call.failure:
             raise (UnreachableError if call.is_transient else NightschoolError)(
                 f"{call.failure} The samples drawn so far are kept, and the next run asks only for "
-                f"the other {len(call.waiting):,}."
+                f"the other {len(call.missing):,}."
             )
 
 
 class _Call:
-    """The state of one call of `generate`: each request is waiting, in flight or answered."""
+    """The state of one call of `generate`: each request is waiting, in flight, refused or done."""
 
     def __init__(
         self, engine: EndpointEngine, requests: Sequence[ChatRequest], sampling: Sampling
     ) -> None:
-        self.waiting = deque(dict.fromkeys(requests))
+        self.missing = set(requests)
         self.failure = ""
         self.is_transient = False
         self._served, self._settings, self._budget = engine.served, engine.settings, engine.budget
+        self._refusals = engine.refusals
         self._sampling = sampling
         self._client = Client(engine.settings, engine.key)
         self._backoff = Backoff(engine.settings.retries)
+        self._waiting = deque(dict.fromkeys(requests))
         self._in_flight: dict[asyncio.Task[Reply | Fault], ChatRequest] = {}
+        # The refusals that may yet prove to be of everything, and those known as each was sent.
+        self._refused: dict[ChatRequest, Fault] = {}
+        self._refused_before: dict[ChatRequest, list[ChatRequest]] = {}
         self._has_reported_refusal = False
 
     @property
     def over(self) -> bool:
-        return not self._in_flight and (bool(self.failure) or not self.waiting)
+        return not self._in_flight and (bool(self.failure) or not self.missing)
 
     async def step(self) -> list[tuple[ChatRequest, Sample]]:
         """Send the requests that the limits allow, and wait for an answer or a backoff's end."""
         pause = self._backoff.seconds_left
         if not (pause or self.failure):
-            self._send()
+            self._send_waiting()
         if not self._in_flight:
             await asyncio.sleep(pause)
             return []
         ended, _ = await asyncio.wait(
             self._in_flight, timeout=pause or None, return_when=asyncio.FIRST_COMPLETED
         )
-        outcomes = {self._in_flight.pop(task): task.result() for task in ended}
-        return [
-            (request, sample)
-            for request, outcome in outcomes.items()
-            if (sample := self._receive(request, outcome))
-        ]
+        samples: dict[ChatRequest, Sample] = {}
+        for task in ended:
+            samples |= self._receive(self._in_flight.pop(task), task.result())
+        self.missing.difference_update(samples)
+        return list(samples.items())
 
     async def cancel(self) -> None:
         for task, request in self._in_flight.items():
@@ -90,39 +103,71 @@ class _Call:
         await asyncio.gather(*self._in_flight, return_exceptions=True)
         await self._client.close()
 
-    def _send(self) -> None:
-        while self.waiting and len(self._in_flight) < self._settings.concurrency:
-            cost = highest_cost(self.waiting[0], self._sampling)
-            if not self._budget.hold(cost):
-                # Requests in flight may cost less than was reserved, and so free some budget.
-                if not self._in_flight:
-                    self.failure = (
-                        f"The budget of {self._budget.limit:,} tokens is used up: "
-                        f"{self._budget.spent:,} are spent, and the next sample could take "
-                        f"{cost:,}. Raise runtime.endpoint.token_budget, or run again."
-                    )
+    def _send_waiting(self) -> None:
+        # Refusals that pile up hold back new requests, so that a wrong key is sent few of them.
+        most = self._settings.concurrency
+        while self._waiting and len(self._in_flight) < most and len(self._refused) < most:
+            if not self._send(self._waiting[0]):
                 return
-            request = self.waiting.popleft()
-            field = self._settings.max_tokens_field
-            body = request_body(self._served, request, self._sampling, field)
-            self._in_flight[asyncio.create_task(self._client.ask(body))] = request
+            self._waiting.popleft()
+        if self._refused and not self._in_flight:
+            self._send(probe_request(next(iter(self._refused))))
 
-    def _receive(self, request: ChatRequest, outcome: Reply | Fault) -> Sample | None:
+    def _send(self, request: ChatRequest) -> bool:
+        """Send a request, and return whether the budget had room for it."""
+        cost = highest_cost(request, self._sampling)
+        if not self._budget.hold(cost):
+            # Requests in flight may cost less than was reserved, and so free some budget.
+            if not self._in_flight:
+                self.failure = (
+                    f"The budget of {self._budget.limit:,} tokens is used up: "
+                    f"{self._budget.spent:,} are spent, and the next sample could take "
+                    f"{cost:,}. Raise runtime.endpoint.token_budget, or run again."
+                )
+            return False
+        body = request_body(self._served, request, self._sampling, self._settings.max_tokens_field)
+        self._in_flight[asyncio.create_task(self._client.ask(body))] = request
+        self._refused_before[request] = list(self._refused)
+        return True
+
+    def _receive(self, request: ChatRequest, outcome: Reply | Fault) -> dict[ChatRequest, Sample]:
+        """The samples that this outcome settles: its own, and the refusals that came before it."""
         self._budget.settle(highest_cost(request, self._sampling), outcome.cost)
+        earlier, is_probe = self._refused_before.pop(request), request not in self.missing
+        samples = {}
+        if is_accepted(outcome):
+            self._backoff.succeeded(request)
+            samples = {each: self._skip(each) for each in earlier if each in self._refused}
         if isinstance(outcome, Reply):
-            self._backoff.succeeded()
-            return outcome.sample
-        if outcome.kind == "refused":
-            if not self._has_reported_refusal:
-                say(f"The endpoint {outcome.what}. Going on without such samples.")
-            self._has_reported_refusal = True
-            return Sample((), "", "refused")
-        self.waiting.appendleft(request)
-        if not self.failure:
+            return samples if is_probe else {**samples, request: outcome.sample}
+        if outcome.kind != "refused":
+            if not is_probe:
+                self._waiting.appendleft(request)
             self._retry_or_fail(request, outcome)
-        return None
+        elif not is_probe:
+            self._refused[request] = outcome
+        elif not outcome.model_ran:
+            self._retry_or_fail(request, replace(outcome, kind="permanent"))
+        return samples
+
+    def _skip(self, request: ChatRequest) -> Sample:
+        fault = self._refused.pop(request)
+        if not self._has_reported_refusal:
+            say(f"The endpoint {fault.what}. It accepts other requests, so this one is skipped.")
+            self._has_reported_refusal = True
+        if refusals := self._refusals:
+            refusals.count += 1
+            if refusals.are_too_many and not self.failure:
+                self.failure = (
+                    f"{self._served.model} has refused {refusals.count:,} of {refusals.wanted:,} "
+                    f"samples, which is too many to skip. For the last, the endpoint {fault.what}. "
+                    "Remove the cause, or raise runtime.endpoint.max_refused."
+                )
+        return REFUSED
 
     def _retry_or_fail(self, request: ChatRequest, fault: Fault) -> None:
+        if self.failure:
+            return
         already_paused = self._backoff.seconds_left
         if fault.kind == "permanent" or not self._backoff.retry(request, fault):
             asked = f", and asked for a wait of {duration(fault.wait)}" if fault.wait else ""

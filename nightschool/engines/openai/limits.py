@@ -1,8 +1,9 @@
-"""The limits on sending requests: the token budget, and the backoff after a failure."""
+"""The limits on requests: the token budget, the backoff after a failure, and the share refused."""
 
 import random
 import time
 from collections import Counter
+from dataclasses import dataclass
 
 from nightschool.engines.openai.client import Fault
 from nightschool.types.sampling import ChatRequest, Sampling
@@ -14,6 +15,9 @@ LONGEST_RETRY_AFTER_SECONDS = 3600.0
 
 TEMPLATE_TOKENS = 16
 """The tokens allowed for what a chat template puts around each message."""
+
+FEWEST_WANTED = 50
+"""The share refused is of at least this many samples, since the first few say little about it."""
 
 
 class Budget:
@@ -43,6 +47,19 @@ def highest_cost(request: ChatRequest, sampling: Sampling) -> int:
     return prompt + sampling.max_tokens
 
 
+@dataclass
+class Refusals:
+    """How many of the samples that were wanted from a model it has refused."""
+
+    max_share: float
+    wanted: int = 0
+    count: int = 0
+
+    @property
+    def are_too_many(self) -> bool:
+        return self.count / max(self.wanted, FEWEST_WANTED) > self.max_share
+
+
 class Backoff:
     """Exponential backoff that pauses all requests, since a server's failure affects them all."""
 
@@ -56,9 +73,10 @@ class Backoff:
     def seconds_left(self) -> float:
         return max(0, self._until - time.monotonic())
 
-    def succeeded(self) -> None:
+    def succeeded(self, request: ChatRequest) -> None:
         """Forget the 429s so far: while samples still arrive, they do not use up the retries."""
         self._throttled.clear()
+        del self._failed[request]  # A probe may be sent again.
 
     def retry(self, request: ChatRequest, fault: Fault) -> bool:
         """Count a failure and start a pause. Return False if it is time to give up."""

@@ -1,6 +1,7 @@
 """The chat completions API: the body of a request, and the sample in a reply."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil
 
@@ -13,6 +14,12 @@ from nightschool.types.sampling import ChatRequest, Sample, Sampling
 
 BYTES_PER_TOKEN = 4
 """A rough figure, to estimate a sample's length when the server reports no usage."""
+
+_ABORTED = {"", "abort", "aborted", "error", "insufficient_system_resource", "network_error"}
+_CUT_OFF = {"length", "max_tokens", "model_length", "model_context_window_exceeded"}
+_FILTERED = {"content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited_content"}
+
+REFUSED = Sample((), "", "refused")
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,8 @@ def request_body(
         "model": served.model,
         "messages": [{"role": role, "content": text} for role, text in request.prompt],
         "temperature": sampling.temperature,
-        "top_p": sampling.top_p,
+        # Claude rejects a request that has both temperature and top_p.
+        "top_p": sampling.top_p if sampling.top_p < 1 else None,
         "seed": int(unit_interval(sampling.seed, request.prompt, request.index) * 2**31),
         max_tokens_field: sampling.max_tokens,
         **served.extra,
@@ -42,24 +50,32 @@ def request_body(
 
 
 def read_reply(body: bytes) -> Reply:
-    """Parse the body of a reply. Raises ValueError if it holds no completion."""
+    """Parse the body of a reply. Raises ValueError if it holds no completion, or an aborted one."""
     completion = _Completion.model_validate(json.loads(body))
-    message, usage = completion.message, completion.usage or _Usage()
-    if completion.finish_reason in ("abort", "error"):
+    choice, usage = completion.choice, completion.usage or _Usage()
+    # Gemini adds the cause, as in "content_filter: PROHIBITED_CONTENT".
+    finish = (choice.finish_reason or "").partition(":")[0].lower()
+    message, cut_off = choice.message or _Message(), finish in _CUT_OFF
+    if finish in _FILTERED or message.refusal:
+        return Reply(REFUSED, usage.cost)
+    if finish in _ABORTED or not (choice.message or cut_off):
         raise ValueError("the server gave up on the sample")
-    cut_off = completion.finish_reason in ("length", "content_filter")
     reasoning = (message.reasoning_content or message.reasoning or "").strip()
     # JSON can carry half of a surrogate pair, which no Parquet file can.
-    encoded = _joined(reasoning, message.content or "", cut_off).encode(errors="replace")
+    text = _joined(reasoning, message.content or "", cut_off).encode(errors="replace").decode()
+    length = usage.length(with_reasoning=bool(reasoning)) or estimated_tokens(text)
+    return Reply(Sample((), text, "length" if cut_off else "stop", length), usage.cost)
 
-    # Reasoning tokens that the server hides are left out of the sample's length.
-    hidden = 0 if reasoning else usage.reasoning_tokens or 0
-    if usage.completion_tokens:
-        length = max(0, usage.completion_tokens - hidden)
-        cost = max(usage.total_tokens or 0, (usage.prompt_tokens or 0) + usage.completion_tokens)
-    else:
-        length, cost = ceil(len(encoded) / BYTES_PER_TOKEN), None
-    return Reply(Sample((), encoded.decode(), "length" if cut_off else "stop", length), cost)
+
+def read_error_status(body: bytes) -> int | None:
+    """The status in an error's body. OpenRouter sends 200 first, and any later error this way."""
+    with suppress(ValueError):
+        return _Error.model_validate_json(body).status
+    return None
+
+
+def estimated_tokens(text: str) -> int:
+    return ceil(len(text.encode()) / BYTES_PER_TOKEN)
 
 
 def _joined(reasoning: str, content: str, cut_off: bool) -> str:
@@ -75,6 +91,7 @@ class _Message(BaseModel):
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
+    refusal: str | None = None
 
 
 class _Usage(BaseModel):
@@ -85,10 +102,38 @@ class _Usage(BaseModel):
         None, validation_alias=AliasPath("completion_tokens_details", "reasoning_tokens")
     )
 
+    @property
+    def answer_tokens(self) -> int:
+        """The tokens after the reasoning.
+
+        OpenAI counts reasoning within `completion_tokens`. xAI does not, and adds it to the total.
+        """
+        completion, reasoning = self.completion_tokens or 0, self.reasoning_tokens or 0
+        added_to_total = (self.total_tokens or 0) - (self.prompt_tokens or 0) - completion
+        is_separate = reasoning > completion or added_to_total >= reasoning
+        return completion if is_separate else completion - reasoning
+
+    @property
+    def cost(self) -> int | None:
+        if not (self.completion_tokens or self.total_tokens):
+            return None
+        parts = (self.prompt_tokens or 0) + self.length(with_reasoning=True)
+        return max(self.total_tokens or 0, parts)
+
+    def length(self, *, with_reasoning: bool) -> int:
+        return self.answer_tokens + ((self.reasoning_tokens or 0) if with_reasoning else 0)
+
+
+class _Choice(BaseModel):
+    message: _Message | None = None
+    finish_reason: str | None = "stop"
+    """Null means that the sample is unfinished. A server that has no such field cannot say."""
+
 
 class _Completion(BaseModel):
-    message: _Message = Field(validation_alias=AliasPath("choices", 0, "message"))
-    finish_reason: str | None = Field(
-        None, validation_alias=AliasPath("choices", 0, "finish_reason")
-    )
+    choice: _Choice = Field(validation_alias=AliasPath("choices", 0))
     usage: _Usage | None = None
+
+
+class _Error(BaseModel):
+    status: int = Field(ge=400, lt=600, validation_alias=AliasPath("error", "code"))

@@ -70,6 +70,12 @@ def test_a_request_sets_each_sampling_field_and_sends_no_key_unasked(server, dra
     }
 
 
+def test_a_top_p_of_1_is_sent_only_as_an_extra(server, engine):
+    for extra in ({}, {"top_p": 1}):
+        dict(engine(extra).generate(requests(1), Sampling(50, 0.7)))
+    assert [exchange.body.get("top_p", "none") for exchange in server.exchanges] == ["none", 1]
+
+
 def test_fields_can_be_added_taken_out_and_renamed(server, draw):
     extra = {"reasoning_effort": "low", "temperature": None, "top_p": None, "seed": None}
     draw(extra=extra, max_tokens_field="max_completion_tokens")
@@ -133,6 +139,44 @@ def test_length_is_what_can_be_read_and_cost_is_what_is_billed(
     assert (sample.length, engine.budget.spent) == (length, spent)
 
 
+@pytest.mark.parametrize(
+    ("completion", "reasoning", "total", "hidden", "shown", "spent"),
+    [
+        pytest.param(330, 300, 340, 30, 330, 340, id="OpenAI"),
+        pytest.param(30, 300, 340, 30, 330, 340, id="xAI"),
+        pytest.param(300, 30, 340, 300, 330, 340, id="xAI with little reasoning"),
+        pytest.param(30, 300, None, 30, 330, 340, id="no total"),
+        pytest.param(30, None, 340, 30, 30, 340, id="Gemini"),
+    ],
+)
+def test_reasoning_tokens_count_once_and_only_if_shown(
+    completion, reasoning, total, hidden, shown, spent, server, engine
+):
+    usage = {"prompt_tokens": 10, "completion_tokens": completion, "total_tokens": total}
+    usage["completion_tokens_details"] = {"reasoning_tokens": reasoning}
+    server.script = lambda e: e.complete(
+        message={"content": "b", "reasoning_content": "a" * (e.question == "q1")}, usage=usage
+    )
+    engine = engine()
+    samples = dict(engine.generate(requests(2), SAMPLING))
+    assert [samples[request].length for request in requests(2)] == [hidden, shown]
+    assert engine.budget.spent == 2 * spent
+
+
+@pytest.mark.parametrize(
+    ("choice", "finish"),
+    [
+        ({"message": {"content": "a"}}, "stop"),
+        ({"message": {"content": "a"}, "finish_reason": "eos_token"}, "stop"),
+        ({"message": {"content": "a"}, "finish_reason": "model_length"}, "length"),
+        ({"finish_reason": "length"}, "length"),
+    ],
+)
+def test_each_servers_way_to_end_a_sample_is_read(choice, finish, server, draw):
+    server.script = lambda exchange: exchange.complete(choices=[choice])
+    assert [sample.finish for sample in draw(retries=0).values()] == [finish]
+
+
 def trickle(exchange):
     exchange.answer(200, headers={"Content-Length": 10**6})
     while True:
@@ -150,6 +194,10 @@ PASSING = {
     "a page": lambda exchange: exchange.answer(200, "<html>"),
     "no choices": lambda exchange: exchange.complete(choices=[]),
     "aborted": lambda exchange: exchange.complete(finish="abort"),
+    "DeepSeek is busy": lambda exchange: exchange.complete(finish="insufficient_system_resource"),
+    "unfinished": lambda exchange: exchange.complete(finish=None),
+    "no message": lambda exchange: exchange.complete(message=None),
+    "an error after 200": lambda exchange: exchange.answer(200, '{"error": {"code": 502}}'),
 }
 
 
@@ -182,7 +230,7 @@ def test_a_server_that_is_down_is_named(draw):
 
 @pytest.mark.parametrize(
     ("status", "cure"),
-    [(400, "synthesize.teacher"), (401, "key_variable"), (404, "/v1"), (307, "endpoint.url")],
+    [(401, "key_variable"), (404, "/v1"), (307, "endpoint.url")],
 )
 def test_a_lasting_fault_is_not_retried(status, cure, server, draw):
     moved = {"Location": f"{server.url}/elsewhere"}
@@ -246,26 +294,6 @@ def test_a_rate_limit_that_lets_others_through_uses_up_no_retries(server, draw):
 
     server.script = script
     assert len(draw(13, concurrency=2, retries=2)) == 13
-
-
-@pytest.mark.parametrize(
-    ("status", "text"),
-    [
-        (400, "This model's maximum context length is 8 tokens."),
-        (400, '{"error": {"code": "content_filter"}}'),
-        (500, "Failed to parse input at pos 13: \N{REPLACEMENT CHARACTER}"),
-    ],
-)
-def test_a_refusal_stops_no_other_sample_and_is_not_cached(status, text, server, engine, tmp_path):
-    def finishes():
-        samples = dict(CachedEngine(tmp_path, "m", engine).generate(requests(3), SAMPLING))
-        return [samples[request].finish for request in requests(3)]
-
-    server.script = lambda e: e.answer(status, text) if e.question == "q1" else e.complete()
-    assert finishes() == ["stop", "refused", "stop"]
-    server.script = lambda exchange: exchange.complete()
-    assert finishes() == ["stop"] * 3
-    assert len(server.exchanges) == 4
 
 
 def test_the_budget_is_never_passed_and_no_paid_sample_is_lost(server, engine, tmp_path):

@@ -127,6 +127,15 @@ def test_one_problem_that_it_cannot_judge_stops_nothing(server, graders):
     assert [verdict.failed for verdict in verdicts] == [True] * 8 + [False] * 8
 
 
+def test_a_refusal_is_no_verdict_even_before_the_first_verdict(server, graders):
+    server.script = lambda e: e.answer(403) if "Rome" in e.question else e.complete("PASS")
+    verdicts = list(graders.grade_all([problem("Rome")] * 8, [f"Town {n}" for n in range(8)]))
+    assert {(each.failed, each.reason) for each in verdicts} == {
+        (True, "the judge's server refused the request")
+    }
+    assert graders.grade(problem(), "It is Paris.").correct
+
+
 def test_a_closed_judge_is_freed_and_its_verdicts_are_kept(server, graders):
     def judges():
         return sum(type(each) is Judge for each in gc.get_objects())

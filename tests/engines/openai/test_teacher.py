@@ -12,6 +12,7 @@ from nightschool.core.errors import InputError, NightschoolError
 from nightschool.core.records import read_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import DIFFICULTY, PROBLEMS, problem_row, read_rows, write_rows
+from nightschool.engines.openai import probe
 from nightschool.examples.sums import digit_sum
 from nightschool.pins.pins import current_pins, write_pins
 from nightschool.stages.process import run_stage
@@ -46,7 +47,7 @@ def synthesize(workspace, *changes):
 
 
 def solve(exchange):
-    solution = SUMS[exchange.question].solution
+    solution = "OK" if exchange.question == probe.QUESTION else SUMS[exchange.question].solution
     exchange.complete(
         message={"reasoning": str(exchange.headers["Authorization"]), "content": solution}
     )
@@ -92,7 +93,11 @@ def test_traces_keep_the_reasoning_and_no_file_keeps_the_key(workspace, server, 
     counts = synthesize(
         workspace, f"runtime.endpoint={{url: '{server.url}', key_variable: TEACHER_KEY}}"
     )
-    assert (counts["from_teacher"], counts["samples_refused"]) == (9, 2)
+    assert (counts["from_teacher"], counts["samples_refused"], counts["grader_failures"]) == (
+        9,
+        2,
+        0,
+    )
     assert read_rows(workspace.traces)[0]["response"] == (
         "<think>\nBearer [key]\n</think>\n\n0+2=2 2+3=5 \\boxed{5}"
     )

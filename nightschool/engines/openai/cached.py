@@ -1,0 +1,44 @@
+"""A served model behind the sample cache."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from nightschool.config.endpoint import EndpointSettings, ServedModel
+from nightschool.core.console import say
+from nightschool.core.hashing import digest
+from nightschool.engines.cache import CachedEngine
+from nightschool.engines.openai.engine import EndpointEngine
+from nightschool.engines.openai.limits import Refusals
+from nightschool.engines.openai.protocol import estimated_tokens
+from nightschool.types.sampling import ChatRequest, Sample, Sampling
+
+
+class CachedEndpoint(CachedEngine[ChatRequest]):
+    """Counts refusals against all the samples that are wanted, the cached ones included.
+
+    A rerun asks the endpoint only for what it refused before, which must not read as a refusal of
+    everything.
+    """
+
+    def __init__(self, folder: Path, served: ServedModel, settings: EndpointSettings) -> None:
+        self._served = served
+        self._refusals = Refusals(settings.max_refused)
+        name = digest(served.model, served.revision, served.extra)
+        start = partial(EndpointEngine, served, settings, self._refusals)
+        super().__init__(folder, name, start, sampler="endpoint sampler")
+
+    def generate(
+        self, requests: Sequence[ChatRequest], sampling: Sampling
+    ) -> Iterator[tuple[ChatRequest, Sample]]:
+        refusals, before = self._refusals, self._refusals.count
+        refusals.wanted += len(set(requests))
+        for request, sample in super().generate(requests, sampling):
+            # The cache may hold a paid sample with text and a length of 0, which no filter passes.
+            yield request, replace(sample, counted=sample.counted or estimated_tokens(sample.text))
+        if refusals.count > before:
+            say(
+                f"{self._served.model} has refused {refusals.count:,} of {refusals.wanted:,} "
+                "samples, which are skipped."
+            )
