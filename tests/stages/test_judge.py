@@ -151,7 +151,8 @@ def test_grade_takes_the_workspaces_judge_and_gc_keeps_its_verdicts(workspace, c
 
     def freed():
         registry = Registry(FolderStore(workspace.root / "releases"))
-        return [*find_garbage(workspace, read_settings(workspace.params), registry)][-1].bytes
+        garbage = find_garbage(workspace, read_settings(workspace.params), registry)
+        return next(each.bytes for each in garbage if each.what.startswith("samples"))
 
     assert not freed()
     (workspace.root / "models/judge/notes.txt").write_text("Another judge.")
