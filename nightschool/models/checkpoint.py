@@ -14,6 +14,18 @@ from nightschool.models import hub
 
 REFERENCE = "reference.json"
 _PARTS = {".bin", ".jinja", ".json", ".model", ".safetensors", ".txt"}
+_TOKENIZER_FILES = (
+    "config.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "vocab.json",
+    "merges.txt",
+    "vocab.txt",
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +76,17 @@ class Checkpoint:
     def folder(self) -> Path:
         """A local folder with the configuration and the weights."""
         self.file("config.json")
+        self.file("generation_config.json")
         return self.weights()[0].parent
+
+    def fetch_tokenizer(self) -> None:
+        """Download the tokenizer's files. Call this before `AutoTokenizer.from_pretrained`.
+
+        That takes a file which the hub fails to send, such as the chat template, for one that the
+        model lacks.
+        """
+        for name in _TOKENIZER_FILES:
+            self.file(name)
 
 
 def folder_checkpoint(workspace: Workspace, folder: Path) -> Checkpoint:

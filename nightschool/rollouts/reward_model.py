@@ -72,6 +72,7 @@ class RewardModel:
 
 def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> tuple[Any, Any]:
     cure = "Name a sequence classifier with one output, as TRL's RewardTrainer saves."
+    checkpoint.fetch_tokenizer()
     try:
         tokenizer = AutoTokenizer.from_pretrained(
             checkpoint.location,

@@ -30,6 +30,16 @@ dataset_info:
 """
 OLD, NEW, UNFETCHABLE = "a" * 40, "b" * 40, "c" * 40
 REVISIONS = {"v1": OLD, "main": NEW, OLD: OLD, NEW: NEW}
+OUTAGES = {
+    "1" * 40: (429, "HEAD .*README.md"),
+    "2" * 40: (503, "HEAD .*dataset_infos.json"),
+    "3" * 40: (502, "GET .*/tree/"),
+    "4" * 40: (500, "GET .*/revision/"),
+    "5" * 40: (429, "HEAD .*train.jsonl"),
+    "6" * 40: (503, "GET .*train.jsonl"),
+}
+"""Commits for each of which one kind of request fails, while the hub is down."""
+REVISIONS |= {commit: commit for commit in OUTAGES}
 
 
 def files_at(commit):
@@ -44,6 +54,10 @@ class Hub(BaseHTTPRequestHandler):
     """Serves the one data set school/sums."""
 
     def do_GET(self):
+        self.server.asked.append(request := f"{self.command} {unquote(self.path)}")
+        for commit, (status, pattern) in OUTAGES.items():
+            if self.server.is_down and commit in request and re.match(pattern, request):
+                return self.reply("", status)
         route = re.fullmatch(
             r"(?:/api)?/datasets/school/sums(?:/([\w-]+)/(\w+)/?(.*))?",
             unquote(urlsplit(self.path).path),
@@ -85,12 +99,14 @@ class Hub(BaseHTTPRequestHandler):
 
 # The libraries read their environment on import, so they get a process of their own.
 CLIENT = """
-import json, pathlib, sys
+import json, pathlib, sys, time
 from nightschool.config.data import DataSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.pins.inputs import fingerprint
 from nightschool.data.ingest.summary import IngestSummary
+
+time.sleep = lambda seconds: None  # The hub's client pauses between its own retries.
 
 def outcome(source):
     data = DataSettings.model_validate({"sources": [source]})
@@ -99,7 +115,7 @@ def outcome(source):
         [origin] = catalogue(pathlib.Path(), data.sources)
         problems = [row.problem for row in IngestSummary(data).read(origin)]
     except NightschoolError as error:
-        return str(error)
+        return f"{type(error).__name__}: {error}"
     return [versions, [[p.source, p.question, p.answer] for p in problems]]
 
 print(json.dumps({name: outcome(source) for name, source in json.loads(sys.argv[1]).items()}))
@@ -108,6 +124,7 @@ SOURCE = {"path": "hf://school/sums", "config": "main", "grader": "choice"}
 CASES = {
     "latest": SOURCE,
     "tagged": {**SOURCE, "revision": "v1", "split": "test"},
+    "sliced": {**SOURCE, "split": "train[:1]+train[:1]"},
     "unfetchable": {**SOURCE, "revision": UNFETCHABLE},
     "no data set": {**SOURCE, "path": "hf://school/none"},
     "no revision": {**SOURCE, "revision": "v9"},
@@ -117,25 +134,31 @@ CASES = {
 
 
 @pytest.fixture(scope="module")
-def ask(tmp_path_factory):
-    home = tmp_path_factory.mktemp("hub")
+def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.asked, server.is_down = [], False
         threading.Thread(target=server.serve_forever, daemon=True).start()
-
-        def ask(cases, **variables):
-            env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-            env.update(
-                HF_HOME=str(home),
-                HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}",
-                HF_HUB_DISABLE_TELEMETRY="1",
-                HF_UPDATE_DOWNLOAD_COUNTS="0",
-                **variables,
-            )
-            command = [sys.executable, "-c", CLIENT, json.dumps(cases)]
-            return json.loads(subprocess.check_output(command, cwd=home, env=env))
-
-        yield ask
+        yield server
         server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def ask(hub, tmp_path_factory):
+    shared = tmp_path_factory.mktemp("hub")
+
+    def ask(cases, home=shared, client=CLIENT, **variables):
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        env.update(
+            HF_HOME=str(home),
+            HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}",
+            HF_HUB_DISABLE_TELEMETRY="1",
+            HF_UPDATE_DOWNLOAD_COUNTS="0",
+            **variables,
+        )
+        command = [sys.executable, "-c", client, json.dumps(cases)]
+        return json.loads(subprocess.check_output(command, cwd=home, env=env))
+
+    return ask
 
 
 @pytest.fixture(scope="module")
@@ -154,8 +177,29 @@ def test_a_data_set_is_read_at_the_commit_in_its_fingerprint(outcomes):
     ]
 
 
+def test_only_the_split_that_is_asked_for_is_downloaded(outcomes, hub):
+    files = {each.partition("/resolve/")[2] for each in hub.asked if each.endswith(".jsonl")}
+    assert {f"{NEW}/train.jsonl", f"{OLD}/test.jsonl"} <= files
+    assert not {f"{NEW}/test.jsonl", f"{OLD}/train.jsonl"} & files
+    assert outcomes["sliced"][1] == 2 * outcomes["latest"][1]
+
+
 def test_another_commit_in_the_cache_is_never_used(outcomes):
-    assert "the cache holds another" in outcomes["unfetchable"]
+    assert "cannot be loaded" in outcomes["unfetchable"]
+
+
+def test_an_outage_is_a_passing_fault_and_leaves_nothing_wrong_in_the_cache(ask, hub, monkeypatch):
+    cases = {commit[0]: {**SOURCE, "revision": commit} for commit in OUTAGES}
+    with monkeypatch.context() as patch:
+        patch.setattr(hub, "is_down", True)
+        during = ask(cases)
+    assert during == {
+        commit[0]: f"UnreachableError: The hub failed to send {SOURCE['path']}: it answered "
+        f"{status}. Try again later."
+        for commit, (status, _) in OUTAGES.items()
+    }
+    for name, (_, problems) in ask(cases).items():
+        assert problems == [["sums", f"train {name}?\n\nA. no\nB. yes", "B"]]
 
 
 def test_wrong_names_are_explained(outcomes):
@@ -167,6 +211,26 @@ def test_wrong_names_are_explained(outcomes):
 
 @pytest.mark.usefixtures("outcomes")
 def test_offline_a_full_commit_is_read_from_the_cache(ask):
-    offline = ask({"branch": SOURCE, "commit": {**SOURCE, "revision": OLD}}, HF_HUB_OFFLINE="1")
+    cases = {"branch": SOURCE, "commit": {**SOURCE, "revision": NEW}}
+    offline = ask(cases, HF_HUB_OFFLINE="1")
     assert "set revision to a full commit hash" in offline["branch"]
-    assert offline["commit"][1] == [["sums", "train a?\n\nA. no\nB. yes", "B"]]
+    assert offline["commit"][1] == [["sums", "train b?\n\nA. no\nB. yes", "B"]]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("outcomes")
+def test_in_an_outage_a_full_commit_is_read_from_the_cache(ask, hub, monkeypatch):
+    monkeypatch.setattr(hub, "is_down", True)
+    monkeypatch.setitem(OUTAGES, NEW, (503, "."))
+    outcome = ask({"commit": {**SOURCE, "revision": NEW}})["commit"]
+    assert outcome[1] == [["sums", "train b?\n\nA. no\nB. yes", "B"]]
+
+
+@pytest.mark.slow
+def test_offline_a_whole_data_set_that_datasets_cached_is_read_at_its_commit(ask, tmp_path):
+    download = f"import datasets; datasets.load_dataset('school/sums', revision='{OLD}'); print(0)"
+    ask({}, home=tmp_path, client=download)
+    cases = {commit: {**SOURCE, "revision": commit} for commit in (OLD, NEW)}
+    offline = ask(cases, home=tmp_path, HF_HUB_OFFLINE="1")
+    assert offline[OLD][1] == [["sums", "train a?\n\nA. no\nB. yes", "B"]]
+    assert "the cache holds another" in offline[NEW]
