@@ -1,7 +1,7 @@
 """Finding, hashing and opening, read-only, the SQLite files that queries run on."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from nightschool.core.errors import InputError
@@ -76,6 +76,18 @@ def connect(path: Path) -> sqlite3.Connection:
     connection.text_factory = bytes
     connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
     return connection
+
+
+def connect_without_rows(path: Path) -> sqlite3.Connection:
+    """Open a copy, in memory, of the database's tables and views with no rows in them."""
+    copy = sqlite3.connect(":memory:")
+    copy.text_factory = bytes
+    with closing(connect(path)) as original:
+        for (statement,) in original.execute(_SCHEMA):
+            # A virtual table has already made its own tables, or needs an extension.
+            with suppress(sqlite3.Error):
+                copy.execute(statement.decode(errors="replace"))
+    return copy
 
 
 def allow_only_reading(connection: sqlite3.Connection) -> None:

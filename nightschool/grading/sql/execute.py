@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import sqlglot
 from sqlglot import exp
 
 from nightschool.core.text import excerpt
-from nightschool.grading.sql.database import allow_only_reading, connect
+from nightschool.grading.sql.database import allow_only_reading, connect, connect_without_rows
 
 _DIGITS = 12
 """The significant digits of a float that are compared, so that the order of a sum does not show."""
@@ -24,9 +24,14 @@ def warm_up() -> None:
     _outline("SELECT 1")
 
 
-def examine(database: str, query: str) -> dict[str, Any]:
-    """Parse and run the query, and return the fields of the grader's `Examined`."""
-    return _outline(query) | _result(Path(database), query)
+def examine(database: str, query: str, tables: str) -> dict[str, Any]:
+    """Parse and run the query, and return the fields of the grader's `Examined`.
+
+    `tables` is "full", or "empty" to run it on a copy of the database without rows.
+    """
+    if tables == "empty":
+        return _result(connect_without_rows, Path(database), query)
+    return _outline(query) | _result(connect, Path(database), query)
 
 
 def _outline(query: str) -> dict[str, Any]:
@@ -52,9 +57,11 @@ def _renames(alias: exp.Alias) -> bool:
     return all(each.name.lower() != alias.alias.lower() for each in alias.find_all(exp.Column))
 
 
-def _result(database: Path, query: str) -> dict[str, Any]:
+def _result(
+    open_database: Callable[[Path], sqlite3.Connection], database: Path, query: str
+) -> dict[str, Any]:
     try:
-        with closing(connect(database)) as connection:
+        with closing(open_database(database)) as connection:
             allow_only_reading(connection)
             rows = connection.execute(query)
             return _digest(rows) if rows.description else {"error": "there is no query"}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
+from typing import Literal
 
 from nightschool.config.graders import Queries
 from nightschool.core.errors import InputError
@@ -16,6 +17,9 @@ from nightschool.grading.sql import database
 from nightschool.grading.sql.query_text import SQL, is_query, last_query
 from nightschool.types.problem import Problem
 from nightschool.types.verdict import UndecidedError
+
+Tables = Literal["full", "empty"]
+"""Whether a query runs on the database itself, or on a copy of it without rows."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,13 @@ class SqlGrader(BlockGrader):
         if wanted.error:
             raise UndecidedError(f"the reference fails: {wanted.error}")
         given = self._examine(problem, code)
-        if difference := _difference(wanted, given):
-            return _settings(problem).partial * _closeness(wanted, given), difference
-        return 1.0, "gives the reference's rows"
+        difference = _difference(wanted, given)
+        if difference is None:
+            return 1.0, "gives the reference's rows"
+        credit = _settings(problem).partial * _closeness(wanted, given)
+        if credit and self._ignores_the_data(problem, code, given):
+            return 0.0, difference
+        return credit, difference
 
     def read_prose(self, text: str) -> str | None:
         return last_query(last_boxed(text) or text)
@@ -86,7 +94,16 @@ class SqlGrader(BlockGrader):
             return fenced(solution, "sql")
         return f"{solution}\n\n{fenced(problem.answer, 'sql')}"
 
-    def _examine(self, problem: Problem, query: str) -> Examined:
+    def _ignores_the_data(self, problem: Problem, query: str, given: Examined) -> bool:
+        """Whether the query gives no rows, or only those that it would give on empty tables.
+
+        That covers `LIMIT 0` and `WHERE 1 = 0` in any spelling, under an aggregate or a union too.
+        """
+        if given.error:
+            return False
+        return not given.rows or self._examine(problem, query, "empty").bag == given.bag
+
+    def _examine(self, problem: Problem, query: str, tables: Tables = "full") -> Examined:
         address = problem.extra.get("database")
         if not address:
             raise InputError(
@@ -97,20 +114,22 @@ class SqlGrader(BlockGrader):
         content = self._hashes(path)
         if problem.extra.get("hash", content) != content:
             raise changed_since_ingest(f"The database {address}")
-        return self._cached_run(path, content, query, _settings(problem))
+        return self._cached_run(path, content, query, tables, _settings(problem))
 
-    def _run(self, path: Path, content: str, query: str, settings: Queries) -> Examined:
+    def _run(
+        self, path: Path, content: str, query: str, tables: Tables, settings: Queries
+    ) -> Examined:
         """Run the query in a worker. `content` is there to be part of the cache's key."""
         limits = settings.seconds, settings.megabytes
         if limits not in self._workers:
             self._workers[limits] = Worker(_load_execute, "query", *limits)
         try:
-            return Examined(**self._workers[limits].ask(str(path), query))
+            return Examined(**self._workers[limits].ask(str(path), query, tables))
         except LimitError as error:
             return Examined(error=str(error))
 
 
-def _load_execute() -> Callable[[str, str], object]:
+def _load_execute() -> Callable[[str, str, str], object]:
     """Import sqlglot and return `examine`. Only the worker calls this, as the import is slow."""
     from nightschool.grading.sql import execute
 
@@ -129,10 +148,13 @@ def _difference(wanted: Examined, given: Examined) -> str | None:
 
 
 def _closeness(wanted: Examined, given: Examined) -> float:
-    """Partial credit from 0 to 1, in thirds: for running, for its tables and for its columns."""
-    if not given.parsed:
-        return 0.0
+    """Partial credit from 0 to 1, in thirds: for running, for its tables and for its columns.
+
+    A query on none of the reference's tables gets 0, or one fixed query would earn on every problem.
+    """
     tables, columns = _overlap(wanted.tables, given.tables), _overlap(wanted.columns, given.columns)
+    if not given.parsed or not tables:
+        return 0.0
     return fmean((given.error is None, tables, columns))
 
 

@@ -84,7 +84,8 @@ def test_other_rows_are_wrong(problem, reference, query, reason):
         ("WITH c AS (SELECT name FROM customers) SELECT * FROM c", 1, 1, 1 / 2),
         ("SELECT name, city FROM customers, orders", 1, 1 / 2, 1),
         ("SELECT nom FROM customers WHERE city = 'Oslo'", 0, 1, 1 / 3),
-        ("SELECT 1", 1, 0, 0),
+        ("SELECT count(name) FROM customers WHERE city = 'Oslo'", 1, 1, 1),
+        ("SELECT count(*) FROM customers", 1, 1, 0),
         ("SELECT name, city FROM customers WHERE (", 0, 0, 0),
     ],
 )
@@ -93,6 +94,51 @@ def test_a_wrong_query_earns_part_of_the_score(problem, query, runs, tables, col
         (runs + tables + columns) / 10
     )
     assert graders.grade(problem(OSLO, partial=0), block(query)).score == 0
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"{OSLO} LIMIT 0",
+        f"{OSLO} LIMIT 2 - 2",
+        f"{OSLO} LIMIT 1 OFFSET 1000",
+        f"{OSLO} AND 0",
+        f"{OSLO} AND 1 = 0",
+        f"{OSLO} AND name <> name",
+        f"{OSLO} GROUP BY name HAVING NULL",
+        f"{OSLO} EXCEPT {OSLO}",
+        f"{OSLO} AND 0 UNION SELECT 'nobody'",
+        "SELECT count(name), max(city) FROM customers WHERE 0",
+        "SELECT count(*) FROM (SELECT name, city FROM main.customers LIMIT 0)",
+        f"SELECT ({OSLO} LIMIT 0)",
+        f"SELECT 1 WHERE 1 OR EXISTS ({OSLO})",
+        f"WITH unused AS ({OSLO}) SELECT 1",
+        "SELECT 1",
+        "SELECT 'name', 'city' AS customers",
+        "SELECT name FROM sqlite_master",
+        "SELECT * FROM orders",
+    ],
+)
+def test_a_query_that_takes_nothing_from_the_references_tables_earns_nothing(problem, query):
+    verdict = graders.grade(problem(OSLO), block(query))
+    assert (verdict.score, verdict.failed) == (0, False)
+    assert "row" in verdict.reason
+
+
+def test_views_are_emptied_too_and_virtual_tables_do_no_harm(problem, shop):
+    with closing(sqlite3.connect(shop)) as connection:
+        connection.executescript(
+            "CREATE VIEW a_view AS SELECT name FROM customers;"
+            "CREATE VIRTUAL TABLE notes USING fts5(name); INSERT INTO notes VALUES ('Ada');"
+        )
+    names, counted = problem("SELECT name FROM a_view"), "SELECT count(name) FROM a_view"
+    assert graders.grade(names, block(counted)).score == pytest.approx(0.3)
+    assert graders.grade(names, block(f"{counted} WHERE 0")).score == 0
+
+
+def test_a_right_query_is_right_even_if_empty_tables_give_the_same(problem):
+    nobody = "SELECT count(*) FROM customers WHERE city = 'Bern'"
+    assert graders.grade(problem(nobody), block(nobody)).correct
 
 
 @pytest.mark.parametrize(
