@@ -19,6 +19,7 @@ SET_ASIDE = pa.schema(
 )
 ROWS_PER_BATCH = 10_000
 CHARACTERS_PER_BATCH = 32_000_000
+_FORMULA_SIGNS = ("=", "+", "-", "@")
 
 
 @contextmanager
@@ -51,7 +52,14 @@ def export_set_aside(folder: Path, target: Path) -> None:
         writer = csv.DictWriter(file, SET_ASIDE.names)
         writer.writeheader()
         for batch in table.iter_batches():
-            writer.writerows(batch.to_pylist())
+            for row in batch.to_pylist():
+                writer.writerow({name: _as_text(cell) for name, cell in row.items()})
+
+
+def _as_text(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_SIGNS)
+    return f"'{cell}" if is_formula else cell
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 import csv
 import json
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -70,6 +71,20 @@ def test_an_earlier_output_is_not_written_in_place(tmp_path):
     write(tmp_path, "a.jsonl", good=2)
     run(tmp_path)
     assert len(tables.read_rows(tmp_path / "cached")) == 1
+
+
+@pytest.mark.parametrize("text", ["=cmd|' /C calc'!A0", "+1+1", "-1+1", "@SUM(1)", "\t =1+1"])
+def test_the_list_of_bad_rows_holds_no_formula(tmp_path, text):
+    row = {"file": text, "line": 2, "reason": text, "excerpt": text}
+    plain = {"file": "a.csv", "line": 3, "reason": "no answer", "excerpt": "1 + 1 = ?"}
+    table = pa.Table.from_pylist([row, plain], outputs.SET_ASIDE)
+    pq.write_table(table, tmp_path / "set_aside.parquet")
+    outputs.export_set_aside(tmp_path, tmp_path / "list.csv")
+    _, *listed = csv.reader((tmp_path / "list.csv").read_text().splitlines())
+    assert listed == [
+        [f"'{text}", "2", f"'{text}", f"'{text}"],
+        ["a.csv", "3", "no answer", "1 + 1 = ?"],
+    ]
 
 
 def test_too_many_bad_rows_stop_the_run_and_leave_a_list(tmp_path):
