@@ -60,6 +60,9 @@ PARTS = {
     "quantize.method gptq": Part(),
     "quantize.method awq": Part(),
     "quantize.method rtn": Part(),
-    "quantize.gguf": Part(libraries=("gguf",)),
+    "quantize.gguf": Part(
+        changes=("The Modelfile has a SYSTEM line, which newer versions of Ollama need.",),
+        libraries=("gguf",),
+    ),
 }
 """By the name that pins and `status` give each. A sampler's version also keys the sample cache."""
