@@ -12,7 +12,10 @@ from nightschool.engines.cache import CachedEngine
 from nightschool.engines.openai.engine import EndpointEngine
 from nightschool.engines.openai.limits import Refusals
 from nightschool.engines.openai.protocol import estimated_tokens
+from nightschool.types.reasoning import split_reasoning
 from nightschool.types.sampling import ChatRequest, Sample, Sampling
+
+_SAMPLER = "endpoint sampler"
 
 
 class CachedEndpoint(CachedEngine[ChatRequest]):
@@ -27,14 +30,15 @@ class CachedEndpoint(CachedEngine[ChatRequest]):
         self._refusals = Refusals(settings.max_refused)
         name = digest(served.model, served.revision, served.extra)
         start = partial(EndpointEngine, served, settings, self._refusals)
-        super().__init__(folder, name, start, sampler="endpoint sampler")
+        super().__init__(folder, name, start, sampler=_SAMPLER)
+        self._second_tries = CachedEngine(folder, digest(name, 2), self._started, sampler=_SAMPLER)
 
     def generate(
         self, requests: Sequence[ChatRequest], sampling: Sampling
     ) -> Iterator[tuple[ChatRequest, Sample]]:
         refusals, before = self._refusals, self._refusals.count
         refusals.wanted += len(set(requests))
-        for request, sample in super().generate(requests, sampling):
+        for request, sample in self._with_second_tries(requests, sampling):
             # The cache may hold a paid sample with text and a length of 0, which no filter passes.
             yield request, replace(sample, counted=sample.counted or estimated_tokens(sample.text))
         if refusals.count > before:
@@ -42,3 +46,24 @@ class CachedEndpoint(CachedEngine[ChatRequest]):
                 f"{self._served.model} has refused {refusals.count:,} of {refusals.wanted:,} "
                 "samples, which are skipped."
             )
+
+    def close(self) -> None:
+        self._second_tries.close()
+        super().close()
+
+    def _with_second_tries(
+        self, requests: Sequence[ChatRequest], sampling: Sampling
+    ) -> Iterator[tuple[ChatRequest, Sample]]:
+        """Ask once more for each sample that is finished and has no answer.
+
+        Nightschool 0.1 cached aborted replies as finished, and this is the only sign of one. Second
+        tries have a cache of their own, so that a model that gives no answer is not paid each run.
+        """
+        unanswered = []
+        for request, sample in super().generate(requests, sampling):
+            if sample.finish == "stop" and not split_reasoning(sample.text)[1].strip():
+                unanswered.append(request)
+            else:
+                yield request, sample
+        if unanswered:
+            yield from self._second_tries.generate(unanswered, sampling)

@@ -83,6 +83,8 @@ class Fault:
     """The tokens spent, or None if unknown because the server may have done the work."""
     model_ran: bool = False
     """Whether the refusal was of the model's output, so that the request itself was accepted."""
+    status: int | None = None
+    """The HTTP status of a transient fault, if the server sent one."""
 
 
 class Client:
@@ -143,7 +145,8 @@ class Client:
             return Fault("refused", what, cost=None, model_ran=True)
         if status in (408, 409) or status >= 500:
             # After a gateway's timeout, the model behind it may still finish and be billed.
-            return Fault("transient", what, wait=wait, cost=None if status in (504, 524) else 0)
+            cost = None if status in (504, 524) else 0
+            return Fault("transient", what, wait=wait, cost=cost, status=status)
         if status in (401, 402, 403):
             cure = "Check the account, and the key that runtime.endpoint.key_variable names."
         elif status in (400, 413, 422):

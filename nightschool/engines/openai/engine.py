@@ -19,7 +19,8 @@ class EndpointEngine:
     """Draws samples from an endpoint, with concurrent requests, retries and a token budget.
 
     A refused request gives a refused sample once a request that was sent later has succeeded. If
-    there is none to send, a probe is sent. A refusal of the probe too is an error.
+    there is none to send, a probe is sent. A refusal of the probe too is an error. Some servers
+    refuse with status 500, which counts as a refusal if it outlasts the request's retries.
 
     Before it raises an error, it waits for the requests in flight and yields their samples.
     """
@@ -74,6 +75,8 @@ class _Call:
         self._refused: dict[ChatRequest, Fault] = {}
         self._refused_before: dict[ChatRequest, list[ChatRequest]] = {}
         self._has_reported_refusal = False
+        self._on_last_try: set[ChatRequest] = set()
+        self._wanted = engine.refusals.wanted if engine.refusals else len(self.missing)
 
     @property
     def over(self) -> bool:
@@ -137,10 +140,12 @@ class _Call:
         samples = {}
         if is_accepted(outcome):
             self._backoff.succeeded(request)
-            samples = {each: self._skip(each) for each in earlier if each in self._refused}
+            samples = self._settle_refusals([each for each in earlier if each in self._refused])
         if isinstance(outcome, Reply):
             return samples if is_probe else {**samples, request: outcome.sample}
-        if outcome.kind != "refused":
+        if not is_probe and self._is_lasting_500(request, outcome):
+            self._refused[request] = outcome
+        elif outcome.kind != "refused":
             if not is_probe:
                 self._waiting.appendleft(request)
             self._retry_or_fail(request, outcome)
@@ -148,6 +153,22 @@ class _Call:
             self._refused[request] = outcome
         elif not outcome.model_ran:
             self._retry_or_fail(request, replace(outcome, kind="permanent"))
+        return samples
+
+    def _is_lasting_500(self, request: ChatRequest, fault: Fault) -> bool:
+        # Skipping the only sample that is wanted would leave nothing to go on with.
+        return fault.status == 500 and self._wanted > 1 and not self._backoff.has_retries(request)
+
+    def _settle_refusals(self, refused: Sequence[ChatRequest]) -> dict[ChatRequest, Sample]:
+        """Skip these requests, since the endpoint has accepted a later one."""
+        samples = {}
+        for request in refused:
+            if self._refused[request].kind == "refused" or request in self._on_last_try:
+                samples[request] = self._skip(request)
+            else:  # Its 500s may have come from an outage that has just ended.
+                del self._refused[request]
+                self._on_last_try.add(request)
+                self._waiting.appendleft(request)
         return samples
 
     def _skip(self, request: ChatRequest) -> Sample:

@@ -78,6 +78,9 @@ class Backoff:
         self._throttled.clear()
         del self._failed[request]  # A probe may be sent again.
 
+    def has_retries(self, request: ChatRequest) -> bool:
+        return self._throttled[request] + self._failed[request] < self._retries
+
     def retry(self, request: ChatRequest, fault: Fault) -> bool:
         """Count a failure and start a pause. Return False if it is time to give up."""
         (self._throttled if fault.kind == "throttled" else self._failed)[request] += 1

@@ -196,3 +196,43 @@ def test_a_sample_that_was_cached_with_no_length_gets_one_for_free(server, tmp_p
     engine = CachedEndpoint(tmp_path, ServedModel(model="m"), EndpointSettings(url=server.url))
     assert [sample.length for _, sample in engine.generate([request], SAMPLING)] == [3]
     assert server.exchanges == []
+
+
+INTERNAL = error(500, "An internal error has occurred.", code=500)
+
+
+def test_a_500_that_one_prompt_always_gets_is_skipped_on_every_run(server, finishes):
+    server.script = refusing(INTERNAL, lambda exchange: exchange.question == "q0")
+    for _ in range(2):
+        assert finishes(3, concurrency=1, retries=1) == ["refused", "stop", "stop"]
+
+
+@pytest.mark.parametrize("retries", [0, 2])
+def test_an_outage_of_500s_is_never_taken_for_refusals(retries, server, finishes):
+    finishes(1)
+    server.script = refusing(INTERNAL)
+    with pytest.raises(TransientError, match=r"answered 500.*other 39\."):
+        finishes(40, retries=retries)
+
+    # This outage ends just as the sample's retries do.
+    server.script, server.exchanges = refusing(INTERNAL, lambda e: e.number <= retries), []
+    assert finishes(2, retries=retries) == ["stop", "stop"]
+
+
+@pytest.mark.parametrize("aborted", ["", "<think>\nLet me\n</think>\n\n", "<think>Let me"])
+@pytest.mark.parametrize("second", ["It is 1.", ""])
+def test_an_aborted_reply_that_was_cached_as_finished_is_asked_for_once_more(
+    aborted, second, server, tmp_path
+):
+    stored = [(aborted, "stop"), ("Paid for.", "stop"), ("<think>Cut", "length")]
+    samples = [Sample((), text, finish, 5) for text, finish in stored]
+    paid = SimpleNamespace(generate=lambda asked, _: zip(asked, samples, strict=True))
+    cache = CachedEngine(tmp_path, digest("m", "", {}), lambda: paid, sampler="endpoint sampler")
+    list(cache.generate(requests(3), SAMPLING))
+
+    server.script = lambda exchange: exchange.complete(message={"content": second})
+    for _ in range(2):
+        engine = CachedEndpoint(tmp_path, ServedModel(model="m"), EndpointSettings(url=server.url))
+        drawn = dict(engine.generate(requests(3), SAMPLING))
+        assert [drawn[each].text for each in requests(3)] == [second, "Paid for.", "<think>Cut"]
+        assert [exchange.question for exchange in server.exchanges] == ["q0"]
