@@ -1,6 +1,5 @@
 """Telling the user how a night ended. The address is a secret, and is never printed."""
 
-import html
 import os
 import re
 import time
@@ -9,6 +8,8 @@ from collections.abc import Sequence
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
+
+from .webhook_bodies import webhook_body
 
 VARIABLE = "NIGHTSCHOOL_WEBHOOK_URL"
 PAUSES_SECONDS = (0, 1, 4)
@@ -34,16 +35,15 @@ def notify(
 
     if not (url := os.environ.get(VARIABLE, "").strip()):
         return
-    name = workspace.root.name
-    message = {
-        # Chat services show `text`, and would read `<!channel>` in it as a command.
-        "text": html.escape(" ".join([f"{name}: {decision}.", why, *warnings]), quote=False),
+    name, why, *warnings = map(_encodable, (workspace.root.name, why, *warnings))
+    fields = {
         "workspace": name,
         "decision": decision,
         "why": why,
         "champion": champion,
-        "warnings": list(warnings),
+        "warnings": warnings,
     }
+    message = webhook_body(url, " ".join([f"{name}: {decision}.", why, *warnings]), fields)
     for pause in PAUSES_SECONDS:
         time.sleep(pause)
         try:
@@ -57,3 +57,8 @@ def notify(
         if response.status_code < 500 and response.status_code != 429:
             break
     console.print(f"warning: the webhook at {VARIABLE} did not take the outcome ({fault}).")
+
+
+def _encodable(text: str) -> str:
+    """`text` with escapes for the bytes of a file's name that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
