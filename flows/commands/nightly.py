@@ -49,7 +49,8 @@ def _schedule(workspace: Workspace, pool: str | None) -> None:
 
     from .. import webhook
     from ..lock import holding
-    from ..prefect.server import own_server
+    from ..prefect.cron import next_nights
+    from ..prefect.server import own_server, point_prefect_at
 
     settings = read_settings(workspace.params).nightly
     webhook.address()
@@ -57,8 +58,10 @@ def _schedule(workspace: Workspace, pool: str | None) -> None:
     with ExitStack() as running:
         fault, cure = "Another process serves the nights of", "Stop that one first."
         running.enter_context(holding(workspace.state / "nightly.lock", "nightly", fault, cure))
-        if "PREFECT_API_URL" not in os.environ:
-            running.enter_context(own_server(workspace, settings.port))
+        port = None if "PREFECT_API_URL" in os.environ else point_prefect_at(settings.port)
+        next_nights(settings)  # A schedule that would never fire is refused before a server starts.
+        if port:
+            running.enter_context(own_server(workspace, port))
         connect(workspace)
 
         from ..night import scheduled_night

@@ -4,11 +4,8 @@ import re
 import socket
 import time
 from datetime import UTC, datetime
-from itertools import islice
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from cronsim import CronSim
 from prefect import get_client, serve
 from prefect.client.schemas import filters
 from prefect.exceptions import ObjectNotFound
@@ -26,6 +23,7 @@ from nightschool.core.workspace import Workspace
 
 from .. import webhook
 from ..terminal import INTACT, results
+from .cron import next_nights
 from .flow import without_password
 
 RUNS_SHOWN = 3
@@ -105,9 +103,8 @@ def _deployment(
 
 
 def _announce(deployment_id: object, nightly: NightlySettings) -> None:
-    times = CronSim(nightly.cron, datetime.now(ZoneInfo(nightly.timezone)))
     results.print(f"The next nights, in {nightly.timezone}:")
-    for night in islice(times, RUNS_SHOWN):
+    for night in next_nights(nightly, RUNS_SHOWN):
         results.print(f"  {night:%a %Y-%m-%d %H:%M}")
     page = f"{get_current_settings().ui_url}/deployments/deployment/{deployment_id}"
     results.print(f"Prefect's UI: {without_password(page)}", soft_wrap=True)

@@ -22,14 +22,17 @@ START_SECONDS = 180
 RESTART_SECONDS = 2
 
 
+def point_prefect_at(port: int) -> int:
+    """Name `port`, or any free port for 0, as the server's. Call this before importing Prefect."""
+    port = _free(port)
+    os.environ["PREFECT_API_URL"] = f"http://{HOST}:{port}/api"
+    return port
+
+
 @contextmanager
 def own_server(workspace: Workspace, port: int) -> Iterator[None]:
-    """Run a server on `port`, or on any free port for 0, and restart it if it dies.
-
-    Enter this before Prefect is imported.
-    """
-    port = _free(port)
-    api = os.environ["PREFECT_API_URL"] = f"http://{HOST}:{port}/api"
+    """Run a server on the port that `point_prefect_at` gave, and restart it if it dies."""
+    api = f"http://{HOST}:{port}/api"
     log = workspace.log("prefect")
     log.parent.mkdir(exist_ok=True)
     log.write_bytes(b"")
