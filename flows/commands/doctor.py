@@ -71,7 +71,7 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
 
     repo.prepare(workspace)
     flow.configure(workspace)
-    store = settings.release.store
+    release = settings.release
     return {
         "inputs": inputs,
         "device": lambda: None if settings.runtime.ray_address else machine.check_device(settings),
@@ -80,10 +80,13 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
         "memory": memory,
         "sandbox": lambda: machine.check_sandbox(settings),
         "disk": lambda: machine.check_disk(workspace, settings, STAGES),
-        "store": lambda: check_store(Registry(open_store(store, workspace.root))),
+        "store": lambda: check_store(
+            Registry(open_store(release.store, workspace.root)), single_writer=release.single_writer
+        ),
         "endpoint": lambda: services.check_endpoint(settings),
         "vLLM": lambda: services.check_vllm_server(settings),
         "DVC remote": lambda: services.check_remote(workspace),
         "Prefect": lambda: services.check_prefect(workspace),
+        "schedule": lambda: services.check_schedule(settings),
         "webhook": services.check_webhook,
     }
