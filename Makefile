@@ -7,12 +7,13 @@ EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,vllm)
 install: .venv/installed
 
 .venv/bin/uv:
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Nightschool needs Python 3.11 or newer. Name one with PYTHON=python3.11.")'
+	@$(PYTHON) scripts/check_platform.py
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet uv
 
 # Without bytecode, every stage would take about twice as long to import its libraries.
 .venv/installed: pyproject.toml constraints.txt | .venv/bin/uv
+	@.venv/bin/python scripts/check_platform.py
 	.venv/bin/uv pip install --quiet --python .venv --compile-bytecode -c constraints.txt -e '.[$(EXTRAS)]'
 	@touch $@
 
