@@ -1,5 +1,6 @@
 """Paired statistical tests on two models' answers to the same problems."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, inf, sqrt
@@ -42,6 +43,11 @@ class Comparison:
         """The p-value for a loss, by the same test."""
         return float(bdtr(self.won, self.won + self.lost, 0.5))
 
+    @property
+    def least_p(self) -> float:
+        """The p-value if every problem on which the two models differ had gone the same way."""
+        return float(bdtr(0, self.won + self.lost, 0.5))
+
     def problems_needed(self, above: float, alpha: float) -> int | None:
         """About how many problems would show, with 80% power, that this gain exceeds `above`.
 
@@ -58,12 +64,19 @@ class Comparison:
         return ceil(problems / unit) * unit
 
 
-def holm(p_values: Mapping[str, float]) -> dict[str, float]:
-    """Holm's adjusted p-values, which bound the chance of any false alarm among the tests."""
+def holm(p_values: Mapping[str, float], least: Mapping[str, float]) -> dict[str, float]:
+    """Holm's adjusted p-values, which bound the chance of any false alarm among the tests.
+
+    `least` has the lowest p-value that each test could have given. By Tarone's argument, a p-value
+    is corrected only for the tests that could have given one as low.
+    """
     adjusted, highest = {}, 0.0
-    for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
-        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[name]))
+    remaining = sorted(least.values())
+    for name in sorted(p_values, key=p_values.__getitem__):
+        family = bisect_right(remaining, p_values[name])
+        highest = max(highest, min(1.0, family * p_values[name]))
         adjusted[name] = highest
+        remaining.remove(least[name])
     return adjusted
 
 

@@ -61,11 +61,14 @@ def rule(
     most_accurate: GateResult | None,
     groups: Mapping[str, Sequence[int]],
     gate: GateSettings,
+    *,
+    must_improve: bool = True,
 ) -> Ruling:
     """Decide whether the candidate replaces the champion.
 
     Before the first release, `champion` is the base model and `most_accurate` is None. `groups`
-    holds the indices of each source's and each tag's problems.
+    holds the indices of each source's and each tag's problems. Without `must_improve`, it is enough
+    that the candidate is within the limits and not significantly worse.
     """
     void = _undecided([candidate, champion, most_accurate or champion])
     candidate, champion = candidate.wrong_on(void), champion.wrong_on(void)
@@ -77,7 +80,10 @@ def rule(
         )
         for name, rows in groups.items()
     }
-    falls = holm({name: part.p_fall for name, part in parts.items()})
+    falls = holm(
+        {name: part.p_fall for name, part in parts.items()},
+        {name: part.least_p for name, part in parts.items()},
+    )
     numbers = {
         **asdict(overall),
         "p_gain": overall.p_gain,
@@ -89,7 +95,8 @@ def rule(
     )
 
     def ruling(promote: bool, clause: str) -> Ruling:
-        return Ruling(promote, f"The candidate {standing}, {clause}.", numbers)
+        subject = candidate.name[0].upper() + candidate.name[1:]
+        return Ruling(promote, f"{subject} {standing}, {clause}.", numbers)
 
     if overall.p_fall <= gate.alpha:
         return ruling(False, f"a significant loss ({_p(overall.p_fall)})")
@@ -100,6 +107,8 @@ def rule(
         return ruling(False, f"but it falls by {fall} ({_p(falls[fallen[0]])})")
     if overall.p_gain <= gate.alpha:
         return ruling(True, f"a significant gain ({_p(overall.p_gain)})")
+    if not must_improve:
+        return ruling(True, "which is no significant loss")
     if most_accurate and (saving := _saving(candidate, champion, gate)):
         return ruling(*_within_margin(candidate, [champion, most_accurate], saving, gate))
     if needed := overall.problems_needed(0, gate.alpha):

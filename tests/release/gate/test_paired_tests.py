@@ -1,4 +1,6 @@
 import random
+from itertools import product
+from math import comb, prod
 
 import pytest
 from scipy.stats import binomtest
@@ -25,8 +27,32 @@ def test_identical_answers_show_nothing():
 
 
 def test_holm():
-    adjusted = holm({"a": 0.04, "b": 0.01, "c": 0.03, "d": 0.9})
+    adjusted = holm({"a": 0.04, "b": 0.01, "c": 0.03, "d": 0.9}, dict.fromkeys("abcd", 0))
     assert adjusted == pytest.approx({"b": 0.04, "c": 0.09, "a": 0.09, "d": 0.9})
+
+
+def test_a_p_value_is_not_corrected_for_tests_that_could_not_give_it():
+    adjusted = holm({"a": 0.01, "b": 0.3, "c": 0.25}, {"a": 0.01, "b": 0.001, "c": 0.25})
+    assert adjusted == pytest.approx({"a": 0.02, "c": 0.5, "b": 0.5})
+
+
+@pytest.mark.parametrize(
+    "differing", [(6, 1, 1), (6, 6, 1), (6, 7, 8), (7, 7, 12), (5, 9, 14)], ids=str
+)
+def test_the_chance_of_a_false_alarm_stays_below_alpha(differing):
+    """Exactly, over every way in which equal models can split the problems that they differ on."""
+    chance = 0
+    for wins in product(*(range(n + 1) for n in differing)):
+        splits = list(zip(wins, differing, strict=True))
+        tests = dict(enumerate(Comparison(20, won, n - won, 0) for won, n in splits))
+        adjusted = holm(
+            {name: test.p_fall for name, test in tests.items()},
+            {name: test.least_p for name, test in tests.items()},
+        )
+        if min(adjusted.values()) <= 0.025:
+            chance += prod(comb(n, won) / 2**n for won, n in splits)
+    assert chance <= 0.025
+    assert chance or differing == (6, 6, 1)
 
 
 def test_the_problems_said_to_be_needed_are_about_enough():

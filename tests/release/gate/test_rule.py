@@ -12,11 +12,11 @@ N = 1000
 SIMULATION = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/gate.py"))
 
 
-def right_on(start, stop, name="the champion"):
+def right_on(start, stop, name="the candidate"):
     return GateResult(name, [start <= n < stop for n in range(N)], [100] * N, bytes=1000)
 
 
-CHAMPION = right_on(0, 500)
+CHAMPION = right_on(0, 500, "the champion")
 
 
 def ruled(candidate, best=CHAMPION, **groups):
@@ -61,6 +61,31 @@ def test_a_fall_in_one_group_outweighs_a_gain_unless_so_many_groups_make_it_chan
     assert "falls by 60.0 points on algebra" in ruled(candidate, algebra=range(10)).why
     assert not ruled(candidate, algebra=range(10)).promote
     assert ruled(candidate, algebra=range(10), geometry=range(10, N)).promote
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        [[n] for n in range(120)],
+        [range(n, n + 5) for n in range(400, 1000, 5)],
+        [range(n, n + 100) for n in range(10, 130)],
+    ],
+    ids=["of one problem", "of five", "on which the models agree"],
+)
+def test_tags_that_can_show_nothing_do_not_hide_a_source_that_falls(tags):
+    groups = {f"tag {number}": rows for number, rows in enumerate(tags)}
+    ruling = ruled(right_on(8, 700), algebra=range(8), **groups)
+    assert not ruling.promote
+    assert "falls by 100.0 points on algebra (p = 0.004)" in ruling.why
+
+
+def test_a_form_that_need_not_improve_must_still_be_no_worse():
+    def passes(candidate):
+        return rule(candidate, CHAMPION, CHAMPION, {}, GateSettings(), must_improve=False).promote
+
+    assert passes(right_on(10, 505))
+    assert not passes(right_on(50, 500))
+    assert not passes(replace(CHAMPION, format_rate=0.5))
 
 
 def test_an_equal_model_is_seldom_promoted_and_a_better_one_mostly():
