@@ -13,6 +13,8 @@ from nightschool.core.stages import MODELS
 from nightschool.core.workspace import COMPLETE, GGUF, Workspace
 from nightschool.engines.cache import files_of_other_models
 from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.release.contents import gguf_hash
+from nightschool.release.registry import retention
 from nightschool.release.registry.registry import Registry
 
 from .dvc.garbage import earlier_runs
@@ -27,12 +29,12 @@ class Garbage:
 
 
 def find_garbage(workspace: Workspace, settings: Settings, registry: Registry) -> Iterator[Garbage]:
-    """Each kind of garbage. Those that need the store come last, since the store may be down."""
+    """Each kind of garbage. The store comes last, since it may be down or deny deletion."""
     yield _local("left by runs that were stopped", _leftovers(workspace))
     yield _local("earlier runs in DVC's cache", earlier_runs(workspace))
-    old = registry.expendable(settings.release.keep)
-    yield Garbage("old releases", sum(old.values()), lambda: registry.store.delete(old))
+    old = retention.expendable(registry, settings.release.keep)
     yield _local("samples of earlier models", _old_samples(workspace, settings, registry))
+    yield Garbage("old releases", sum(old.values()), lambda: registry.store.delete(old))
 
 
 def _leftovers(workspace: Workspace) -> list[Path]:
@@ -54,8 +56,9 @@ def _old_samples(workspace: Workspace, settings: Settings, registry: Registry) -
     if not workspace.pin("synthesize").exists():  # Nothing says which models are current.
         return []
     ledger = registry.ledger()
-    kept = registry.kept(ledger, settings.release.keep)
-    models = [registry.manifest(e.id)["content"] for e in registry.present(ledger) if e.id in kept]
+    kept = retention.kept(ledger, settings.release.keep)
+    manifests = [manifest for entry, manifest in registry.manifests(ledger) if entry.id in kept]
+    models = [each["content"] for each in manifests] + list(filter(None, map(gguf_hash, manifests)))
     for stage in MODELS:
         with suppress(InputError):
             models.append(stage_checkpoint(workspace, stage).content)

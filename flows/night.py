@@ -29,6 +29,7 @@ from nightschool.release.promote import Outcome, decide
 from nightschool.release.registry.registry import Registry, open_store
 
 from . import webhook
+from .checks.machine import DoubtError
 from .checks.store import check_store
 from .dvc import remote
 from .garbage import find_garbage
@@ -90,7 +91,7 @@ def _night(workspace: Workspace) -> Outcome:
     attempt = partial(_attempt, settings.nightly, deadline)
     tidy = partial(_tidy, workspace, settings, registry)
     try:
-        attempt("check the store", lambda: check_store(registry))
+        attempt("check the store", lambda: _check_store(registry, settings))
         attempt("train", lambda: _train(workspace, settings))
         outcome = attempt("gate", lambda: _gate(Candidate(workspace, settings, params), registry))
     except Exception:
@@ -108,6 +109,13 @@ def _night(workspace: Workspace) -> Outcome:
             console.print(f"warning: {printable(warnings[-1])}")
     webhook.notify(workspace, outcome.decision, outcome.why, outcome.release, warnings)
     return outcome
+
+
+def _check_store(registry: Registry, settings: Settings) -> None:
+    try:
+        check_store(registry, single_writer=settings.release.single_writer)
+    except DoubtError as doubt:
+        console.print(f"warning: {printable(str(doubt))}")
 
 
 def _train(workspace: Workspace, settings: Settings) -> None:

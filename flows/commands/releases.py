@@ -1,6 +1,7 @@
 """`nightschool releases`, `rollback` and `pull`. With --store they need no workspace."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,14 +9,16 @@ from rich import box
 from rich.table import Table
 from typer import Argument, Option
 
+from nightschool.core.console import console
 from nightschool.core.errors import InputError
 from nightschool.core.text import printable
-from nightschool.core.workspace import Workspace
+from nightschool.core.workspace import GGUF, Workspace
 from nightschool.evaluation.report import figures
 
-from ..terminal import results
+from ..terminal import results, stdout_to_stderr
 
 if TYPE_CHECKING:
+    from nightschool.release.registry.ledger import Entry, Ledger
     from nightschool.release.registry.registry import Registry
 
 StoreOption = Annotated[
@@ -26,18 +29,18 @@ StoreOption = Annotated[
 def releases(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     store: StoreOption = None,
+    repair: Annotated[
+        bool, Option("--repair", help="First rebuild a lost pointer, and drop damaged releases.")
+    ] = False,
 ) -> None:
     """List the releases, newest first."""
+    from nightschool.release.registry.repair import repair as repaired
+
     registry = _registry(store)
-    ledger = registry.ledger()
-    listed: list[dict[str, Any]] = []
-    for entry in reversed(registry.present(ledger)):
-        manifest = registry.manifest(entry.id)
-        state = "rolled back" if entry.rolled_back else "earlier"
-        listed.append(
-            {"id": entry.id, "state": "champion" if entry.id == ledger.champion else state}
-            | {key: manifest[key] for key in ("created", "why", "gate", "test")}
-        )
+    for note in repaired(registry) if repair else ():
+        console.print(note)
+    ledger = registry.checked_ledger()
+    listed = [_describe(ledger, *each) for each in registry.manifests(ledger)][::-1]
     latest = registry.latest_decision()
     if as_json:
         print(json.dumps({"champion": ledger.champion, "releases": listed, "decision": latest}))
@@ -49,16 +52,9 @@ def releases(
     for heading in ("gate", "test", "95% interval", "tokens", "size"):
         table.add_column(heading, justify="right", no_wrap=True)
     for each in listed:
-        test = each["test"]
-        table.add_row(
-            each["id"],
-            each["state"],
-            figures.percent(each["gate"]["accuracy"]),
-            figures.percent(test["accuracy"]),
-            figures.interval(test["ci95"]),
-            f"{test['mean_tokens']:.0f}",
-            figures.size(test["bytes"]),
-        )
+        table.add_row(each["id"], each["state"], *_cells(each))
+        if gguf := each["gguf"]:
+            table.add_row("  its GGUF file", "" if gguf["gate"] else "not judged", *_cells(gguf))
     results.print(table if listed else "No release yet. `nightschool nightly --once` makes one.")
     if latest:
         print(printable(f"The last decision, on {latest['at'][:10]}, was {latest['decision']}."))
@@ -70,9 +66,26 @@ def rollback(
         str | None, Argument(metavar="[ID]", help="By default, the one before the champion.")
     ] = None,
     store: StoreOption = None,
+    load: Annotated[
+        bool, Option(help="Load a release that has never been tried, and ask it one question.")
+    ] = True,
 ) -> None:
     """Make an earlier release the champion."""
-    print(f"The champion is {_registry(store).rollback(release).champion}.")
+    from nightschool.config.runtime import RuntimeSettings
+    from nightschool.release.trial import TrialError, try_release
+
+    registry = _registry(store)
+
+    def check(manifest: Mapping[str, Any]) -> dict[str, Any]:
+        runtime = RuntimeSettings(engine="torch", batch_size=1)
+        try:
+            return try_release(registry.store, manifest, runtime) if load else {}
+        except (TrialError, OSError) as error:  # The temporary folder may be too small.
+            raise TrialError(f"{error}\nIf only this machine is at fault, add --no-load.") from None
+
+    with stdout_to_stderr():
+        ledger = registry.rollback(release, check)
+    print(f"The champion is {ledger.champion}.")
 
 
 def pull(
@@ -86,9 +99,29 @@ def pull(
     if len(named) > 1:
         raise InputError("Name a folder, or a release and then a folder.")
     registry = _registry(store)
-    release = named[0] if named else registry.champion(registry.ledger())
+    release = named[0] if named else registry.champion(registry.checked_ledger())
     files = registry.pull(release, Path(folder))["files"]
     print(f"Pulled {release} into {printable(folder)}, and verified its {len(files)} files.")
+
+
+def _describe(ledger: "Ledger", entry: "Entry", manifest: Mapping[str, Any]) -> dict[str, Any]:
+    state = "rolled back" if entry.rolled_back else "earlier"
+    # Older releases may have a GGUF file of which their manifests say nothing.
+    unknown = {"gate": None, "test": None} if GGUF in manifest["files"] else None
+    return (
+        {"id": entry.id, "state": "champion" if entry.id == ledger.champion else state}
+        | {key: manifest[key] for key in ("created", "why", "gate", "test")}
+        | {"gguf": manifest.get("gguf", unknown), "tried": manifest.get("tried", {})}
+    )
+
+
+def _cells(form: Mapping[str, Any]) -> list[str]:
+    """The table's figures for one form of a release. Those that were not measured are blank."""
+    cells = [figures.percent(form["gate"]["accuracy"]) if form["gate"] else ""]
+    if test := form["test"]:
+        cells += [figures.percent(test["accuracy"]), figures.interval(test["ci95"])]
+        cells += [f"{test['mean_tokens']:.0f}", figures.size(test["bytes"])]
+    return cells
 
 
 def _registry(store: str | None) -> "Registry":

@@ -35,6 +35,9 @@ class GateSettings(Section):
 class ReleaseSettings(Section):
     store: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = "releases"
     """Where releases are kept: a folder, or `s3://bucket/prefix`."""
+    single_writer: bool = False
+    """Set this if only one machine at a time publishes or rolls back. An S3 store may then ignore
+    the conditions on a write, as Google Cloud Storage does."""
     model: Literal["sft", "prefer", "rl", "merge", "distill", "quantize"] = "quantize"
     """The stage whose model is the candidate for release. If that stage is disabled, the last
     enabled one before it is used."""

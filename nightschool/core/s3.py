@@ -9,6 +9,19 @@ from nightschool.core.errors import InputError, UnreachableError
 KEYS_PER_PAGE = 1000
 
 _CREDENTIALS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+_PERMISSIONS = {
+    "ListObjectsV2": "s3:ListBucket",
+    # Without the second, S3 answers a request for a missing key with a denial.
+    **dict.fromkeys(("GetObject", "HeadObject"), "s3:GetObject and s3:ListBucket"),
+    **dict.fromkeys(
+        ("CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload"), "s3:PutObject"
+    ),
+}
+"""The permissions that an operation needs, where they are not named after it."""
+
+
+class DeniedError(InputError):
+    """The store does not allow an operation with these credentials."""
 
 
 def bucket_and_key(address: str) -> tuple[str, str]:
@@ -45,6 +58,12 @@ def s3_client(address: str, cures: Mapping[str, str]) -> Iterator[Any]:
     except exceptions.ClientError as error:
         code = error.response["Error"].get("Code")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        if code in ("AccessDenied", "403"):  # The answer to a HEAD request has only a status.
+            operation = error.operation_name
+            needed = _PERMISSIONS.get(operation, f"s3:{operation}")
+            raise DeniedError(
+                f"{address} denied {operation}. Allow {needed} there, or use other credentials."
+            ) from None
         fault = f"{address} cannot be used: the store answered {code}."
         if code not in cures and (status in (408, 429) or status >= 500):
             raise UnreachableError(f"{fault} Try again later.") from None

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from nightschool.core.records import record_text
+from nightschool.core.workspace import GGUF
 from nightschool.evaluation.report.metrics import Scores, read_scores
 from nightschool.evaluation.report.model_card import card
 from nightschool.pins.pins import differences
 from nightschool.release.gate.candidate import Candidate
+from nightschool.release.registry import records
+from nightschool.release.registry.download import DECISION
 
 UNPINNED = {"runtime", "release", "nightly"}
 """The sections of the settings that a release's manifest leaves out."""
@@ -29,7 +32,7 @@ def assemble(
     }
     files |= {
         "README.md": model_card(release, candidate, decision, scores).encode(),
-        "run/decision.json": record_text(decision).encode(),
+        DECISION: records.encode(decision),
         "run/params.yaml": candidate.params,
         "run/versions.json": record_text(_versions()).encode(),
     }
@@ -40,6 +43,7 @@ def assemble(
     ):
         if path.is_file():
             files[f"run/{path.name}"] = path
+    gguf = {"gate": decision["models"].get("candidate_gguf"), "test": scores.get("gguf")}
     about = {
         "created": decision["at"],
         "why": decision["why"],
@@ -48,6 +52,7 @@ def assemble(
         "system": candidate.settings.prompt.system,
         "gate": decision["models"]["candidate"],
         "test": scores[candidate.stage],
+        "gguf": gguf if candidate.gguf else None,
         **_origins(candidate),
     }
     return files, about
@@ -60,13 +65,20 @@ def changes(champion: Mapping[str, Any], candidate: Candidate) -> list[dict[str,
     return [{"key": key, "from": old, "to": new} for key, old, new in differences(then, now)]
 
 
+def gguf_hash(manifest: Mapping[str, Any]) -> str | None:
+    """The SHA-256 of a release's GGUF file, or None if it has none."""
+    checksum: str | None = manifest["files"].get(GGUF, {}).get("sha256")
+    return checksum
+
+
 def _origins(candidate: Candidate) -> dict[str, Any]:
     settings = candidate.settings.model_dump(mode="json", exclude=UNPINNED)
     return {"data": candidate.data, "settings": settings}
 
 
 def _versions() -> dict[str, Any]:
-    packages = {each.name: each.version for each in metadata.distributions() if each.name}
+    installed = (each.metadata for each in metadata.distributions())  # Each access reads a file.
+    packages = {each["Name"]: each["Version"] for each in installed if "Name" in each}
     return {"python": platform.python_version(), "packages": dict(sorted(packages.items()))}
 
 

@@ -1,16 +1,22 @@
 """From a finished run to a stored decision, and to a release if the candidate earns one."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal
 
 from nightschool.core.console import console, say
-from nightschool.release.contents import assemble, changes
+from nightschool.release.contents import assemble, changes, gguf_hash
 from nightschool.release.gate.candidate import Candidate
-from nightschool.release.gate.prompts import released_prompt
+from nightschool.release.integrity import check_outputs
 from nightschool.release.registry.ledger import Entry, Ledger, new_id
 from nightschool.release.registry.registry import Registry
+from nightschool.release.trial import can_run_gguf, try_release
+
+_ONLY_THE_GGUF = (
+    "The candidate differs from the champion only in its GGUF file, which cannot be judged without "
+    "llama-server. Install llama.cpp, and run again."
+)
 
 
 @dataclass(frozen=True)
@@ -23,12 +29,24 @@ class Outcome:
 
 def decide(candidate: Candidate, registry: Registry) -> Outcome:
     """Judge the candidate, and release it if it wins. Safe to repeat after a crash or a race."""
-    ledger = registry.ledger()
+    ledger = registry.checked_ledger()
+    if ledger.releases:
+        registry.back_up(ledger)
+    check_outputs(candidate.workspace, candidate.stage)
     champion = ledger.champion
-    if earlier := registry.decision(candidate.case, ledger):
-        fate = f"{earlier['decision']} on {earlier['at'][:10]}"
-        if any(entry.case == candidate.case and entry.rolled_back for entry in ledger.releases):
-            fate += " and then rolled back"
+    manifest = registry.manifest(champion) if champion else {}
+    same_weights = ledger.champion_is(candidate.identity)
+    only_gguf = same_weights and candidate.gguf not in (None, gguf_hash(manifest))
+
+    # An older champion's case left out its GGUF file, and so is the case of its weights alone.
+    promoted = ledger.promoted(candidate.case)
+    if promoted and promoted.id == champion and candidate.gguf != gguf_hash(manifest):
+        return Outcome("rejected", _itself(candidate, manifest), champion)
+
+    fate = _fate(candidate.case, registry, ledger)
+    if not (fate or only_gguf) and _decided_without_gguf(candidate, registry, ledger):
+        fate = _fate(candidate.case_of_weights, registry, ledger)
+    if fate:
         why = f"This model was {fate}, and neither it nor the gate has changed."
         return Outcome("unchanged", why, champion)
 
@@ -36,69 +54,71 @@ def decide(candidate: Candidate, registry: Registry) -> Outcome:
     record = {
         **candidate.description(),
         "champion": champion,
-        "changes": changes(registry.manifest(champion), candidate) if champion else [],
-        **(_refusal(candidate, ledger) or _evaluate(candidate, registry, ledger)),
+        "changes": changes(manifest, candidate) if manifest else [],
     }
+    if refusal := _refusal(candidate, registry, ledger, only_gguf):
+        record |= {"decision": "rejected", "why": refusal}
+    elif only_gguf and not can_run_gguf():  # Not stored, so that it is judged once that is mended.
+        return Outcome("rejected", _ONLY_THE_GGUF, champion)
+    else:
+        from nightschool.release.gate.judge import judge
+
+        record |= judge(candidate, registry, ledger)
     if record["decision"] == "rejected":
         registry.record(candidate.case, record)
         return Outcome("rejected", record["why"], champion)
+    return Outcome("promoted", record["why"], _publish(candidate, record, registry, ledger))
+
+
+def _publish(
+    candidate: Candidate, record: dict[str, Any], registry: Registry, ledger: Ledger
+) -> str:
+    def check(manifest: Mapping[str, Any]) -> dict[str, Any]:
+        check_outputs(candidate.workspace, candidate.stage)  # Again, since judging can take hours.
+        runtime, scratch = candidate.settings.runtime, candidate.workspace.scratch()
+        return try_release(registry.store, manifest, runtime, scratch)
 
     release = new_id()
     record = registry.record(candidate.case, record | {"release": release})
     say(f"Publishing {release}.")
-    registry.upload(release, *assemble(candidate, release, record))
+    registry.upload(release, *assemble(candidate, release, record), check)
     most_accurate = record["most_accurate"] or release
     registry.promote(Entry(release, candidate.identity, candidate.case, most_accurate), ledger)
-    return Outcome("promoted", record["why"], release)
+    return release
 
 
-def _refusal(candidate: Candidate, ledger: Ledger) -> dict[str, Any] | None:
+def _fate(case: str, registry: Registry, ledger: Ledger) -> str | None:
+    """What was decided on this case and when, in words, or None if nothing was."""
+    if entry := ledger.promoted(case):
+        fate = f"promoted on {datetime.fromisoformat(entry.id[:8]):%Y-%m-%d}"
+        return f"{fate} and then rolled back" if entry.rolled_back else fate
+    rejection = registry.decision(case, ledger)
+    return f"rejected on {rejection['at'][:10]}" if rejection else None
+
+
+def _decided_without_gguf(candidate: Candidate, registry: Registry, ledger: Ledger) -> bool:
+    """Whether these weights have a decision from before the gate looked at GGUF files."""
+    decision = registry.decision(candidate.case_of_weights, ledger)
+    return decision is not None and "gguf" not in decision
+
+
+def _itself(candidate: Candidate, champion: Mapping[str, Any]) -> str:
+    less = ", without its GGUF file" if gguf_hash(champion) and not candidate.gguf else ""
+    return f"The candidate is the champion itself, {champion['id']}{less}."
+
+
+def _refusal(
+    candidate: Candidate, registry: Registry, ledger: Ledger, only_gguf: bool
+) -> str | None:
+    """Why the candidate is rejected without being asked anything, or None."""
     for entry in ledger.releases:
-        if entry.model == candidate.identity and entry.id == ledger.champion:
-            why = f"The candidate is the champion itself, {entry.id}."
-            return {"decision": "rejected", "why": why}
-        if entry.model == candidate.identity and entry.rolled_back:
-            why = f"The candidate is the model of {entry.id}, which was rolled back."
-            return {"decision": "rejected", "why": why}
+        if entry.model != candidate.identity:
+            continue
+        if entry.id == ledger.champion and not only_gguf:
+            return _itself(candidate, registry.manifest(entry.id))
+        if entry.rolled_back:
+            # If the weights are still the champion's, what was rolled back is the GGUF file.
+            gguf = (registry.decision(entry.case, ledger) or {}).get("gguf", candidate.gguf)
+            if not only_gguf or gguf == candidate.gguf:
+                return f"The candidate is the model of {entry.id}, which was rolled back."
     return None
-
-
-def _evaluate(candidate: Candidate, registry: Registry, ledger: Ledger) -> dict[str, Any]:
-    from nightschool.release.gate.evaluate import GateEvaluation
-    from nightschool.release.gate.rule import GateResult, rule
-    from nightschool.rollouts.judge_model import open_graders
-
-    settings, prompt = candidate.settings, candidate.settings.prompt
-    graders = open_graders(candidate.workspace, settings.runtime)
-    gate = GateEvaluation(candidate.workspace, settings, graders)
-
-    def released(name: str, release: str) -> GateResult:
-        with TemporaryDirectory(dir=candidate.workspace.scratch()) as folder:
-            manifest = registry.pull(release, Path(folder, "model"))
-            checkpoint = replace(
-                candidate.checkpoint, location=f"{folder}/model", content=manifest["content"]
-            )
-            own = released_prompt(manifest, candidate.workspace, prompt)
-            return gate.evaluate(name, checkpoint, own)
-
-    with graders:
-        results = {"candidate": gate.evaluate("the candidate", candidate.checkpoint, prompt)}
-        best, best_id = None, registry.most_accurate(ledger)
-        if ledger.champion and best_id:
-            other = best = results["champion"] = released("the champion", ledger.champion)
-            if best_id != ledger.champion:
-                best = results["most_accurate"] = released(f"the release {best_id}", best_id)
-                if other.accuracy > best.accuracy:
-                    best, best_id = other, ledger.champion
-        else:
-            other = results["base"] = gate.evaluate("the base model", candidate.base, prompt)
-
-    ruling = rule(results["candidate"], other, best, gate.groups(), settings.release.gate)
-    is_best = best is None or results["candidate"].accuracy >= best.accuracy
-    return {
-        "decision": "promoted" if ruling.promote else "rejected",
-        "why": ruling.why,
-        "models": {role: result.figures() for role, result in results.items()},
-        "comparison": ruling.numbers,
-        "most_accurate": None if is_best else best_id,
-    }

@@ -74,7 +74,8 @@ def test_a_killed_night_is_finished_by_the_next(seed, request, first_run):
     shell.wait_until(lambda: not shell.processes())
     if "checkpoint" in sign:  # A trainer that lived on would have finished.
         assert set(shell.root.glob(".nightschool/outcomes/*")) == outcomes
-    published = (shell.root / "releases/champion.json").exists()
+    pointer = shell.root / "releases/champion.json"
+    published = pointer.exists() and json.loads(pointer.read_text())["champion"]
 
     rerun = shell("nightschool", "nightly", "--once", "--json")
     assert json.loads(rerun.stdout)["decision"] == ("unchanged" if published else "promoted")

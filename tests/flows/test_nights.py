@@ -1,10 +1,13 @@
 """Whole nights, through the real command."""
 
 import json
+import runpy
 import socket
+from pathlib import Path
 
 import pytest
 
+SCRIPTED_S3 = Path(__file__).parents[1] / "release/registry/scripted_s3.py"
 WEIGHTS = "artifacts/quantize/model/model.safetensors"
 BARELY_DISTILLED = ("distill.epochs=0.1", "distill.learning_rate=1e-6")
 
@@ -58,6 +61,33 @@ def test_four_nights_then_rollback_and_pull(finished, store_address, webhook):
     assert len(files(finished.root / ".dvc/cache")) < 1.1 * len(cache)
     assert finished("nightschool", "gc").stdout == "Nothing to free.\n"
     assert finished.status() == {}
+
+
+@pytest.mark.slow
+def test_a_night_needs_no_permission_to_delete_but_does_need_the_pointer(finished):
+    with runpy.run_path(str(SCRIPTED_S3))["serving"]() as store:
+        store.denied, store.honours_conditions = {"DeleteObject"}, False
+        finished.environment["AWS_ENDPOINT_URL_S3"] = store.url
+        finished.set("release.store=s3://models/mine", "release.single_writer=true")
+        night = finished("nightschool", "nightly", "--once", "--json")
+        assert "Allow s3:DeleteObject" in night.stderr
+        assert json.loads(night.stdout)["decision"] == "promoted"
+
+        lost = json.loads(store.objects.pop("mine/champion.json"))
+        refusal = finished("nightschool", "nightly", "--once", status=2).stderr
+        assert "`nightschool releases --repair`" in refusal
+        listed = json.loads(finished("nightschool", "releases", "--repair", "--json").stdout)
+    assert listed["champion"] == lost["champion"]
+    assert listed["releases"][0]["tried"]["transformers"]["reply"]
+
+
+@pytest.mark.acceptance
+def test_another_type_of_gguf_file_is_another_candidate(finished):
+    assert finished.night()["decision"] == "promoted"
+    finished.set("quantize.gguf=F16")
+    second = finished.night()
+    assert second["decision"] == "rejected"
+    assert "GGUF file" in second["why"]
 
 
 @pytest.mark.slow

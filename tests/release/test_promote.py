@@ -1,62 +1,18 @@
 """The gate and the store together, on the smoke recipe's two models in place of a run's."""
 
-import json
 import shutil
 
 import pytest
 
-from nightschool.config.editing import edited
-from nightschool.config.settings import read_settings
 from nightschool.core.console import tally
-from nightschool.core.errors import InputError, TransientError
-from nightschool.core.records import write_manifest
-from nightschool.core.stages import MODELS
+from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.core.versions import Part
-from nightschool.core.workspace import Workspace
-from nightschool.data.tables import PROBLEMS, problem_row, write_rows
-from nightschool.examples.sums import digit_sums
-from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.io import load_model
 from nightschool.pins.parts import VERSIONED
-from nightschool.release.gate.candidate import Candidate, check_gate_split
+from nightschool.release.gate.candidate import check_gate_split
 from nightschool.release.promote import decide
-from nightschool.release.registry.folder_store import FolderStore
 from nightschool.release.registry.ledger import Entry
-from nightschool.release.registry.registry import Registry
-from nightschool.stages import pin
-
-SUMS = sorted(digit_sums(pretraining=False), key=lambda problem: problem.id)
-SCORES = {"n": 1, "accuracy": 1, "ci95": [0, 1], "mean_tokens": 1, "bytes": 1}
-
-
-class Nights:
-    def __init__(self, root):
-        self.workspace = Workspace(root)
-        self.registry = Registry(FolderStore(root / "releases"))
-        self.workspace.reports.mkdir()
-        metrics = {"models": dict.fromkeys(MODELS, SCORES)}
-        (self.workspace.reports / "metrics.json").write_text(json.dumps(metrics))
-        write_manifest(self.workspace.output("ingest"), {}, pin={"inputs": {}})
-        self.workspace.output("curate")
-        for split in ("train", "dev", "test"):
-            write_rows(self.workspace.split(split), [], PROBLEMS)
-
-    def __call__(self, model, *changes, problems=60, half=False):
-        workspace, folder = self.workspace, self.workspace.model("quantize")
-        write_rows(workspace.split("gate"), map(problem_row, SUMS[:problems]), PROBLEMS)
-        workspace.params.write_text(edited(workspace.params, changes))
-        pin.run(workspace)
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(workspace.root / "models" / model, folder)
-        if half:
-            load_model(Checkpoint(str(folder), None, "")).half().save_pretrained(folder)
-        settings = read_settings(workspace.params)
-        return decide(Candidate(workspace, settings, workspace.params.read_bytes()), self.registry)
-
-
-@pytest.fixture
-def night(smoke, tmp_path):
-    return Nights(shutil.copytree(smoke, tmp_path / "w"))
+from nightschool.release.registry.records import DamagedError
+from nightschool.release.registry.repair import repair
 
 
 def test_a_decision_stands_until_the_model_the_problems_or_the_rules_change(night):
@@ -103,7 +59,7 @@ def test_a_saving_is_measured_against_the_most_accurate_release(night):
     first = night("teacher")
     ledger, models = night.registry.ledger(), night.workspace.root / "models"
     worse = Entry("20300101-000000-000000", "other", "other", most_accurate=first.release)
-    about = {"content": "base", "system": ""}
+    about = night.registry.manifest(first.release) | {"id": worse.id, "content": "base"}
     night.registry.upload(worse.id, {p.name: p for p in (models / "base").iterdir()}, about)
     night.registry.promote(worse, ledger)
 
@@ -115,8 +71,9 @@ def test_a_saving_is_measured_against_the_most_accurate_release(night):
 
 
 def test_a_promotion_that_did_not_move_the_pointer_is_no_decision(night, monkeypatch):
+    swap = night.registry.store.swap
     with monkeypatch.context() as patch:
-        patch.setattr(night.registry.store, "swap", lambda *_: False)
+        patch.setattr(night.registry.store, "swap", lambda key, _, new: swap(key, None, new))
         with pytest.raises(TransientError):
             night("teacher")
     assert night.registry.latest_decision() is None
@@ -146,3 +103,85 @@ def test_a_decision_is_made_again_when_its_grader_has_a_new_version(night, monke
     assert night("base").decision == "unchanged"
     monkeypatch.setitem(VERSIONED, "grader math", Part(changes=("In use.",)))
     assert night("base").decision == "rejected"
+
+
+STORED = [
+    "champion.json",
+    "champion.backup.json",
+    "decisions/*",
+    "2*/manifest.json",
+    "2*/model.safetensors",
+    "2*/run/decision.json",
+]
+
+
+@pytest.mark.slow
+def test_no_damage_to_the_store_lets_a_worse_model_in(night, damage, tmp_path):
+    store = night.workspace.root / "releases"
+    champion = night("teacher").release
+    intact = shutil.copytree(store, tmp_path / "intact")
+    worse = night.candidate("base")
+    refused = []
+    for pattern in STORED:
+        shutil.rmtree(store)
+        shutil.copytree(intact, store)
+        damage(next(store.glob(pattern)))
+        try:
+            outcome = decide(worse, night.registry)
+        except DamagedError:
+            refused.append(pattern)
+        else:
+            assert (outcome.decision, outcome.release) == ("rejected", champion)
+    assert refused == [STORED[0], *STORED[3:]]
+
+
+@pytest.mark.slow
+def test_a_damaged_champion_is_published_again_after_a_repair(night):
+    first = night("teacher").release
+    (night.workspace.root / "releases" / first / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(DamagedError, match=r"model\.safetensors does not match"):
+        night("teacher")
+    repair(night.registry)
+    assert night("teacher").decision == "promoted"
+
+
+READ = [
+    "artifacts/quantize/model/model.safetensors",
+    "artifacts/quantize/model/tokenizer.json",
+    "artifacts/curate/gate.parquet",
+    "artifacts/ingest/manifest.json",
+    "reports/metrics.json",
+    "reports/report.html",
+]
+
+
+def test_what_is_not_as_dvc_recorded_it_is_not_released(night, damage):
+    candidate = night.candidate("teacher")
+    for name in READ:
+        whole = (file := night.workspace.root / name).read_bytes()
+        damage(file)
+        with pytest.raises(NightschoolError, match=r"is not what dvc\.lock says.* --force"):
+            decide(candidate, night.registry)
+        file.write_bytes(whole)
+    assert not night.registry.store.files()
+
+
+@pytest.mark.parametrize("lock", ["", "stages: {}", "stages: [", "- 1", None])
+def test_nothing_is_released_without_a_lock_file_to_check_it_by(lock, night):
+    candidate, file = night.candidate("teacher"), night.workspace.root / "dvc.lock"
+    file.unlink() if lock is None else file.write_text(lock)
+    with pytest.raises(NightschoolError, match=r"dvc\.lock does not record a finished run"):
+        decide(candidate, night.registry)
+
+
+def test_a_file_that_changes_while_the_gate_judges_is_not_released(night, monkeypatch):
+    upload = night.registry.upload
+
+    def after_a_change(*arguments):
+        (night.workspace.model("quantize") / "generation_config.json").write_text("{}")
+        upload(*arguments)
+
+    monkeypatch.setattr(night.registry, "upload", after_a_change)
+    with pytest.raises(NightschoolError, match=r"is not what dvc\.lock says"):
+        night("teacher")
+    assert night.registry.ledger().champion is None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from pyarrow.parquet import read_metadata
@@ -9,15 +10,16 @@ from pyarrow.parquet import read_metadata
 from nightschool.config.sampling import Decoding
 from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
-from nightschool.core.hashing import digest
+from nightschool.core.hashing import FileHashes, digest
 from nightschool.core.records import read_manifest
 from nightschool.core.stages import STAGES, lineage
-from nightschool.core.workspace import Workspace
+from nightschool.core.workspace import GGUF, Workspace
 from nightschool.data.tables import read_rows
 from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
 from nightschool.pins.inputs import tool_inputs
 from nightschool.pins.legacy import has_legacy_pins
 from nightschool.pins.parts import parts_used
+from nightschool.release.registry.ledger import identity
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,23 @@ class Candidate:
     def identity(self) -> str:
         """A hash of the weights, system prompt and tools, which together are what a user gets."""
         prompt = self.settings.prompt
-        tools = [prompt.tools.model_dump()] if prompt.tools else []
-        return digest(self.checkpoint.content, prompt.system, *tools)
+        tools = prompt.tools.model_dump() if prompt.tools else None
+        return identity(self.checkpoint.content, prompt.system, tools)
+
+    @cached_property
+    def gguf(self) -> str | None:
+        """The SHA-256 of the GGUF file that would be released with the weights, if there is one."""
+        file = Path(self.checkpoint.location, GGUF)
+        return FileHashes(self.workspace.state)(file) if file.is_file() else None
 
     @cached_property
     def case(self) -> str:
         """A hash of all that the gate's decision depends on: the model, problems and rules."""
+        return digest(self.case_of_weights, self.gguf)[:32] if self.gguf else self.case_of_weights
+
+    @cached_property
+    def case_of_weights(self) -> str:
+        """`case` without the GGUF file, which is the key of decisions that did not consider it."""
         settings = self.settings
         seed = settings.seed if settings.evaluate.temperature else None
         decoding = settings.evaluate.model_dump(include=set(Decoding.model_fields))
@@ -77,7 +90,8 @@ class Candidate:
 
     def description(self) -> dict[str, Any]:
         gate = self.settings.release.gate.model_dump()
-        return {"model": self.identity, "stage": self.stage, "gate": gate, "data": self.data}
+        model = {"model": self.identity, "gguf": self.gguf, "stage": self.stage}
+        return model | {"gate": gate, "data": self.data}
 
 
 def released_stage(settings: Settings) -> str:

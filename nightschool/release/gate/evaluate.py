@@ -1,17 +1,18 @@
 """Evaluating models on the gate split, which no stage trains or selects on."""
 
 from collections import defaultdict
+from pathlib import Path
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.settings import Settings
 from nightschool.core.console import say
-from nightschool.core.workspace import Workspace
+from nightschool.core.workspace import GGUF, Workspace
 from nightschool.data.tables import read_problems
 from nightschool.evaluation.evaluate import evaluate_policy
 from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.release.gate.rule import GateResult
-from nightschool.rollouts.policy import open_policy
+from nightschool.rollouts.policy import GgufFile, open_policy
 
 
 class GateEvaluation:
@@ -32,12 +33,20 @@ class GateEvaluation:
                 places[f"tag {tag}"].append(place)
         return dict(places)
 
-    def evaluate(self, name: str, checkpoint: Checkpoint, prompt: PromptSettings) -> GateResult:
+    def evaluate(
+        self, name: str, model: Checkpoint | GgufFile, prompt: PromptSettings
+    ) -> GateResult:
         """Evaluate one model. Samples are cached, so a champion answers only new problems."""
         say(f"Asking {name}.")
         settings = self._settings
-        with open_policy(self._workspace, checkpoint, prompt, settings.runtime) as policy:
+        with open_policy(self._workspace, model, prompt, settings.runtime) as policy:
             answers = evaluate_policy(
                 policy, self._graders, self._problems, "gate", settings.evaluate, settings.seed
             )
-        return GateResult.of(name, answers, checkpoint.size())
+        return GateResult.of(name, answers, model.size())
+
+    def evaluate_gguf(self, name: str, folder: Checkpoint, prompt: PromptSettings) -> GateResult:
+        """Evaluate the GGUF file in a model's folder."""
+        path, max_tokens = Path(folder.location, GGUF), self._settings.evaluate.max_tokens
+        file = GgufFile(path, folder, self._problems, max_tokens)
+        return self.evaluate(f"{name}'s GGUF file", file, prompt)

@@ -9,11 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nightschool.core.errors import InputError, NightschoolError
+from nightschool.core.errors import InputError
 from nightschool.core.records import write_record
+from nightschool.release.registry.records import DamagedError
 from nightschool.release.registry.store import Store
 
 MANIFEST = "manifest.json"
+DECISION = "run/decision.json"
 CHUNK = 2**20
 
 
@@ -46,20 +48,30 @@ def download(store: Store, release: str, manifest: Mapping[str, Any], folder: Pa
                 folder.rmdir()
 
 
+def check_sizes(store: Store, release: str, manifest: Mapping[str, Any]) -> None:
+    """Check that no file of the release is missing or cut short, without downloading any."""
+    stored = store.files(f"{release}/")
+    for name, (size, _) in _listed(release, manifest).items():
+        if (file := stored.get(f"{release}/{name}")) is None:
+            raise damaged(release, f"{name} is missing")
+        if file.size != size:
+            raise damaged(release, f"{name} does not match its checksum")
+
+
 def _listed(release: str, manifest: Mapping[str, Any]) -> dict[str, tuple[int, str]]:
     files = manifest.get("files")
     if not isinstance(files, dict) or not files:
-        raise _damaged(release, "its manifest lists no files")
+        raise damaged(release, "its manifest lists no files")
     listed = {}
     for name, about in files.items():
         parts = name.split("/")
         if {"", ".", ".."} & set(parts) or "\\" in name or not name.isprintable():
-            raise _damaged(release, f"its manifest names {name!r}, which is no path within it")
+            raise damaged(release, f"its manifest names {name!r}, which is no path within it")
         match about:
             case {"size": int(size), "sha256": str(checksum)}:
                 listed[name] = size, checksum
             case _:
-                raise _damaged(release, f"its manifest has no checksum for {name}")
+                raise damaged(release, f"its manifest has no checksum for {name}")
     return listed
 
 
@@ -73,12 +85,13 @@ def _copy(store: Store, release: str, name: str, listed: tuple[int, str], target
                 content.update(chunk)
                 file.write(chunk)
     except FileNotFoundError:
-        raise _damaged(release, f"{name} is missing") from None
+        raise damaged(release, f"{name} is missing") from None
     if left or content.hexdigest() != checksum:
-        raise _damaged(release, f"{name} does not match its checksum")
+        raise damaged(release, f"{name} does not match its checksum")
 
 
-def _damaged(release: str, fault: str) -> NightschoolError:
-    return NightschoolError(
-        f"The release {release} is damaged: {fault}. Put back a copy of it, or use another."
+def damaged(release: str, fault: str) -> DamagedError:
+    return DamagedError(
+        f"The release {release} is damaged: {fault}. Put back a copy of it, or run "
+        "`nightschool releases --repair` to go on without it."
     )

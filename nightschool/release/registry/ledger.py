@@ -2,13 +2,14 @@
 
 import re
 import secrets
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Self
 
-from nightschool.core.errors import InputError
-from nightschool.core.records import parse_record, record_text
+from nightschool.core.hashing import digest
+from nightschool.release.registry import records
 
 RELEASE_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
@@ -17,13 +18,18 @@ def new_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
+def identity(content: str, system: str, tools: object) -> str:
+    """A hash of the weights, system prompt and tools, which together are what a user gets."""
+    return digest(content, system, *([tools] if tools else []))
+
+
 @dataclass(frozen=True)
 class Entry:
     """A release that was promoted to champion."""
 
     id: str
     model: str
-    """The hash of its weights, system prompt and tools, which is `Candidate.identity`."""
+    """The `identity` of its weights, system prompt and tools."""
     case: str
     """The id of the gate's decision that promoted it, which is in decisions/<case>.json."""
     most_accurate: str
@@ -40,25 +46,36 @@ class Ledger:
     """The bytes that were parsed, to tell whether somebody else has written the file since."""
 
     @classmethod
-    def parse(cls, stored: bytes, origin: str) -> Self:
-        record = parse_record(stored, origin)
-        with suppress(KeyError, TypeError):
+    def parse(cls, stored: bytes, origin: str) -> Self | None:
+        """The ledger that these bytes hold, or None if they are damaged."""
+        record = records.decode(stored, origin, {"champion": str | None, "releases": list})
+        if record is None:
+            return None
+        with suppress(TypeError):
             entries = tuple(Entry(**entry) for entry in record["releases"])
+            ledger = cls(record["champion"], entries, stored)
             named = [name for entry in entries for name in (entry.id, entry.most_accurate)]
-            ids = {entry.id for entry in entries}
-            if all(map(RELEASE_ID.fullmatch, named)) and {record["champion"], *named} <= ids:
-                return cls(record["champion"], entries, stored)
-        raise InputError(f"{origin} is damaged. Put back a copy of it.")
+            known = all(RELEASE_ID.fullmatch(name) and name in ledger for name in named)
+            if known and ledger.champion == _last_standing(entries):
+                return ledger
+        return None
 
-    def encode(self) -> bytes:
-        fields = {"champion": self.champion, "releases": list(map(asdict, self.releases))}
-        return record_text(fields).encode()
+    def encode(self, **more: str) -> bytes:
+        releases = list(map(asdict, self.releases))
+        return records.encode({"champion": self.champion, "releases": releases, **more})
 
     def entry(self, release: str) -> Entry:
         return next(entry for entry in self.releases if entry.id == release)
 
-    def promoted(self, case: str) -> bool:
-        return any(entry.case == case for entry in self.releases)
+    def __contains__(self, release: object) -> bool:
+        return any(entry.id == release for entry in self.releases)
+
+    def champion_is(self, model: str) -> bool:
+        return self.champion is not None and self.entry(self.champion).model == model
+
+    def promoted(self, case: str) -> Entry | None:
+        """The release that the gate's decision on this case promoted, if there is one."""
+        return next((entry for entry in self.releases if entry.case == case), None)
 
     def with_champion(self, entry: Entry) -> Self:
         return replace(self, champion=entry.id, releases=(*self.releases, entry))
@@ -71,3 +88,17 @@ class Ledger:
             for number, entry in enumerate(self.releases)
         )
         return replace(self, champion=release, releases=tuple(entries))
+
+    def without(self, releases: Collection[str]) -> Self:
+        """The ledger as if these releases had never been promoted."""
+        entries = tuple(
+            replace(entry, most_accurate=entry.id) if entry.most_accurate in releases else entry
+            for entry in self.releases
+            if entry.id not in releases
+        )
+        return replace(self, champion=_last_standing(entries), releases=entries)
+
+
+def _last_standing(entries: tuple[Entry, ...]) -> str | None:
+    """The latest release that was not rolled back, which is always the champion."""
+    return next((entry.id for entry in reversed(entries) if not entry.rolled_back), None)

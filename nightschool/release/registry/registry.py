@@ -1,31 +1,45 @@
 """Releases in a store.
 
-champion.json           the ledger, and the only file that ever changes
+champion.json           the ledger
+champion.backup.json    a copy of it, from which `repair` starts if the ledger is lost
 <id>/                   a release; its manifest.json is written last and deleted first
 decisions/<case>.json   every decision of the gate
 """
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+from nightschool.core.console import console
 from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.core.hashing import file_hash
-from nightschool.core.records import parse_record, record_text
-from nightschool.release.registry.download import MANIFEST, download
+from nightschool.core.text import printable
+from nightschool.release.registry import records
+from nightschool.release.registry.download import DECISION, MANIFEST, check_sizes, damaged, download
 from nightschool.release.registry.folder_store import FolderStore
-from nightschool.release.registry.ledger import RELEASE_ID, Entry, Ledger
+from nightschool.release.registry.ledger import RELEASE_ID, Entry, Ledger, identity
+from nightschool.release.registry.records import DamagedError
 from nightschool.release.registry.s3_store import S3Store
 from nightschool.release.registry.store import Store
 
 POINTER = "champion.json"
-UPLOAD_TIME = timedelta(days=1)
-"""How long an upload may take. Older files without a manifest count as abandoned."""
+BACKUP = "champion.backup.json"
+
+_DECISION = {"at": str, "decision": str, "why": str, "champion": str | None, "model": str}
+_MANIFEST = {
+    **dict.fromkeys(("id", "created", "why", "content", "system"), str),
+    "gate": {"accuracy": int | float},
+    "test": {**dict.fromkeys(("accuracy", "mean_tokens", "bytes"), int | float), "ci95": list},
+    "files": dict,
+}
+
+Check = Callable[[Mapping[str, Any]], Mapping[str, Any]]
+"""Examines the stored release that a manifest describes. It raises, or returns what it found."""
 
 
 class LostRaceError(TransientError):
@@ -37,72 +51,140 @@ class Registry:
         self.store = store
 
     def ledger(self) -> Ledger:
+        """What champion.json says. A store without it is empty only if nothing says otherwise."""
         stored = self.store.read(POINTER)
-        return Ledger() if stored is None else Ledger.parse(stored, self._where(POINTER))
+        if stored is None:
+            if not self._had_a_pointer():
+                return Ledger()
+            stored = self.store.read(POINTER)  # Another machine may have just published.
+        if ledger := stored and Ledger.parse(stored, self.where(POINTER)):
+            return ledger
+        fault = "is missing, though the store has been used" if stored is None else "is damaged"
+        raise DamagedError(
+            f"{self.where(POINTER)} {fault}, so the champion is unknown. Put back a copy of it, "
+            "or rebuild it with `nightschool releases --repair`."
+        )
+
+    def checked_ledger(self) -> Ledger:
+        """The ledger, if its champion's manifest is intact and each file has its recorded size."""
+        ledger = self.ledger()
+        if champion := ledger.champion:
+            if not (manifest := self._manifest(champion)):
+                raise damaged(champion, f"it is the champion, and its {MANIFEST} is missing")
+            check_sizes(self.store, champion, manifest)
+        return ledger
+
+    def whole(self) -> set[str]:
+        """The ids of the releases that have a manifest, whether or not the ledger names them."""
+        keys = (key.partition("/") for key in self.store.files())
+        return {top for top, _, rest in keys if rest == MANIFEST and RELEASE_ID.fullmatch(top)}
 
     def present(self, ledger: Ledger) -> list[Entry]:
-        """The releases that `gc` has not removed, oldest first."""
-        files = self.store.files()
-        return [entry for entry in ledger.releases if f"{entry.id}/{MANIFEST}" in files]
+        """The releases that `gc` has not removed, oldest first. They may be damaged."""
+        folders = {key.partition("/")[0] for key in self.store.files()}
+        return [entry for entry in ledger.releases if entry.id in folders]
 
     def most_accurate(self, ledger: Ledger) -> str | None:
         if ledger.champion is None:
             return None
         best = ledger.entry(ledger.entry(ledger.champion).most_accurate)
-        return best.id if best in self.present(ledger) and not best.rolled_back else ledger.champion
+        if best not in self.present(ledger):
+            _warn(f"The most accurate release, {best.id}, is gone. The champion stands in for it.")
+            return ledger.champion
+        return ledger.champion if best.rolled_back else best.id
+
+    def manifests(self, ledger: Ledger) -> Iterator[tuple[Entry, dict[str, Any]]]:
+        """Each present release with its manifest, oldest first, but for those that are damaged."""
+        for entry in self.present(ledger):
+            try:
+                yield entry, self.manifest(entry.id)
+            except DamagedError:
+                _warn(f"The {MANIFEST} of {entry.id} is missing or damaged, so it is left out.")
 
     def manifest(self, release: str) -> dict[str, Any]:
-        record = self._record(f"{release}/{MANIFEST}") if RELEASE_ID.fullmatch(release) else None
-        if record is None:
-            raise InputError(
-                f"{self.store.address} has no release {release}. "
-                "`nightschool releases` lists those that it has."
-            )
-        return record
+        if RELEASE_ID.fullmatch(release):
+            if record := self._manifest(release):
+                return record
+            if self.store.files(f"{release}/"):
+                raise damaged(release, f"its {MANIFEST} is missing")
+        raise InputError(
+            f"{self.store.address} has no release {release}. "
+            "`nightschool releases` lists those that it has."
+        )
 
     def decision(self, case: str, ledger: Ledger) -> dict[str, Any] | None:
         """The stored decision for a `Candidate.case`, or None.
 
         A promotion that never reached the ledger, as after a crash, counts as no decision.
         """
-        record = self._record(f"decisions/{case}.json")
+        record = self.read_decision(f"decisions/{case}.json")
         complete = record and (record["decision"] == "rejected" or ledger.promoted(case))
         return record if complete else None
 
     def latest_decision(self) -> dict[str, Any] | None:
-        files, ledger = self.store.files("decisions/"), self.ledger()
-        keys = sorted(files, key=lambda key: files[key].modified, reverse=True)
-        cases = [Path(key).stem for key in keys if key.endswith(".json")]
-        return next(filter(None, (self.decision(case, ledger) for case in cases)), None)
+        ledger = self.ledger()
+        return next(filter(None, (self.decision(case, ledger) for case in self._cases())), None)
+
+    def decisions(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each readable decision with its case, newest first, whether or not it took effect."""
+        for case in self._cases():
+            if record := self.read_decision(f"decisions/{case}.json"):
+                yield case, record
+
+    def read_decision(self, key: str) -> dict[str, Any] | None:
+        """The decision under a key. A damaged one counts as none, since it can be made again."""
+        if (stored := self.store.read(key)) is None:
+            return None
+        if (record := records.decode(stored, self.where(key), _DECISION)) is None:
+            _warn(f"{self.where(key)} is damaged, and is ignored.")
+        return record
 
     def record(self, case: str, decision: Mapping[str, Any]) -> dict[str, Any]:
-        dated = {"at": datetime.now(UTC).isoformat(timespec="seconds"), **decision}
-        self.store.write(f"decisions/{case}.json", BytesIO(record_text(dated).encode()))
+        dated = {"at": _now(), "case": case, **decision}
+        self._put(f"decisions/{case}.json", records.encode(dated))
         return dated
 
     def upload(
-        self, release: str, files: Mapping[str, Path | bytes], about: Mapping[str, Any]
+        self,
+        release: str,
+        files: Mapping[str, Path | bytes],
+        about: Mapping[str, Any],
+        check: Check = lambda _: {},
     ) -> None:
+        """Store a release. It gets its manifest, with what `check` found, only if that passes."""
         if self.store.read(f"{release}/{MANIFEST}") is not None:
             raise TransientError(f"{release} is already in {self.store.address}. Run again.")
+        is_first = self.ledger().stored is None
         try:
             checksums = {name: self._put(f"{release}/{name}", file) for name, file in files.items()}
-            manifest = record_text({"id": release, **about, "files": checksums})
-            self._put(f"{release}/{MANIFEST}", manifest.encode())
-        except NightschoolError:
+            manifest = {"id": release, **about, "files": checksums}
+            manifest |= check(manifest)
+            if is_first:  # Or else a crash before the promotion would look like a lost ledger.
+                self.store.swap(POINTER, None, Ledger().encode())
+            self._put(f"{release}/{MANIFEST}", records.encode(manifest))
+            self.manifest(release)
+        except NightschoolError as error:
             self._withdraw(release)
+            if isinstance(error, DamagedError):
+                raise TransientError(
+                    f"{self.store.address} did not give {release} back as it was written, so it "
+                    "was not released. Check the store, and run again."
+                ) from error
             raise
 
     def promote(self, entry: Entry, seen: Ledger) -> None:
         try:
-            self._move(seen.with_champion(entry))
+            self.move(seen.stored or Ledger().encode(), seen.with_champion(entry))
         except LostRaceError:  # After any other error, the promotion may have been written.
-            if not self.ledger().promoted(entry.case):
+            if entry.id not in self.ledger():
                 self._withdraw(entry.id)
             raise
 
-    def rollback(self, release: str | None) -> Ledger:
-        """Make `release` the champion again, or by default the last one before the champion."""
+    def rollback(self, release: str | None, check: Check = lambda _: {}) -> Ledger:
+        """Make `release` the champion again, or by default the last one before the champion.
+
+        Its files must match their checksums, and it must pass `check`.
+        """
         ledger = self.ledger()
         present = self.present(ledger)
         if release is None:
@@ -115,9 +197,32 @@ class Registry:
             raise InputError(f"There is no release {release}. `nightschool releases` lists them.")
         elif release == ledger.champion:
             raise InputError(f"{release} is the champion already.")
-        download(self.store, release, self.manifest(release), None)
-        self._move(moved := ledger.back_to(release))
+        check(self.pull(release, None))
+        self.move(ledger.stored, moved := ledger.back_to(release))
         return moved
+
+    def move(self, old: bytes | None, ledger: Ledger) -> None:
+        """Write champion.json, if it still holds `old`."""
+        if not self.store.swap(POINTER, old, ledger.encode()):
+            raise LostRaceError(
+                f"Somebody else moved the champion in {self.store.address} meanwhile, and it "
+                "stays where they put it. Run again."
+            )
+        self.back_up(ledger)
+
+    def back_up(self, ledger: Ledger) -> None:
+        """Bring the copy of the ledger up to date. Only that copy remembers every rollback."""
+        try:
+            if (backup := self.backup()) is None or backup[0] != ledger:
+                self._put(BACKUP, ledger.encode(at=_now()))
+        except NightschoolError as error:  # The ledger itself is sound, and the next night retries.
+            _warn(f"{BACKUP} was not written. {error}")
+
+    def backup(self) -> tuple[Ledger, str] | None:
+        """The copy of the ledger and the time when it was made, unless it is missing or damaged."""
+        stored, origin = self.store.read(BACKUP) or b"", self.where(BACKUP)
+        ledger, record = Ledger.parse(stored, origin), records.decode(stored, origin, {"at": str})
+        return (ledger, record["at"]) if ledger and record else None
 
     def champion(self, ledger: Ledger) -> str:
         if ledger.champion is None:
@@ -126,39 +231,19 @@ class Registry:
             )
         return ledger.champion
 
-    def pull(self, release: str, folder: Path) -> dict[str, Any]:
+    def pull(self, release: str, folder: Path | None) -> dict[str, Any]:
+        """Verify a release, copy it into `folder` if there is one, and return its manifest."""
         manifest = self.manifest(release)
+        # Older manifests have no checksum, but the decision has a hash of what the model is given.
+        if decision := self.read_decision(f"{release}/{DECISION}"):
+            tools = manifest.get("settings", {}).get("prompt", {}).get("tools")
+            if identity(manifest["content"], manifest["system"], tools) != decision["model"]:
+                raise damaged(release, f"its {MANIFEST} and {DECISION} describe different models")
         download(self.store, release, manifest, folder)
         return manifest
 
-    def expendable(self, keep: int) -> dict[str, int]:
-        """The files that `gc` may delete, with their sizes: those of old or abandoned releases.
-
-        Manifests come first, so that a partly deleted release never looks whole.
-        """
-        files, ledger = self.store.files(), self.ledger()
-        kept = self.kept(ledger, keep)
-        known = {entry.id for entry in ledger.releases}
-        old = datetime.now(UTC) - UPLOAD_TIME
-        sizes = {}
-        for key in sorted(files, key=lambda key: not key.endswith(f"/{MANIFEST}")):
-            release = key.partition("/")[0]
-            # A whole release that the ledger lacks is kept, in case the ledger was lost.
-            abandoned = f"{release}/{MANIFEST}" not in files and files[key].modified < old
-            unwanted = release not in kept and (release in known or abandoned)
-            if unwanted and RELEASE_ID.fullmatch(release):
-                sizes[key] = files[key].size
-        return sizes
-
-    def kept(self, ledger: Ledger, keep: int) -> set[str]:
-        """The ids of the releases that `gc` keeps.
-
-        They are the last `keep` releases, the last `keep` that were not rolled back, and the
-        `most_accurate` release of each, which the gate needs after a rollback.
-        """
-        standing = [entry for entry in ledger.releases if not entry.rolled_back]
-        entries = [*standing[-keep:], *ledger.releases[-keep:]]
-        return {name for entry in entries for name in (entry.id, entry.most_accurate)}
+    def where(self, key: str) -> str:
+        return f"{self.store.address.rstrip('/')}/{key}"
 
     def _put(self, key: str, source: Path | bytes) -> dict[str, object]:
         """Write a file or bytes to the store, and return their entry in the manifest."""
@@ -174,19 +259,34 @@ class Registry:
         with suppress(NightschoolError):
             self.store.delete(self.store.files(f"{release}/"))
 
-    def _move(self, ledger: Ledger) -> None:
-        if not self.store.swap(POINTER, ledger.stored, ledger.encode()):
-            raise LostRaceError(
-                f"Somebody else moved the champion in {self.store.address} meanwhile, and it "
-                "stays where they put it. Run again."
-            )
+    def _manifest(self, release: str) -> dict[str, Any] | None:
+        if (stored := self.store.read(key := f"{release}/{MANIFEST}")) is None:
+            return None
+        record = records.decode(stored, self.where(key), _MANIFEST)
+        if record is None or record["id"] != release:
+            raise damaged(release, f"its {MANIFEST} is not as it was written")
+        return record
 
-    def _record(self, key: str) -> dict[str, Any] | None:
-        stored = self.store.read(key)
-        return None if stored is None else parse_record(stored, self._where(key))
+    def _cases(self) -> list[str]:
+        files = self.store.files("decisions/")
+        keys = sorted(files, key=lambda key: files[key].modified, reverse=True)
+        return [Path(key).stem for key in keys if key.endswith(".json")]
 
-    def _where(self, key: str) -> str:
-        return f"{self.store.address.rstrip('/')}/{key}"
+    def _had_a_pointer(self) -> bool:
+        """False if all that the store holds is decisions that were made against the base model."""
+        return (
+            self.store.read(BACKUP) is not None
+            or bool(self.whole())
+            or any(decision["champion"] for _, decision in self.decisions())
+        )
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _warn(message: str) -> None:
+    console.print(f"warning: {printable(message)}")
 
 
 def open_store(address: str, root: Path) -> Store:

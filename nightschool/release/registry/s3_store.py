@@ -1,7 +1,7 @@
 """A store under a prefix of an S3 bucket."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from typing import IO, Any
 
 from nightschool.core.s3 import bucket_and_key, listing, s3_client
@@ -12,6 +12,10 @@ _CURES = {
     "NotImplemented": "Releases need a store with conditional writes (If-Match).",
 }
 _LOST_THE_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+
+THROTTLE_SECONDS = 1.1
+"""The pause after a 429. R2 and Google Cloud Storage take one write a second to the same key."""
+THROTTLE_ATTEMPTS = 5
 
 
 class S3Store:
@@ -78,5 +82,14 @@ class S3Store:
     def _at(self, key: str) -> dict[str, str]:
         return {"Bucket": self._bucket, "Key": self._prefix + key}
 
-    def _client(self) -> AbstractContextManager[Any]:
-        return s3_client(self.address, _CURES)
+    @contextmanager
+    def _client(self) -> Iterator[Any]:
+        with s3_client(self.address, _CURES) as client:
+            client.meta.events.register_first("needs-retry.s3", _pause_if_throttled)
+            yield client
+
+
+def _pause_if_throttled(response: Any, attempts: int, **_: object) -> float | None:
+    """How long boto3 should wait before it repeats a request. None leaves that to its own rules."""
+    throttled = response is not None and response[0].status_code == 429
+    return THROTTLE_SECONDS if throttled and attempts < THROTTLE_ATTEMPTS else None

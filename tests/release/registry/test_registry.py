@@ -8,9 +8,14 @@ import pytest
 
 from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.flows.checks.store import check_store
+from nightschool.release.registry.download import download
 from nightschool.release.registry.folder_store import FolderStore
 from nightschool.release.registry.ledger import Entry
 from nightschool.release.registry.registry import Registry, open_store
+from nightschool.release.registry.retention import expendable
+
+SCORES = {"accuracy": 1, "ci95": [0, 1], "mean_tokens": 1, "bytes": 1}
+ABOUT = {"created": "", "why": "", "content": "", "system": "", "gate": SCORES, "test": SCORES}
 
 
 @pytest.fixture
@@ -25,7 +30,7 @@ def name(number):
 def publish(registry, *numbers, best=None, seen=None):
     for number in numbers:
         files = {"model.bin": bytes([number]) * 3_000_000, "run/é b.txt": b""}
-        registry.upload(name(number), files, {})
+        registry.upload(name(number), files, ABOUT)
         entry = Entry(name(number), f"model {number}", f"case {number}", name(best or number))
         registry.promote(entry, seen or registry.ledger())
 
@@ -46,6 +51,20 @@ def test_pull_gives_the_bytes_that_were_published(registry, tmp_path):
     for unknown in (name(3), "../up", ""):
         with pytest.raises(InputError, match="has no release"):
             registry.pull(unknown, tmp_path / "other")
+
+
+def test_a_store_that_changes_what_it_is_given_gets_no_release(registry, monkeypatch):
+    write = registry.store.write
+    monkeypatch.setattr(
+        registry.store, "write", lambda key, file: write(key, BytesIO(file.read(9)))
+    )
+
+    def verify(manifest):
+        download(registry.store, name(1), manifest, None)
+
+    with pytest.raises(TransientError, match="back as it was written"):
+        registry.upload(name(1), {"model.bin": b"ten bytes."}, ABOUT, verify)
+    assert not registry.store.files()
 
 
 def test_a_release_is_never_overwritten(registry):
@@ -123,27 +142,28 @@ def test_gc_keeps_the_champion_the_last_releases_and_the_most_accurate(registry)
     registry.rollback(name(3))
     registry.store.write(f"{name(6)}/still uploading", BytesIO())
     registry.store.write("notes/mine.txt", BytesIO(b"mine"))
-    registry.store.delete(registry.expendable(keep=1))
+    registry.store.delete(expendable(registry, keep=1))
     assert present(registry) == [1, 3, 5]
     assert {f"{name(6)}/still uploading", "notes/mine.txt"} < set(registry.store.files())
 
 
-def test_gc_takes_an_abandoned_upload_but_no_release_of_a_lost_ledger(tmp_path):
+def test_gc_takes_an_abandoned_upload_but_no_release_that_an_old_ledger_lacks(tmp_path):
     registry = Registry(FolderStore(tmp_path))
     publish(registry, 1)
-    (tmp_path / "champion.json").unlink()
+    old_copy = (tmp_path / "champion.json").read_bytes()
     publish(registry, 2)
+    (tmp_path / "champion.json").write_bytes(old_copy)
     registry.store.write(f"{name(3)}/half", BytesIO())
     for path in tmp_path.rglob("*"):
         os.utime(path, (0, time.time() - 2 * 86400))
-    assert list(registry.expendable(keep=1)) == [f"{name(3)}/half"]
+    assert list(expendable(registry, keep=1)) == [f"{name(3)}/half"]
 
 
 def test_gc_leaves_a_release_to_go_back_to(registry):
     publish(registry, 1, 2)
     registry.rollback(None)
     publish(registry, 3)
-    registry.store.delete(registry.expendable(keep=2))
+    registry.store.delete(expendable(registry, keep=2))
     assert registry.rollback(None).champion == name(1)
 
 
