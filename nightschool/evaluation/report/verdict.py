@@ -16,9 +16,8 @@ def headline(results: RunResults) -> str:
     change = "up from" if low > 0 else "down from" if high < 0 else "no clear change from"
     share = figures.ratio(final["bytes"], base["bytes"])
     size = "the same" if share == "100% of" else f"{share} the"
-    return (
-        f"The final model {solves}, {change} {figures.percent(base['accuracy'])}, at {size} size."
-    )
+    subject = "The final model's GGUF file" if results.final == "gguf" else "The final model"
+    return f"{subject} {solves}, {change} {figures.percent(base['accuracy'])}, at {size} size."
 
 
 def what_was_lost(results: RunResults) -> str:

@@ -56,6 +56,7 @@ def test_the_gguf_file_is_compared_with_the_model_that_it_was_made_from():
     run.manifests["quantize"] = {}
     run.manifests["evaluate@quantize"]["gguf"] = {"bytes": 3, "evaluated": True}
     assert run.sources == {"rl": "base", "quantize": "rl", "gguf": "rl"}
+    assert headline(run).startswith("The final model's GGUF file solves")
     assert headline(run).endswith("80.0% of 100 test problems, up from 0.0%, at 33% of the size.")
 
 
