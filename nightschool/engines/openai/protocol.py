@@ -36,12 +36,14 @@ def request_body(
 
     `n` is not used: many servers ignore it, and none seeds or counts each choice separately.
     """
+    # Claude rejects top_p beside temperature. A server that takes min_p is not Claude, and would
+    # apply a top-p of its own.
+    sends_top_p = sampling.top_p < 1 or served.extra.get("min_p") is not None
     body = {
         "model": served.model,
         "messages": [{"role": role, "content": text} for role, text in request.prompt],
         "temperature": sampling.temperature,
-        # Claude rejects a request that has both temperature and top_p.
-        "top_p": sampling.top_p if sampling.top_p < 1 else None,
+        "top_p": sampling.top_p if sends_top_p else None,
         "seed": int(unit_interval(sampling.seed, request.prompt, request.index) * 2**31),
         max_tokens_field: sampling.max_tokens,
         **served.extra,

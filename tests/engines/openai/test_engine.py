@@ -70,10 +70,10 @@ def test_a_request_sets_each_sampling_field_and_sends_no_key_unasked(server, dra
     }
 
 
-def test_a_top_p_of_1_is_sent_only_as_an_extra(server, engine):
-    for extra in ({}, {"top_p": 1}):
+def test_a_top_p_of_1_is_sent_only_as_an_extra_or_beside_min_p(server, engine):
+    for extra in ({}, {"top_k": 5}, {"top_p": 1}, {"min_p": 0}):
         dict(engine(extra).generate(requests(1), Sampling(50, 0.7)))
-    assert [exchange.body.get("top_p", "none") for exchange in server.exchanges] == ["none", 1]
+    assert [each.body.get("top_p", "none") for each in server.exchanges] == ["none", "none", 1, 1]
 
 
 def test_fields_can_be_added_taken_out_and_renamed(server, draw):
