@@ -1,4 +1,5 @@
 import os
+import random
 import shutil
 import uuid
 from pathlib import Path
@@ -149,3 +150,26 @@ def store_address(request):
     if request.param == "folder":
         return "my releases"
     return f"s3://{request.getfixturevalue('bucket').name}/my/releases"
+
+
+@pytest.fixture(params=["flip", "truncate", "delete"])
+def damage(request):
+    """Damages a file in place, at a spot seeded by the test's name. Its mtime stays as it was."""
+    seeded = random.Random(request.node.name)
+
+    def damage(file):
+        if request.param == "delete":
+            file.unlink()
+            return
+        content, before = bytearray(file.read_bytes()), file.stat()
+        spot = seeded.randrange(len(content))
+        if request.param == "flip":
+            content[spot] ^= 1 << seeded.randrange(8)
+        else:
+            del content[spot:]
+        file.chmod(0o644)
+        file.write_bytes(content)
+        file.chmod(before.st_mode)
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    return damage

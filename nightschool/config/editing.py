@@ -8,8 +8,8 @@ from typing import Any
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
-from nightschool.config.settings import parse_whole
-from nightschool.config.yaml import read_yaml, yaml_codec
+from nightschool.config.settings import parse_whole, read_params
+from nightschool.config.yaml import yaml_codec
 from nightschool.core.errors import InputError
 
 _TEXT_KEYS = ("prompt.system",)
@@ -18,7 +18,7 @@ _TEXT_KEYS = ("prompt.system",)
 
 def edited(path: Path, assignments: Sequence[str]) -> str:
     """The file's text after each `key=value`, provided that the result is valid."""
-    document = read_yaml(path, keep_comments=True) or CommentedMap()
+    document = read_params(path, keep_comments=True) or CommentedMap()
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not (equals and all(key.split("."))):

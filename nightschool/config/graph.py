@@ -22,6 +22,6 @@ def marker_in(graph: Any, path: Path) -> dict[str, Any]:
     except (KeyError, StopIteration, TypeError):
         pass
     raise InputError(
-        f"{path} is not Nightschool's: its `vars` name no format. "
-        "Make a workspace with `nightschool init`."
+        f"{path} is not Nightschool's: its `vars` name no format. If it was cut short, put back a "
+        "copy. Otherwise make a workspace with `nightschool init`."
     )

@@ -78,13 +78,24 @@ class Settings(Section):
         return getattr(getattr(self, stage.rpartition("@")[2], None), "enabled", True)
 
 
+def read_params(path: Path, *, keep_comments: bool = False) -> Any:
+    """The values of params.yaml. An empty file is refused, since a failed write leaves one."""
+    values = read_yaml(path, keep_comments=keep_comments)
+    if values is None:
+        raise InputError(
+            f"{path.name} holds no settings. Put back a copy, as `git restore {path.name}` does. "
+            "If you do want every default, write `seed: 0` in it."
+        )
+    return values
+
+
 def read_settings(path: Path) -> Settings:
-    return parse_whole(read_yaml(path), path.name)
+    return parse_whole(read_params(path), path.name)
 
 
 def read_section(path: Path, name: str) -> Settings:
     """Read only the section `name`. The others take their defaults, even if they are invalid."""
-    values = read_yaml(path)
+    values = read_params(path)
     return parse_settings({name: values.get(name) if isinstance(values, dict) else None}, path.name)
 
 

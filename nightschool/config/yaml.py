@@ -7,18 +7,27 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from nightschool.core.errors import InputError
+from nightschool.core.records import has_merge_conflict
+
+_CURE = "Correct it, or put back a copy."
 
 
 def read_yaml(path: Path, *, keep_comments: bool = False) -> Any:
     try:
-        return yaml_codec(keep_comments).load(path.read_bytes().decode("utf-8-sig"))
+        text = path.read_bytes()
+        return yaml_codec(keep_comments).load(text.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
     except MarkedYAMLError as error:
+        if has_merge_conflict(text):
+            raise InputError(
+                f"{path.name} holds an unresolved merge conflict. Keep one side of each, and "
+                "delete git's <<<<<<<, ======= and >>>>>>> lines."
+            ) from None
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path.name}{line} is not valid YAML: {error.problem}.") from None
+        raise InputError(f"{path.name}{line} is not valid YAML: {error.problem}. {_CURE}") from None
     except (YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{path.name} is not valid YAML: {error}.") from None
+        raise InputError(f"{path.name} is not valid YAML: {error}. {_CURE}") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from nightschool.core.records import replace_text
 
@@ -29,12 +31,25 @@ def file_hash(path: Path) -> str:
 SETTLE_SECONDS = 2
 
 
+def read_memo(path: Path) -> dict[str, Any]:
+    """What `write_memo` stored, or nothing if the file is missing or damaged."""
+    with suppress(OSError, KeyError, TypeError, ValueError):
+        memo = json.loads(path.read_bytes())
+        if memo["checksum"] == digest(memo["entries"]):
+            return dict(memo["entries"])
+    return {}
+
+
+def write_memo(path: Path, entries: Mapping[str, object]) -> None:
+    """Store results that can be worked out again, with a checksum."""
+    with suppress(OSError):  # `gc` hashes models, and must work on a full disk.
+        replace_text(path, json.dumps({"checksum": digest(entries), "entries": entries}))
+
+
 class FileHashes:
     def __init__(self, state: Path) -> None:
         self._memo = state / "file_hashes.json"
-        self._known: dict[str, list[str]] = {}
-        with suppress(OSError, ValueError, TypeError):
-            self._known = dict(json.loads(self._memo.read_bytes()))
+        self._known = read_memo(self._memo)
 
     def __call__(self, path: Path) -> str:
         status = path.stat()
@@ -46,6 +61,5 @@ class FileHashes:
         # Small files are quicker to hash again than to remember.
         if status.st_size > 2**20 and time.time() - status.st_ctime > SETTLE_SECONDS:
             self._known[str(path)] = [stamp, content]
-            with suppress(OSError):  # `gc` hashes models, and must work on a full disk.
-                replace_text(self._memo, json.dumps(self._known))
+            write_memo(self._memo, self._known)
         return content

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ def write_manifest(folder: Path, counts: Mapping[str, int], **details: object) -
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    return read_record(folder / "manifest.json")
+    cure = "`nightschool run` restores it, or makes it again."
+    return read_record(folder / "manifest.json", cure)
 
 
 def amend_manifest(folder: Path, **details: object) -> None:
@@ -32,8 +34,8 @@ def write_record(path: Path, fields: Mapping[str, object]) -> None:
     replace_text(path, record_text(fields))
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    return parse_record(path.read_bytes(), str(path), "Delete it, and run again.")
+def read_record(path: Path, cure: str = "Delete it, and run again.") -> dict[str, Any]:
+    return parse_record(path.read_bytes(), str(path), cure)
 
 
 def parse_record(text: bytes, origin: str, cure: str = "Put back a copy of it.") -> dict[str, Any]:
@@ -41,9 +43,18 @@ def parse_record(text: bytes, origin: str, cure: str = "Put back a copy of it.")
         record: dict[str, Any] = json.loads(text)
         version = record["format"]
     except (ValueError, TypeError, KeyError, RecursionError):
-        raise InputError(f"{origin} is damaged. {cure}") from None
+        raise InputError(f"{origin} {damage_in(text)}. {cure}") from None
     check_format(origin, version)
     return record
+
+
+def has_merge_conflict(text: bytes) -> bool:
+    return bool(re.search(rb"^(<{7}|>{7}) ", text, re.MULTILINE))
+
+
+def damage_in(text: bytes) -> str:
+    """What to say of a file that cannot be parsed, after its name."""
+    return "holds an unresolved merge conflict" if has_merge_conflict(text) else "is damaged"
 
 
 def check_format(path: Path | str, version: object, newest: int = FORMAT) -> None:

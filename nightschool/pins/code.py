@@ -5,13 +5,10 @@ There it is the user's to edit, and an edit reruns the stages that import it, as
 
 import ast
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
 import nightschool
-from nightschool.core.errors import InputError
-from nightschool.core.hashing import digest
-from nightschool.core.records import read_record, write_record
+from nightschool.core.hashing import digest, read_memo, write_memo
 from nightschool.core.syntax import PACKAGE, imports, syntax
 from nightschool.core.workspace import Workspace
 
@@ -50,9 +47,7 @@ class Checkout:
         self._memo = workspace.state / "modules.json"
         self._modules: dict[str, tuple[str, list[str]] | None] = {}
         self._parsed: dict[str, tuple[str, list[str]]] = {}
-        self._parsed_before = {}
-        with suppress(OSError, InputError, KeyError):
-            self._parsed_before = read_record(self._memo)["modules"]
+        self._parsed_before = read_memo(self._memo)
 
     def reachable(self, start: str, unused: Collection[str] = ()) -> dict[str, str]:
         """The hash of each module that `start` can import, bar the `unused` graders and tools."""
@@ -72,8 +67,7 @@ class Checkout:
     def remember(self) -> None:
         """Spare the next command the parsing, which would be half of its time."""
         if self._parsed.keys() != self._parsed_before.keys():
-            with suppress(OSError):  # A full disk.
-                write_record(self._memo, {"modules": self._parsed})
+            write_memo(self._memo, self._parsed)
 
     def _module(self, name: str) -> tuple[str, list[str]] | None:
         """A module's hash and what it imports of ours, or None if no module has this name."""

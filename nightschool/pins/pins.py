@@ -6,7 +6,8 @@ from typing import Any
 
 from nightschool.config.expectations import Expectations, read_expectations
 from nightschool.config.settings import Settings
-from nightschool.core.records import record_text, replace_text
+from nightschool.core.errors import InputError
+from nightschool.core.records import read_record, record_text, replace_text
 from nightschool.core.stages import MODELS, STAGES, Stage
 from nightschool.core.versions import PARTS
 from nightschool.core.workspace import Workspace
@@ -22,6 +23,7 @@ from nightschool.pins.settings import pinned_settings
 
 def current_pins(workspace: Workspace, settings: Settings) -> dict[Path, str]:
     """The text that each output of the pin stage should have now."""
+    _check_models_lock(workspace.models_lock)
     expectations = read_expectations(workspace.root)
     base = named_checkpoint(workspace, settings.model.name)
     checkout = Checkout(workspace) if is_checkout(workspace) else None
@@ -61,6 +63,7 @@ def write_pins(pins: Mapping[Path, str]) -> None:
 
 def update_revisions(workspace: Workspace, settings: Settings) -> None:
     """Move each hub model of the settings to its newest revision."""
+    _check_models_lock(workspace.models_lock)
     others = [name for stage in STAGES for name in outside_models(stage, settings).values()]
     for name in {settings.model.name, *others}:
         if named_checkpoint(workspace, name).revision:
@@ -74,6 +77,15 @@ def differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, A
             yield from differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
         yield key, old, new
+
+
+def _check_models_lock(lock: Path) -> None:
+    cure = (
+        "Put back a copy, or keep one revision of each model. Deleting it instead moves every hub "
+        "model to its newest revision, which reruns what follows from those that have moved."
+    )
+    if lock.exists() and not isinstance(read_record(lock, cure).get("models"), dict):
+        raise InputError(f"{lock} is damaged. {cure}")
 
 
 def _settings(

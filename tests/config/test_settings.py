@@ -26,9 +26,16 @@ def test_every_recipe_loads_and_survives_an_edit(recipe):
     assert edited(recipe, [f"seed={settings.seed}"]) == recipe.read_text()
 
 
-@pytest.mark.parametrize("text", ["", "# nothing\n", "sft:\n  # epochs: 3\n", "\ufeffseed: 0\r\n"])
+@pytest.mark.parametrize("text", ["{}", "sft:\n  # epochs: 3\n", "\ufeffseed: 0\r\n"])
 def test_what_is_left_out_has_its_default(text, params):
     assert read_settings(params(text)) == Settings()
+
+
+@pytest.mark.parametrize("text", ["", "\n", "# nothing\n"])
+def test_an_empty_file_is_not_taken_for_every_default(text, params):
+    for read in (read_settings, lambda path: edited(path, ["seed=1"])):
+        with pytest.raises(InputError, match=r"holds no settings.*write `seed: 0`"):
+            read(params(text))
 
 
 def test_an_exponent_without_a_point_is_a_number(params):
