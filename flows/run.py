@@ -26,6 +26,8 @@ from .fork_client import ForkServer, fork_server
 from .prefect.flow import run_flow
 from .terminal import INTACT
 
+_WITHOUT_RUNNING = {"restore": "restored from the cache", "store": "stored in the cache again"}
+
 
 @dataclass
 class Run:
@@ -87,10 +89,13 @@ class Run:
                 raise
             return
         for stage in waiting:
-            if plans[stage].action == "restore":
+            if plans[stage].action != "nothing":
                 self.step(stage)
             elif stage != "pin":
                 self.cached.append(stage)
+            if stage in self.ran:  # What was to be restored proved damaged, so the plans are void.
+                self._advance(graph)
+                return
 
     def _libraries(self, due: Iterable[StagePlan]) -> set[str]:
         """The libraries that the stages will probably import.
@@ -111,21 +116,28 @@ class Run:
             self._reproduce(stage, server)
             write_pins(self.pins)  # It read params.yaml again, which may have been edited since.
             return
-        plan = plan_stages(self.workspace, only=stage)[stage]
+        plan = self._plan(stage)
         if plan.action == "run" and stage not in self.forced and self._has_remote:
             self._has_remote = remote.fetch(self.workspace, stage)
-            plan = plan_stages(self.workspace, only=stage)[stage]
+            plan = self._plan(stage)
         if stage in self.forced:
             self._execute(stage, "forced", server)
         elif plan.action == "run" and stage not in self.kept:
             self._execute(stage, why(plan, self.workspace, self.pins), server)
         else:
-            if plan.action == "restore":
-                repo.reproduce(self.workspace, stage)
-                console.print(f"{stage}: restored from the cache")
+            if plan.action in _WITHOUT_RUNNING:
+                repo.reproduce(self.workspace, stage, reread=False)
+                console.print(f"{stage}: {_WITHOUT_RUNNING[plan.action]}")
             elif plan.action == "run":
                 self._keep(stage)
             self.cached.append(stage)
+
+    def _plan(self, stage: str) -> StagePlan:
+        """The stage's plan, for which every byte that would be restored has just been read."""
+        plan = plan_stages(self.workspace, only=stage)[stage]
+        if plan.action == "restore":
+            return plan_stages(self.workspace, only=stage, reread=True)[stage]
+        return plan
 
     def _execute(self, stage: str, reason: str, server: ForkServer | None) -> None:
         enabled = self.settings.enabled(stage)

@@ -40,13 +40,23 @@ def show(
     for name in named_stages(["evaluate@base" if stage == "base" else stage], STAGES):
         if not (workspace.artifacts(name) / "manifest.json").exists():
             raise InputError(f"{name} has no outputs yet. Make them with `nightschool run {name}`.")
-        _show(workspace, name, rows)
+        _show_unless_damaged(workspace, name, rows)
         if (
             name in MODELS
             and (workspace.artifacts(f"evaluate@{name}") / "answers.parquet").exists()
         ):
             results.print()
-            _show(workspace, f"evaluate@{name}", rows)
+            _show_unless_damaged(workspace, f"evaluate@{name}", rows)
+
+
+def _show_unless_damaged(workspace: Workspace, stage: str, count: int) -> None:
+    try:
+        _show(workspace, stage, count)
+    except (KeyError, OSError, ValueError) as error:  # Arrow raises the last two.
+        raise InputError(
+            f"The outputs of {stage} cannot be read ({type(error).__name__}: {error}). If they are "
+            f"damaged, `nightschool run {stage}` restores them, or makes them again."
+        ) from None
 
 
 def _show(workspace: Workspace, stage: str, count: int) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 
 from rich.table import Table
@@ -23,8 +24,8 @@ def status(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = Fals
     from nightschool.pins.pins import current_pins, write_pins
 
     from ..dvc.plan import plan_stages
-    from ..dvc.reasons import state, why
-    from ..dvc.repo import prepare
+    from ..dvc.reasons import awaited, state, why
+    from ..dvc.repo import prepare, stage_graph
     from ..lock import if_idle
 
     workspace = Workspace.find()
@@ -35,14 +36,15 @@ def status(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = Fals
     with suppress(BusyError), if_idle(workspace):
         write_pins(pins)
 
-    stages = [
-        {"name": name, "state": state(each, settings), "why": why(each, workspace, pins)}
-        for name, each in plan_stages(workspace, pins).items()
-        if name != "pin"
-    ]
-    for stage in stages:
+    names = [name for name in stage_graph(workspace) if name != "pin"]
+    plans = plan_stages(workspace, pins)
+    stages = []
+    for name in names:
+        plan = replace(plans[name], waiting_on=awaited(plans[name], plans, settings))
+        stage = {"name": name, "state": state(plan, settings), "why": why(plan, workspace, pins)}
         if stage["state"] == "disabled":
-            stage["why"] = f"{stage['name'].rpartition('@')[2]}.enabled is false"
+            stage["why"] = f"{name.rpartition('@')[2]}.enabled is false"
+        stages.append(stage)
     if as_json:
         print(json.dumps({"stages": stages}))
         return

@@ -13,12 +13,14 @@ from nightschool.config.yaml import read_yaml
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 
-from .repo import repository
+from .integrity import is_intact
+from .repo import check_graph, repository
 
 
 def earlier_runs(workspace: Workspace) -> list[Path]:
     """The cached files and run-cache entries of earlier runs. None if the cache may be shared."""
     with repository(workspace) as repo:
+        check_graph(repo, workspace)
         objects, runs = Path(repo.cache.local.path), Path(repo.stage_cache.cache_dir)
         current = {out.hash_info.value for out in repo.index.outs if out.hash_info}
     if not objects.resolve().is_relative_to(workspace.root.resolve()):
@@ -43,5 +45,6 @@ def earlier_runs(workspace: Workspace) -> list[Path]:
 def _files(objects: Path, hashes: Iterable[str]) -> set[Path]:
     files = {objects / md5[:2] / md5[2:] for md5 in hashes}
     for listing in [path for path in files if path.suffix == ".dir" and path.exists()]:
-        files |= _files(objects, [item["md5"] for item in json.loads(listing.read_bytes())])
+        if is_intact(listing):
+            files |= _files(objects, [item["md5"] for item in json.loads(listing.read_bytes())])
     return files

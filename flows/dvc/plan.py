@@ -1,4 +1,4 @@
-"""What DVC will do with each stage, worked out without taking its lock or changing a file.
+"""What DVC will do with each stage, worked out without taking its lock or changing an output.
 
 `dvc status` cannot say this. It fails during a run, and it does not look into the run cache, where
 restoring one stage decides whether the next can be restored too. This module uses DVC's
@@ -18,10 +18,11 @@ from dvc_data.hashfile.tree import Tree
 
 from nightschool.core.workspace import Workspace
 
+from .integrity import in_cache, needs_storing
 from .recovery import paths_being_written
 from .repo import ordered_stages, repository
 
-Action = Literal["nothing", "restore", "run", "wait", "running"]
+Action = Literal["nothing", "store", "restore", "run", "wait", "running"]
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,27 @@ class StagePlan:
     changed: list[str] = field(default_factory=list)
     """What differs from the last run: paths, `command`, or `never run`."""
     waiting_on: list[str] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
+    """The outputs that are missing or altered, where the inputs are as they were."""
 
     @property
     def is_cached(self) -> bool:
-        return self.action in ("nothing", "restore")
+        return self.action in ("nothing", "store", "restore")
 
 
 def plan_stages(
-    workspace: Workspace, pins: Mapping[Path, str] | None = None, only: str | None = None
+    workspace: Workspace,
+    pins: Mapping[Path, str] | None = None,
+    only: str | None = None,
+    *,
+    reread: bool = False,
 ) -> dict[str, StagePlan]:
     """Plan each stage, as if `pins` were those on disk.
 
-    With `only`, plan that one stage, and take all earlier ones as done.
+    With `only`, plan that one stage, and take all earlier ones as done. With `reread`, hash the
+    cached objects even if they seem unchanged.
     """
-    with repository(workspace) as repo:
+    with repository(workspace, reread=reread) as repo:
         future = _Future(repo, pins or {}, paths_being_written(workspace))
         return {
             stage.addressing: future.of(stage)
@@ -72,6 +80,7 @@ class _Future:
                 self.unknown |= {Path(out.fs_path): waiting_on[0] for out in stage.outs}
             return StagePlan(name, "nothing")
         changed: list[str] = []
+        lost: list[str] = []
         action: Action
         if any(out.fs_path in self.being_written for out in stage.outs):
             action = "running"
@@ -82,14 +91,15 @@ class _Future:
             changed = self._changed_inputs(stage, hashes)
             if waiting_on:
                 action = "run" if changed and changed != ["never run"] else "wait"
-            elif not changed and not (lost := [str(out) for out in stage.outs if out.status()]):
-                action = "nothing"
-            else:
+            elif changed or (lost := [str(out) for out in stage.outs if out.workspace_status()]):
                 restorable = self._restore(stage, hashes, same_inputs=not changed)
-                action, changed = "restore" if restorable else "run", changed or lost
-        if action not in ("nothing", "restore"):
+                action = "restore" if restorable else "run"
+            else:
+                action = "store" if needs_storing(stage) else "nothing"
+        plan = StagePlan(name, action, changed, waiting_on, lost)
+        if not plan.is_cached:
             self.unknown |= {Path(out.fs_path): name for out in stage.outs}
-        return StagePlan(name, action, changed, waiting_on)
+        return plan
 
     def _maker(self, dep: Any) -> str | None:
         path = Path(dep.fs_path)
@@ -141,7 +151,7 @@ class _Future:
         elif not (entry := self._from_run_cache(stage, hashes)):
             return False
         cached = self.repo.stage_cache._create_stage(entry, wdir=stage.wdir)
-        if any(out.changed_cache() for out in cached.outs):
+        if not all(map(in_cache, cached.outs)):
             return False
         self.restored |= {Path(out.fs_path): out for out in cached.outs}
         return True
@@ -156,6 +166,6 @@ class _Future:
                 key.setdefault("deps", []).append(line)
         key["outs"] = [{"path": path} for path in sorted(out.def_path for out in stage.outs)]
         cache, name = self.repo.stage_cache, _get_cache_hash(key, key=True)
-        entries = list(Path(cache._get_cache_dir(name)).glob("*"))
-        newest = max(entries, key=lambda entry: entry.stat().st_mtime, default=None)
-        return cache._load_cache(name, newest.name) if newest else None
+        files = Path(cache._get_cache_dir(name)).glob("*")
+        newest_first = sorted(files, key=lambda file: file.stat().st_mtime, reverse=True)
+        return next(filter(None, (cache._load_cache(name, f.name) for f in newest_first)), None)

@@ -10,7 +10,7 @@ import psutil
 
 from nightschool.config.yaml import read_yaml
 from nightschool.core.errors import BusyError, InputError
-from nightschool.core.records import replace_text
+from nightschool.core.records import damage_in, replace_text
 from nightschool.core.workspace import Workspace
 
 from ..guardian import is_alive
@@ -47,6 +47,17 @@ def sparing_lock_file(workspace: Workspace) -> Iterator[None]:
         _put_back_lock_file(workspace)
         raise
     _spare(workspace).unlink()
+
+
+def check_lock_file(workspace: Workspace) -> None:
+    """Refuse a dvc.lock that DVC cannot read. It is the user's file in git, so they choose."""
+    lock_file = workspace.root / "dvc.lock"
+    if lock_file.exists() and _stages(lock_file) is None:
+        raise InputError(
+            f"dvc.lock {damage_in(lock_file.read_bytes())}. Put back a whole one, as "
+            "`git checkout HEAD dvc.lock` does, or delete it. Either way, the next run restores "
+            "each stage that DVC's cache holds, and runs only the others."
+        ) from None
 
 
 def mend_run_cache(repo: Any) -> None:

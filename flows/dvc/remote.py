@@ -12,10 +12,11 @@ from typing import Any
 from dvc.stage.cache import _can_hash, _get_stage_hash
 
 from nightschool.core.console import console
-from nightschool.core.errors import UnreachableError
+from nightschool.core.errors import NightschoolError, UnreachableError
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 
+from .integrity import drop_if_damaged, store_again
 from .recovery import mend_run_cache
 from .repo import repository
 
@@ -27,12 +28,18 @@ def default_remote(workspace: Workspace) -> str | None:
 
 
 def push(workspace: Workspace) -> None:
+    """Send the present outputs and the run cache. Nothing is sent that has not just been read."""
     with _reaching(workspace) as repo:
+        uncached = set()
         for stage in repo.index.stages:
+            store_again(repo, stage)
             # DVC pushes no output that git tracks, but cannot restore a stage without it.
             if not all(out.use_cache for out in stage.outs) and _can_hash(stage):
-                for objects in _objects(repo, stage):
-                    repo.cloud.push(objects)
+                uncached |= _objects(repo, stage)
+        _check_unsent(repo, uncached.union(*repo.used_objs(force=True, push=True).values()))
+        for entry in list(Path(repo.stage_cache.cache_dir).glob("*/*/*")):
+            repo.stage_cache._load_cache(entry.parent.name, entry.name)  # Drops a damaged one.
+        repo.cloud.push(uncached)
         repo.push(run_cache=True)
 
 
@@ -44,8 +51,7 @@ def fetch(workspace: Workspace, name: str) -> bool:
             if _can_hash(stage) and all(dep.exists for dep in stage.deps):
                 stage.save_deps()
                 _fetch_entries(repo, _get_stage_hash(stage))
-                for objects in _objects(repo, stage):
-                    repo.cloud.pull(objects)
+                _pull(repo, _objects(repo, stage))
     except UnreachableError as error:
         console.print(f"warning: {printable(str(error))} Going on without it.")
         return False
@@ -58,6 +64,26 @@ def probe(workspace: Workspace) -> None:
         remote.fs.exists(remote.path)
 
 
+def _check_unsent(repo: Any, objects: set[Any]) -> None:
+    """Read the cached objects that the remote lacks, and stop if one is damaged."""
+    names = {each.value for each in objects if each.name == "md5"}
+    unsent = names - set(repo.cloud.get_remote_odb().oids_exist(names))
+    if [name for name in unsent if drop_if_damaged(repo, name)]:
+        raise NightschoolError(
+            "Nothing was pushed, because DVC's cache held a damaged file. The next run stores it "
+            "again, or reruns its stage."
+        )
+
+
+def _pull(repo: Any, objects: set[Any]) -> None:
+    """Fetch the objects, and name those that the remote holds damaged, which no push replaces."""
+    for fetched in repo.cloud.pull(objects).transferred:
+        if drop_if_damaged(repo, fetched.value):
+            theirs = repo.cloud.get_remote_odb().oid_to_path(fetched.value)
+            cure = "Delete it there, and the next night pushes a good copy."
+            console.print(f"warning: {theirs} on the DVC remote is damaged. {cure}", soft_wrap=True)
+
+
 def _fetch_entries(repo: Any, key: str) -> None:
     remote = repo.cloud.get_remote_odb(hash_name="md5-dos2unix")
     theirs = remote.fs.join(remote.path, "runs", key[:2], key)
@@ -68,13 +94,13 @@ def _fetch_entries(repo: Any, key: str) -> None:
             copy.write_bytes(remote.fs.cat_file(entry))
 
 
-def _objects(repo: Any, stage: Any) -> list[Any]:
+def _objects(repo: Any, stage: Any) -> set[Any]:
     mend_run_cache(repo)
     if not (entry := repo.stage_cache._load(stage)):
-        return []
+        return set()
     # Without `force`, DVC asks at the terminal about an entry whose outputs were never pushed.
     cached = repo.stage_cache._create_stage(entry, wdir=stage.wdir)
-    return list(cached.get_used_objs(force=True).values())
+    return set().union(*cached.get_used_objs(force=True).values())
 
 
 @contextmanager
@@ -82,6 +108,8 @@ def _reaching(workspace: Workspace) -> Iterator[Any]:
     with repository(workspace) as repo:
         try:
             yield repo
+        except NightschoolError:
+            raise
         except Exception as error:  # Each kind of remote raises its own library's errors.
             gist = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
             name = repo.config["core"]["remote"]

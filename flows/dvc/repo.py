@@ -2,6 +2,7 @@
 
 import logging
 import os
+import subprocess
 import sysconfig
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext, suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from dvc.config import Config
+from dvc.config import Config, ConfigError
 from dvc.exceptions import DvcException
 from dvc.lock import LockError
 from dvc.repo import Repo
@@ -24,8 +25,12 @@ from nightschool.core.workspace import IN_A_RUN, Workspace
 
 from ..fork_client import ForkServer
 from ..guardian import ending_new_children
+from .integrity import in_cache, store_again, verifying
 from .migration import migrate
-from .recovery import mend_run_cache, sparing_lock_file
+from .recovery import check_lock_file, mend_run_cache, sparing_lock_file
+from .template import template_folder
+
+_GRAPH_CURE = "put back a copy, as `git restore dvc.yaml` does."
 
 
 class StageFailedError(NightschoolError):
@@ -33,12 +38,19 @@ class StageFailedError(NightschoolError):
 
 
 @contextmanager
-def repository(workspace: Workspace) -> Iterator[Any]:
-    """DVC's view of the workspace as it is now, with DVC's errors turned into ours."""
+def repository(workspace: Workspace, *, reread: bool = False) -> Iterator[Any]:
+    """DVC's view of the workspace as it is now, with DVC's errors turned into ours.
+
+    With `reread`, each cached object that DVC looks at is hashed, even if it seems unchanged.
+    """
     for name in ("dvc", "dvc_data", "dvc_objects"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        with chdir(workspace.root), Repo(str(workspace.root)) as repo:
+        with (
+            chdir(workspace.root),
+            Repo(str(workspace.root)) as repo,
+            verifying(repo, workspace, reread=reread),
+        ):
             yield repo
     except DvcException as error:
         causes = list(_causes(error))
@@ -46,7 +58,10 @@ def repository(workspace: Workspace) -> Iterator[Any]:
             raise BusyError("A dvc command is using this workspace. Wait for it to end.") from None
         if isinstance(causes[-1], StageCmdFailedError):
             raise StageFailedError(str(causes[-1])) from None
-        unknown = InputError(f"DVC cannot go on: {': '.join(map(str, causes))}")
+        check_lock_file(workspace)
+        said = ": ".join(map(str, causes))
+        cure = f"\nCorrect dvc.yaml, or {_GRAPH_CURE}" if "dvc.yaml" in said else ""
+        unknown = InputError(f"DVC cannot go on: {said}{cure}")
         raise full_disk(workspace.root, unknown) or unknown from None
 
 
@@ -54,7 +69,13 @@ def prepare(workspace: Workspace) -> None:
     """Bring dvc.yaml to the present format, and tell DVC whether git is there for it."""
     migrate(workspace)
     (workspace.root / ".dvc").mkdir(exist_ok=True)
-    config = Config(str(workspace.root / ".dvc"))
+    try:
+        config = Config(str(workspace.root / ".dvc"))
+    except (ConfigError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"DVC cannot read its settings: {str(error).rstrip('.')}. Correct .dvc/config and "
+            ".dvc/config.local, or put back a copy."
+        ) from None
     without_git = not _tracked_by_git(workspace)
     if config["core"].get("no_scm", False) != without_git:
         with config.edit("local") as local:
@@ -63,7 +84,21 @@ def prepare(workspace: Workspace) -> None:
 
 def stage_graph(workspace: Workspace) -> dict[str, list[str]]:
     with repository(workspace) as repo:
+        check_graph(repo, workspace)
         return {stage.addressing: upstream for stage, upstream in ordered_stages(repo).items()}
+
+
+def check_graph(repo: Any, workspace: Workspace) -> None:
+    """Refuse a dvc.yaml that has lost a stage of ours, whose old outputs would pass for fresh."""
+    declared = {Path(out.fs_path) for out in repo.index.outs}
+    needed = [workspace.artifacts(name) for name in ("pin", "base", *STAGES)]
+    for output in [*needed, workspace.reports / "report.html", workspace.reports / "metrics.json"]:
+        if not any(output.is_relative_to(out) or out.is_relative_to(output) for out in declared):
+            raise InputError(
+                f"No stage in dvc.yaml makes {output.relative_to(workspace.root)}, so part of the "
+                f"file is missing. Take that part from {template_folder() / 'dvc.yaml'}, or "
+                f"{_GRAPH_CURE}"
+            )
 
 
 def ordered_stages(repo: Any) -> dict[Any, list[str]]:
@@ -79,19 +114,36 @@ def ordered_stages(repo: Any) -> dict[Any, list[str]]:
 
 
 def reproduce(
-    workspace: Workspace, stage: str, *, force: bool = False, server: ForkServer | None = None
+    workspace: Workspace,
+    stage: str,
+    *,
+    force: bool = False,
+    server: ForkServer | None = None,
+    reread: bool = True,
 ) -> None:
-    """Bring one stage up to date. If that fails, its earlier outputs are put back."""
+    """Bring one stage up to date. If that fails, its earlier outputs are put back.
+
+    DVC swaps a new output for the cached object of the same hash, so objects are read first unless
+    `reread` is false.
+    """
     # The stages must run in this environment, whether or not it has been activated.
     scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
     if not path.startswith(scripts + os.pathsep):
         os.environ["PATH"] = scripts + os.pathsep + path
     os.environ[IN_A_RUN] = "1"
+    if not _runs_commands(os.environ.get("SHELL", "")):  # DVC starts each stage through it.
+        os.environ["SHELL"] = "/bin/sh"
     forking = _forking(server, stage) if server and server.is_ready() else nullcontext()
     uncached = {}
     try:
-        with sparing_lock_file(workspace), ending_new_children(), repository(workspace) as repo:
+        with (
+            sparing_lock_file(workspace),
+            ending_new_children(),
+            repository(workspace, reread=reread) as repo,
+        ):
             mend_run_cache(repo)
+            for each in repo.stage.collect(stage):
+                store_again(repo, each)  # DVC deletes the outputs before it runs the stage.
             uncached = _uncached_metrics(repo, stage)
             with forking:
                 repo.reproduce(stage, single_item=True, force=force)
@@ -99,7 +151,10 @@ def reproduce(
         raise
     except BaseException:  # Ctrl-C and a night's time limit too.
         with suppress(NightschoolError, OSError), repository(workspace) as repo:
-            repo.checkout([stage], force=True)
+            # A checkout verifies nothing by itself.
+            outs = [out for each in repo.stage.collect(stage) for out in each.outs]
+            if intact := [out.fs_path for out in outs if in_cache(out)]:
+                repo.checkout(intact, force=True)
         for file, content in uncached.items():
             file.write_bytes(content)
         raise
@@ -107,8 +162,20 @@ def reproduce(
 
 def commit(workspace: Workspace, stage: str) -> None:
     """Record the stage's outputs, as they are, as the result of its present inputs."""
-    with sparing_lock_file(workspace), repository(workspace) as repo:
+    with sparing_lock_file(workspace), repository(workspace, reread=True) as repo:
         repo.commit(stage, force=True)
+
+
+def _runs_commands(shell: str) -> bool:
+    """False for what a service's account has in place of a shell, such as nologin or false."""
+    if Path(shell).name == "nologin":  # It would report each try to syslog as an attempted login.
+        return False
+    with suppress(OSError):
+        tried = subprocess.run(
+            [shell, "-c", "echo ready"], stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+        return b"ready" in tried.stdout.split()
+    return False
 
 
 def _forking(server: ForkServer, stage: str) -> AbstractContextManager[object]:

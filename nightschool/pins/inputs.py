@@ -22,6 +22,8 @@ from nightschool.models.checkpoint import named_checkpoint
 from nightschool.pins.legacy import legacy_tool_hash
 from nightschool.rollouts.tools.corpus_files import corpus_files
 
+LLAMA_SERVER = "llama-server"
+
 
 def stage_inputs(
     workspace: Workspace, stage: Stage, settings: Settings, *, as_legacy: bool
@@ -43,12 +45,8 @@ def stage_inputs(
         functions = filter(None, (reward.function for reward in settings.rl.rewards.values()))
         inputs |= {name: plugin_digest(workspace.root, name) for name in functions}
     # A GGUF file is evaluated only where there is something to run it.
-    if (
-        stage.name == "evaluate@quantize"
-        and settings.quantize.gguf
-        and shutil.which("llama-server")
-    ):
-        inputs["llama-server"] = "on the PATH"
+    if stage.name == "evaluate@quantize" and settings.quantize.gguf and shutil.which(LLAMA_SERVER):
+        inputs[LLAMA_SERVER] = "on the PATH"
     return inputs
 
 

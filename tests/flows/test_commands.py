@@ -189,3 +189,4 @@ def test_before_the_first_run_everything_waits_for_ingest(new):
     status = new.status()
     assert status["stale"] == {"ingest": "it has not run yet"}
     assert list(status["waiting"]) == [stage for stage in STAGES if "prefer" not in stage][1:]
+    assert status["waiting"]["rl"].startswith("after sft, curate")  # Not prefer, which is off.
