@@ -1,19 +1,17 @@
 """The sample cache: an engine that stores samples on disk, and generates only missing ones."""
 
-import json
-import sqlite3
-import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, Generic
 
-from nightschool.core.console import say, tally
+from nightschool.core.console import tally
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 from nightschool.core.records import read_record, write_record
 from nightschool.core.versions import PARTS
+from nightschool.engines.sample_file import SampleFile
 from nightschool.types.sampling import AnyRequest, EngineFor, Sample, Sampling
 
 
@@ -60,17 +58,16 @@ class CachedEngine(Generic[AnyRequest]):
             request: digest(astuple(sampling), request.prompt, request.index)
             for request in requests
         }
-        known = self._read(keys)
-        tally["reused"] += len(known)
-        for request, sample in known.items():
-            yield request, self._decoded(sample)
-        if missing := [request for request in keys if request not in known]:
-            with closing(self._connect()) as database:
+        with closing(SampleFile(self._path)) as file:
+            known = {request: found for request, key in keys.items() if (found := file.get(key))}
+            tally["reused"] += len(known)
+            for request, sample in known.items():
+                yield request, self._decoded(sample)
+            if missing := [request for request in keys if request not in known]:
                 for request, sample in self._started().generate(missing, sampling):
                     # Refusals are not cached: they depend on the server, which is not in the key.
                     if sample.finish != "refused":
-                        row = keys[request], _pack(sample)
-                        database.execute("REPLACE INTO samples VALUES (?, ?)", row)
+                        file.put(keys[request], sample)
                         tally["generated"] += 1
                     yield request, self._decoded(sample)
 
@@ -106,46 +103,10 @@ class CachedEngine(Generic[AnyRequest]):
         path = self._record(key)
         if not refresh:
             with suppress(FileNotFoundError, InputError, KeyError):
-                return read_record(path)["value"]
+                record = read_record(path)
+                checksum = digest(record["value"])
+                if record.get("checksum", checksum) == checksum:  # Earlier releases wrote none.
+                    return record["value"]
         value = compute()
-        write_record(path, {"value": value})
+        write_record(path, {"value": value, "checksum": digest(value)})
         return value
-
-    def _read(self, keys: dict[AnyRequest, str]) -> dict[AnyRequest, Sample]:
-        known = {}
-        try:
-            with closing(self._connect()) as database:
-                for request, key in keys.items():
-                    found = database.execute("SELECT entry FROM samples WHERE key = ?", (key,))
-                    if (row := found.fetchone()) and (sample := _unpack(row[0])):
-                        known[request] = sample
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise
-            say(f"The sample cache {self._path.name} is damaged, and starts again empty.")
-            for part in self._path.parent.glob(f"{self._path.name}*"):
-                part.unlink()
-        return known
-
-    def _connect(self) -> sqlite3.Connection:
-        """Open the file in autocommit mode, so that a killed run keeps every finished sample."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        database = sqlite3.connect(self._path, timeout=60, isolation_level=None)
-        database.execute("PRAGMA journal_mode = WAL")
-        database.execute("PRAGMA synchronous = NORMAL")
-        database.execute("CREATE TABLE IF NOT EXISTS samples (key TEXT PRIMARY KEY, entry BLOB)")
-        return database
-
-
-def _pack(sample: Sample) -> bytes:
-    entry = sample.tokens, sample.text, sample.finish, sample.counted
-    return zlib.compress(json.dumps(entry).encode())
-
-
-def _unpack(entry: bytes) -> Sample | None:
-    """The stored sample, or None if zlib's checksum shows that the entry is damaged."""
-    try:
-        tokens, *others = json.loads(zlib.decompress(entry))
-        return Sample(tuple(tokens), *others)
-    except (zlib.error, TypeError, ValueError):
-        return None
