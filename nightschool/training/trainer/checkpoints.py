@@ -1,17 +1,25 @@
 """Checkpoints of a training stage. They lie outside its outputs, which DVC deletes before a run."""
 
+import json
 import shutil
 import time
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
 from transformers import TrainerCallback
 
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.console import say
 from nightschool.core.disk import sync
-from nightschool.core.hashing import digest
+from nightschool.core.hashing import digest, file_hash
+from nightschool.core.records import replace_text
 from nightschool.core.workspace import COMPLETE, Workspace
 from nightschool.training.distributed.ranks import barrier, broadcast, is_main_process
+
+_ALWAYS_SAVED = ("*.safetensors", "optimizer.pt", "rng_state*", "scheduler.pt", "trainer_state.*")
 
 
 class Resumable:
@@ -42,9 +50,19 @@ class Checkpoints(TrainerCallback):
         return Checkpoints(self.folder / name, self._seconds)
 
     def newest(self) -> Path | None:
-        """The latest checkpoint that has the marker file of a complete one, or None."""
+        """The latest checkpoint that is complete and intact, or None. Damaged ones are deleted.
+
+        Only the main process looks. The other ranks get None, and must be told its answer.
+        """
+        if not is_main_process():
+            return None
         marked = [mark.parent for mark in self.folder.glob(f"checkpoint-*/{COMPLETE}")]
-        return max(marked, key=lambda path: int(path.name.partition("-")[2]), default=None)
+        for saved in sorted(marked, key=lambda path: -int(path.name.partition("-")[2])):
+            if _is_intact(saved):
+                return saved
+            say(f"warning: {saved.name} is damaged, so training does not resume from it.")
+            _delete(saved)
+        return None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._saved = time.monotonic()
@@ -62,11 +80,10 @@ class Checkpoints(TrainerCallback):
 
     def _keep_only(self, saved: Path) -> None:
         _flush(saved)
-        (saved / COMPLETE).touch()
+        replace_text(saved / COMPLETE, json.dumps(_hashes(saved)))
         for other in self.folder.glob("checkpoint-*"):
             if other != saved:
-                (other / COMPLETE).unlink(missing_ok=True)
-                shutil.rmtree(other)
+                _delete(other)
 
 
 def checkpoints_for(
@@ -85,3 +102,39 @@ def _flush(folder: Path) -> None:
     for path in folder.rglob("*"):
         if path.is_file():
             sync(path)
+
+
+def _delete(saved: Path) -> None:
+    (saved / COMPLETE).unlink(missing_ok=True)
+    shutil.rmtree(saved)
+
+
+def _hashes(saved: Path) -> dict[str, str]:
+    files = (path for path in saved.rglob("*") if path.is_file() and path.name != COMPLETE)
+    return {str(path.relative_to(saved)): file_hash(path) for path in files}
+
+
+def _is_intact(saved: Path) -> bool:
+    """Whether the files have the hashes in the marker. Earlier releases left the marker empty."""
+    if not (recorded := (saved / COMPLETE).read_bytes()):
+        return all(any(saved.glob(name)) for name in _ALWAYS_SAVED) and all(
+            map(_is_readable, saved.iterdir())
+        )
+    with suppress(ValueError):
+        return bool(json.loads(recorded).items() <= _hashes(saved).items())
+    return False
+
+
+def _is_readable(file: Path) -> bool:
+    """Check a file as far as its own format allows. Only torch's archives carry checksums."""
+    try:
+        if file.suffix == ".json":
+            json.loads(file.read_bytes())
+        elif file.suffix == ".safetensors":
+            safe_open(file, "pt")
+        elif file.suffix in (".pt", ".pth"):
+            with zipfile.ZipFile(file) as archive:
+                return archive.testzip() is None
+    except Exception:  # Each format has errors of its own.
+        return False
+    return True

@@ -1,3 +1,4 @@
+import shutil
 from functools import partial
 
 import pytest
@@ -75,6 +76,36 @@ def test_a_run_resumes_with_a_smaller_micro_batch(five_steps, tmp_path):
     assert [s["loss"] for s in resumed] == pytest.approx([s["loss"] for s in history], rel=1e-3)
 
 
+@pytest.mark.parametrize("five_steps", ["sft"], indirect=True)
+def test_a_checkpoint_with_any_file_damaged_is_not_resumed(five_steps, damage, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        five_steps(Interrupted(tmp_path / "whole", stop=2))
+    whole = Checkpoints(tmp_path / "whole", 0).newest()
+    names = sorted(file.name for file in whole.iterdir())
+    assert {"complete", "model.safetensors", "optimizer.pt"} < set(names)
+    for name in names:
+        earlier, latest = (
+            shutil.copytree(whole, tmp_path / name / f"checkpoint-{n}") for n in "12"
+        )
+        damage(latest / name)
+        assert Checkpoints(tmp_path / name, 0).newest() == earlier, name
+
+
+@pytest.mark.parametrize("five_steps", ["sft"], indirect=True)
+def test_a_checkpoint_without_hashes_resumes_unless_it_is_cut(five_steps, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        five_steps(Interrupted(tmp_path / "old", stop=3))
+    (tmp_path / "old/checkpoint-2/complete").write_bytes(b"")  # As earlier releases left it.
+    for name in ("model.safetensors", "optimizer.pt", "rng_state.pth", "trainer_state.json"):
+        cut = shutil.copytree(tmp_path / "old", tmp_path / name) / "checkpoint-2" / name
+        cut.write_bytes(cut.read_bytes()[:-20])
+        assert Checkpoints(tmp_path / name, 0).newest() is None, name
+
+    resumed, anew = Interrupted(tmp_path / "old"), Interrupted(tmp_path / "optimizer.pt")
+    torch.testing.assert_close(five_steps(resumed)[0], five_steps(anew)[0], rtol=0, atol=0)
+    assert (resumed.steps, anew.steps) == ([3, 4, 5], [1, 2, 3, 4, 5])
+
+
 def test_changed_inputs_never_resume_an_old_checkpoint(runtime, tmp_path):
     workspace = Workspace(tmp_path)
     workspace.output("pin")
@@ -84,7 +115,7 @@ def test_changed_inputs_never_resume_an_old_checkpoint(runtime, tmp_path):
         checkpoints = checkpoints_for(workspace, "sft", runtime, *inputs)
         found = checkpoints.newest()
         (checkpoints.folder / "checkpoint-1").mkdir(parents=True, exist_ok=True)
-        (checkpoints.folder / "checkpoint-1/complete").touch()
+        (checkpoints.folder / "checkpoint-1/complete").write_text("{}")
         return found is not None
 
     assert [finds_one("a", 1), finds_one("a", 1)] == [False, True]
