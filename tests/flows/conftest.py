@@ -24,6 +24,8 @@ class Shell:
 
     def __init__(self, root, prefect_home):
         self.root = root
+        self.account = {}
+        """Popen's options for running as another user."""
         self.environment = NO_TELEMETRY | {  # For programs other than ours, too.
             "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
             "PREFECT_HOME": str(prefect_home),
@@ -33,6 +35,7 @@ class Shell:
 
     def start(self, *command):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        options |= self.account
         # As at a terminal, even if the tests themselves run in the background.
         options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
         theirs = ("PREFECT_", "NIGHTSCHOOL_WEBHOOK")  # A test must reach no server of the user's.
