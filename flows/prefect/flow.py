@@ -2,10 +2,13 @@
 
 import os
 import re
+import sqlite3
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
+from nightschool.core.console import console
 from nightschool.core.errors import UnreachableError
 from nightschool.core.workspace import Workspace
 
@@ -58,17 +61,29 @@ def configure(workspace: Workspace) -> None:
 def making_database(workspace: Workspace) -> Iterator[None]:
     """Wrap a server's start, and discard a database that an earlier start left half made.
 
-    A server that was killed while it made its tables would never start on them again.
+    A server that was killed while it made its tables would never start on them again. Nor would
+    it on a damaged database, which is set aside.
     """
     home = workspace.state / "prefect"
-    unfinished = home / "unfinished"
-    if unfinished.exists() or not (home / "prefect.db").exists():
+    unfinished, database = home / "unfinished", home / "prefect.db"
+    if database.exists() and not unfinished.exists() and _is_damaged(database):
+        aside = database.replace(home / "damaged.db")
+        console.print(f"warning: Prefect's history is damaged, and starts again. It is in {aside}.")
+    if unfinished.exists() or not database.exists():
         home.mkdir(parents=True, exist_ok=True)
         unfinished.touch()
         for part in home.glob("prefect.db*"):
             part.unlink()
     yield
     unfinished.unlink(missing_ok=True)
+
+
+def _is_damaged(database: Path) -> bool:
+    try:
+        with closing(sqlite3.connect(database)) as connection:
+            return bool(connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",))
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        return not isinstance(error, sqlite3.OperationalError)  # Such as a file that is busy.
 
 
 def connect(workspace: Workspace) -> None:
