@@ -19,7 +19,7 @@ from dvc_data.hashfile.tree import Tree
 from nightschool.core.workspace import Workspace
 
 from .integrity import in_cache, needs_storing
-from .recovery import paths_being_written
+from .recovery import check_lock_file, paths_being_written
 from .repo import ordered_stages, repository
 
 Action = Literal["nothing", "store", "restore", "run", "wait", "running"]
@@ -54,11 +54,14 @@ def plan_stages(
     """
     with repository(workspace, reread=reread) as repo:
         future = _Future(repo, pins or {}, paths_being_written(workspace))
-        return {
+        plans = {
             stage.addressing: future.of(stage)
             for stage in ordered_stages(repo)
             if only in (None, stage.addressing)
         }
+    if not only and any(plan.action == "run" for plan in plans.values()):
+        check_lock_file(workspace)  # Only now, since it parses the file again.
+    return plans
 
 
 class _Future:

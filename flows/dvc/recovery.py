@@ -1,6 +1,7 @@
 """What DVC leaves behind when it is killed, or its disk fills: stale locks and half a dvc.lock."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -50,7 +51,7 @@ def sparing_lock_file(workspace: Workspace) -> Iterator[None]:
 
 
 def check_lock_file(workspace: Workspace) -> None:
-    """Refuse a dvc.lock that DVC cannot read. It is the user's file in git, so they choose."""
+    """Refuse a damaged dvc.lock. It is the user's file in git, so they choose."""
     lock_file = workspace.root / "dvc.lock"
     if lock_file.exists() and _stages(lock_file) is None:
         raise InputError(
@@ -82,13 +83,24 @@ def _put_back_lock_file(workspace: Workspace) -> None:
 
 
 def _stages(lock_file: Path) -> set[str] | None:
-    """The names of the stages in a lock file, or None if DVC could not read it."""
+    """The names of the stages in a lock file, or None if it is damaged."""
     from dvc.schema import COMPILED_LOCKFILE_SCHEMA
     from voluptuous import Invalid
 
     with suppress(InputError, Invalid, KeyError, OSError):
-        return set(COMPILED_LOCKFILE_SCHEMA(read_yaml(lock_file))["stages"])
+        stages = COMPILED_LOCKFILE_SCHEMA(read_yaml(lock_file))["stages"]
+        lists = (stage.get(kind, ()) for stage in stages.values() for kind in ("deps", "outs"))
+        if all(_has_whole_hash(entry) for entries in lists for entry in entries):
+            return set(stages)
     return None
+
+
+def _has_whole_hash(entry: dict[str, Any]) -> bool:
+    """DVC's schema lets half a hash pass. It then crashes, or reruns a stage that is intact."""
+    is_local_md5 = "md5" in entry and "://" not in entry["path"]
+    if is_local_md5 and not re.fullmatch(r"[0-9a-f]{32}(\.dir)?", str(entry["md5"])):
+        return False
+    return bool(entry.get("hash", "md5") == "md5")
 
 
 def _live_locks(workspace: Workspace) -> tuple[dict[str, int], bool]:

@@ -63,6 +63,9 @@ def repository(workspace: Workspace, *, reread: bool = False) -> Iterator[Any]:
         cure = f"\nCorrect dvc.yaml, or {_GRAPH_CURE}" if "dvc.yaml" in said else ""
         unknown = InputError(f"DVC cannot go on: {said}{cure}")
         raise full_disk(workspace.root, unknown) or unknown from None
+    except (AttributeError, NotImplementedError, TypeError):  # As DVC does on half a hash.
+        check_lock_file(workspace)
+        raise
 
 
 def prepare(workspace: Workspace) -> None:

@@ -272,6 +272,17 @@ def test_a_merge_conflict_in_the_lock_is_named_and_its_cure_reruns_nothing(pipel
     assert lock.read_text() == ours
 
 
+@pytest.mark.parametrize("end", ["", "5\n      md5: 57", "5\n      md5: f0"])
+def test_a_lock_cut_within_a_hash_is_refused_and_reruns_nothing(end, pipeline):
+    lock = pipeline.root / "dvc.lock"
+    before, output, _ = lock.read_text().partition("path: model\n      hash: md")
+    lock.write_text(before + output + end)
+    with pytest.raises(InputError, match=r"dvc\.lock is damaged"):
+        plan_stages(pipeline.workspace)
+    lock.unlink()
+    assert pipeline.run() == []
+
+
 @pytest.mark.parametrize("shell", ["/usr/sbin/nologin", "/bin/true", "/no/such/shell"])
 def test_stages_run_where_the_users_shell_runs_nothing(shell, tmp_path):
     os.environ["SHELL"] = shell
