@@ -28,19 +28,19 @@ for url in sys.argv[1:]:
 
 
 class Recorder(StreamRequestHandler):
-    """A proxy that notes each request's first line, and passes nothing on."""
+    """A proxy that notes the start of each request, and passes nothing on."""
 
     def handle(self):
-        self.server.requests.append(self.rfile.readline().decode().strip())
+        self.server.requests.append(self.request.recv(200))
         self.wfile.write(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
 
 
 @pytest.fixture
 def proxy():
     with ThreadingTCPServer(("127.0.0.1", 0), Recorder) as server:
-        url = "http://{}:{}".format(*server.server_address)
-        variables = {f"{scheme}_proxy": url for scheme in ("http", "https", "all")}
-        variables["no_proxy"] = "intranet.invalid"
+        address = "{}:{}".format(*server.server_address)
+        variables = dict.fromkeys(("http_proxy", "https_proxy"), f"http://{address}")
+        variables |= {"all_proxy": f"socks5://{address}", "no_proxy": "intranet.invalid"}
         server.variables = variables | {name.upper(): value for name, value in variables.items()}
         server.requests = []
         threading.Thread(target=server.serve_forever, daemon=True).start()
