@@ -1,10 +1,13 @@
 """The nightly deployment: serving it here, or handing it to a work pool."""
 
 import re
+import signal
 import socket
+import tempfile
 import time
 from datetime import UTC, datetime
 from typing import Any
+from unittest.mock import patch
 
 from prefect import get_client, serve
 from prefect.client.schemas import filters
@@ -36,8 +39,7 @@ def serve_nights(night: Any, workspace: Workspace, nightly: NightlySettings) -> 
     while True:
         try:
             _close_lost_nights(workspace, deployment_id)
-            # A concurrency limit on the server would kill a long night whose lease was lost.
-            serve(deployment, limit=1, pause_on_shutdown=False, print_starting_message=False)
+            _serve(deployment)
             return
         except Exception as error:  # Prefect gives up on a server that is down for minutes.
             why = f"The schedule has lost Prefect's server ({type(error).__name__}), and waits."
@@ -47,6 +49,17 @@ def serve_nights(night: Any, workspace: Workspace, nightly: NightlySettings) -> 
         with get_client(sync_client=True) as client:
             while client.api_healthcheck():
                 time.sleep(RECONNECT_SECONDS)
+
+
+def _serve(deployment: Any) -> None:
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        # Prefect would work in /tmp/runner_storage, which is closed to all but its first user.
+        with tempfile.TemporaryDirectory() as own, patch.object(tempfile, "tempdir", own):
+            # A concurrency limit on the server would kill a long night whose lease was lost.
+            serve(deployment, limit=1, pause_on_shutdown=False, print_starting_message=False)
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)  # Prefect's raises once its runner has stopped.
 
 
 def deploy_nights(night: Any, workspace: Workspace, nightly: NightlySettings, pool: str) -> None:

@@ -80,10 +80,13 @@ def service(empty, smoke, proxy, webhook):
         home.chmod(0o755)
         empty.root = shutil.copytree(smoke, home / "nights")
         empty.own_copy_of_nightschool()
+        (home / "tmp").mkdir()
+        (home / "tmp/runner_storage").mkdir(0o555)  # As after another user has served a flow.
         del empty.environment["PREFECT_HOME"]
         empty.environment |= proxy.variables | {
             "SHELL": "/usr/sbin/nologin",
             "HOME": str(home),
+            "TMPDIR": str(home / "tmp"),
             "NIGHTSCHOOL_WEBHOOK_URL": webhook.url,
         }
         if os.getuid() == 0:
