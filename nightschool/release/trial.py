@@ -10,7 +10,6 @@ from typing import Any
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.console import say
 from nightschool.core.errors import NightschoolError, TransientError
-from nightschool.core.hashing import digest
 from nightschool.core.workspace import GGUF
 from nightschool.engines.choose_engine import start_engine
 from nightschool.engines.llama_cpp import PROGRAM, llama_server
@@ -58,8 +57,7 @@ def _ask(
 ) -> dict[str, str]:
     name = f"the {_NAMES[form]} of {manifest['id']}"
     say(f"Trying {name}.")
-    # Under a hash of its own, so that a cluster's node does not use its copy of the candidate.
-    checkpoint = Checkpoint(str(folder), None, digest(manifest["id"]))
+    checkpoint = Checkpoint(str(folder), None, manifest["content"])
     try:
         with ExitStack() as stack:
             chat = ChatFormat.load(checkpoint, manifest["system"])

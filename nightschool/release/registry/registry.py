@@ -234,11 +234,7 @@ class Registry:
     def pull(self, release: str, folder: Path | None) -> dict[str, Any]:
         """Verify a release, copy it into `folder` if there is one, and return its manifest."""
         manifest = self.manifest(release)
-        # Older manifests have no checksum, but the decision has a hash of what the model is given.
-        if decision := self.read_decision(f"{release}/{DECISION}"):
-            tools = manifest.get("settings", {}).get("prompt", {}).get("tools")
-            if identity(manifest["content"], manifest["system"], tools) != decision["model"]:
-                raise damaged(release, f"its {MANIFEST} and {DECISION} describe different models")
+        self._check_identity(release, manifest)
         download(self.store, release, manifest, folder)
         return manifest
 
@@ -266,6 +262,16 @@ class Registry:
         if record is None or record["id"] != release:
             raise damaged(release, f"its {MANIFEST} is not as it was written")
         return record
+
+    def _check_identity(self, release: str, manifest: Mapping[str, Any]) -> None:
+        """Older manifests have no checksum, but the decision hashes their prompt and tools."""
+        if DECISION not in manifest["files"]:
+            return
+        download(self.store, release, {"files": {DECISION: manifest["files"][DECISION]}}, None)
+        decision = self.read_decision(f"{release}/{DECISION}") or {}
+        tools = manifest.get("settings", {}).get("prompt", {}).get("tools")
+        if identity(manifest["content"], manifest["system"], tools) != decision.get("model"):
+            raise damaged(release, f"its {MANIFEST} and {DECISION} describe different models")
 
     def _cases(self) -> list[str]:
         files = self.store.files("decisions/")
