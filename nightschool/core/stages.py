@@ -131,6 +131,7 @@ _EVALUATIONS = tuple(
 
 _REPORT = Stage(
     "report",
+    changes=("The headline says when it is about the GGUF file.",),
     settings=("model",),
     inputs=(
         *(f"{stage.name}/manifest.json" for stage in _DATA_AND_TRAINING),
