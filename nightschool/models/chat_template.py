@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from datetime import date
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from jinja2 import TemplateError
@@ -10,7 +11,13 @@ from jinja2 import TemplateError
 from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.types.message import Message, as_messages, split_system
-from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN, broken_up
+from nightschool.types.reasoning import (
+    FAMILIES,
+    THINK_CLOSE,
+    THINK_OPEN,
+    broken_up,
+    with_think_tags,
+)
 from nightschool.types.sampling import Tokens
 
 if TYPE_CHECKING:
@@ -57,8 +64,11 @@ class ChatFormat:
             for number, token in tokenizer.added_tokens_decoder.items()
             if token.special and token.content not in (THINK_OPEN, THINK_CLOSE)
         }
+        added = {token.content for token in tokenizer.added_tokens_decoder.values()}
+        self._marks = next((marks for marks in FAMILIES if marks.tokens[0] in added), None)
         self._end_of_turn = self._find_end_of_turn()
-        self._opens_reasoning = self._render([Message("user", "?")]).rstrip().endswith(THINK_OPEN)
+        prompt = with_think_tags(self._render([Message("user", "?")]))
+        self._opens_reasoning = prompt.rstrip().endswith(THINK_OPEN)
         self.stop_tokens: Tokens = tuple(sorted({self._end_of_turn, *stop_tokens}))
         self.pad_token: int = (
             self._end_of_turn if tokenizer.pad_token_id is None else tokenizer.pad_token_id
@@ -85,14 +95,15 @@ class ChatFormat:
 
     def target(self, response: str) -> Target:
         """What a model should write after the prompt in order to give `response`, and stop."""
-        tokens = *self._encode(self._as_text(self._after_opening(response))), self._end_of_turn
+        text = self._as_text(self._after_opening(with_think_tags(response)))
+        tokens = *self._encode(self._in_own_marks(text)), self._end_of_turn
         return Target(tokens, (True,) * len(tokens))
 
     def completion(self, response: str) -> Tokens:
         return self.target(response).tokens
 
     def response(self, completion: Sequence[int]) -> str:
-        """The text of sampled tokens, with the `<think>` that the prompt may have opened."""
+        """The text of sampled tokens, with reasoning in `<think>`, which the prompt may open."""
         text = self._text(completion)
         return f"{THINK_OPEN}\n{text}" if self._opens_reasoning else text
 
@@ -117,9 +128,40 @@ class ChatFormat:
             response = f"{response[:cut]}{THINK_CLOSE}\n\n{response[cut:].lstrip()}"
         return response.removeprefix(THINK_OPEN).lstrip()
 
+    def _in_own_marks(self, text: str) -> str:
+        """Replace `<think>` tags by the marks of the model's family, if its template has them."""
+        marks = self._marks
+        if marks is None or marks.tokens[0] not in str(self.tokenizer.chat_template):
+            return text
+        return text.replace(THINK_OPEN, marks.opening).replace(THINK_CLOSE, marks.closing)
+
     def _text(self, tokens: Sequence[int]) -> str:
-        control = set(self._control.values()).union(self.stop_tokens)
-        return str(self.tokenizer.decode([token for token in tokens if token not in control]))
+        """Decode without control tokens. Those that mark reasoning become `<think>` tags."""
+        marks = self._marks.tokens if self._marks else ()
+        dropped = {number for name, number in self._control.items() if name not in marks}
+        dropped.update(self.stop_tokens)
+        runs = [[*run] for drop, run in groupby(tokens, dropped.__contains__) if not drop]
+        text = self._joined(runs)
+        if not marks:
+            return text
+        text = with_think_tags(text)
+        for stray in marks:
+            text = text.replace(stray, "\n")
+        return text
+
+    def _joined(self, runs: list[list[int]]) -> str:
+        """Decode runs of tokens as one text, with a line break where two numbers would fuse."""
+
+        def decode(tokens: list[int]) -> str:
+            return str(self.tokenizer.decode(tokens))
+
+        parts: list[list[int]] = [[]]
+        for run in runs:
+            before = parts[-1][-1:]
+            if before and decode(before)[-1:].isdigit() and decode(run[:1])[:1].isdigit():
+                parts.append([])
+            parts[-1] += run
+        return "\n".join(map(decode, parts))
 
     def _render(self, conversation: Sequence[Message]) -> str:
         """Render the conversation as text, with a generation prompt unless it ends in a reply."""

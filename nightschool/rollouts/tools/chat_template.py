@@ -23,6 +23,7 @@ from nightschool.types.reasoning import (
     THINK_CLOSE,
     THINK_OPEN,
     broken_up,
+    with_think_tags,
 )
 from nightschool.types.sampling import Tokens
 
@@ -72,8 +73,8 @@ class ToolChat(ChatFormat):
     def target(self, response: str) -> Target:
         tokens: list[int] = []
         loss_mask: list[bool] = []
-        for said, outputs in turns_of(response):
-            reply = *self._encode(self._spoken(said)), self._end_of_turn
+        for said, outputs in turns_of(with_think_tags(response)):
+            reply = *self._encode(self._in_own_marks(self._spoken(said))), self._end_of_turn
             results = self._results(outputs) if outputs else ()
             tokens += reply + results
             loss_mask += [True] * len(reply) + [False] * len(results)
@@ -81,7 +82,7 @@ class ToolChat(ChatFormat):
 
     def before_any_call(self, response: str) -> str:
         # What leads up to a call is reasoning, and must not be taken for an answer in prose.
-        said = turns_of(response)[0].said
+        said = turns_of(with_think_tags(response))[0].said
         call = self._first_call(said)
         return self._after_opening(said[:call], call)
 
