@@ -21,8 +21,9 @@ import math_verify
 from nightschool.grading.graders import Graders
 from nightschool.types.problem import Problem
 
-CASES = Path(__file__).parents[1] / "tests/grading/math/math_grading.jsonl"
+CASES = Path(__file__).parents[1] / "tests/grading/cases/math_grading.jsonl"
 NUMERIC_ANSWERS = 2000
+QUESTION = "A shop has 4 crates of 12 bottles and sells 9 of them. How many bottles are left?"
 WORKING = "There are 4 crates of 12, so 4 * 12 = 48. Taking away 9 leaves 48 - 9 = 39. " * 3
 GRADERS = Graders(Path())
 
@@ -32,10 +33,11 @@ class Case(NamedTuple):
     answer: str
     response: str
     correct: bool
+    question: str = ""
 
 
 def nightschool(case: Case) -> bool:
-    return GRADERS.grade(Problem("", case.answer), case.response).correct
+    return GRADERS.grade(Problem(case.question, case.answer), case.response).correct
 
 
 def math_verify_alone(case: Case) -> bool:
@@ -57,20 +59,22 @@ def numeric_cases() -> list[Case]:
     for number in rng.sample(range(1, 100_000), NUMERIC_ANSWERS):
         right = rng.random() < 0.5
         boxed = rng.choice(forms).format(number if right else number + 1)
-        cases.append(Case("numeric", str(number), rf"{WORKING}So $\boxed{{{boxed}}}$.", right))
+        response = rf"{WORKING}So $\boxed{{{boxed}}}$."
+        cases.append(Case("numeric", str(number), response, right, QUESTION))
     return cases
 
 
 def public_cases(folder: Path) -> dict[str, list[Case]]:
     math500 = [
-        Case("math500", row["answer"], row["solution"], True)
+        Case("math500", row["answer"], row["solution"], True, row["problem"])
         for row in read_rows(folder / "math500" / "test.jsonl")
     ]
     gsm8k = []
     for path in sorted(folder.glob("gsm8k/*.jsonl")):
         for row in read_rows(path):
             work, _, answer = row["answer"].rpartition("#### ")
-            gsm8k.append(Case("gsm8k", answer, rf"{work}\boxed{{{answer.replace(',', '')}}}", True))
+            response = rf"{work}\boxed{{{answer.replace(',', '')}}}"
+            gsm8k.append(Case("gsm8k", answer, response, True, row["question"]))
     return {"math500": math500, "gsm8k": gsm8k}
 
 

@@ -5,7 +5,9 @@ from string import ascii_uppercase
 
 from nightschool.grading.exact import canonical_text
 from nightschool.grading.extract.boxed_grader import BoxedGrader
-from nightschool.grading.extract.prose import sentences, stated_answers
+from nightschool.grading.extract.latex import squeeze, tidy
+from nightschool.grading.extract.numbers import WRITTEN_NUMBER, number_spelling
+from nightschool.grading.extract.prose import sentences, stated_answers, without_question
 from nightschool.types.problem import Problem
 
 Options = dict[str, str]
@@ -13,8 +15,16 @@ Options = dict[str, str]
 
 _LISTED = re.compile(r"(?<!\S)(?:[(\[]([A-Za-z])[)\]]|([A-Za-z])[.):](?=\s))")
 _LETTER = re.compile(
-    r"(?:(?:option|choice) )?\**(?:[(\[]([a-z])[)\]]|([a-z])(?:[.):]| -|$))\** ?(.*)"
+    r"(?:option |choice |选项)?\**(?:[(\[\uff08]([a-z])[)\]\uff09]|([a-z])(?:[.):、]| -|です|$))"
+    r"\** ?(.*)"
 )
+_LETTER_THEN_TEXT = re.compile(r"(?:option |choice )?([a-z])(?:[,;=\u2013\u2014]| ) ?(.+)")
+_LABEL = re.compile(r"(?<!\S)(?:[(\[]([a-z])[)\]]|([a-z])[.):](?=\s|$))")
+_EXPLANATION = re.compile(
+    r"\b(?:because|since|as|which|not|while|whereas|unlike)\b|(?<!\b\w)\. (?=\w\w)"
+)
+_NAMES_OR_DENIES = re.compile(r"\b[A-Z]\b|(?i:\b(?:none|neither|wrong|incorrect)\b)")
+_LABELLED_LINE = re.compile(r"[^\W\d]{3,}(?: [^\W\d]+)? ?[:\uff1a] ?\(?([A-Z])\)?[.。]?")
 _HEDGE = re.compile(r"\bor\b|^not\b|(?:^|\band |[,/] ?)\(?[a-z](?:[).,]|$| and\b)")
 _MENTION = re.compile(r"\(([A-Z])\)|(?i:option|choice) \(?([A-Z])\b|\*\*([A-Z])\b[.)*]")
 _OPENING_LETTER = re.compile(r"([A-Z]),? (?:because|since|as|which|is)\b")
@@ -34,7 +44,8 @@ class ChoiceGrader(BoxedGrader):
 
     def read_prose(self, problem: Problem, text: str) -> str | None:
         options = _read_options(problem)
-        stated = next(stated_answers(text), None)
+        text = without_question(text, problem.question)
+        stated = next((each for each in stated_answers(text) if _is_about(each, options)), None)
         lines = [stated] if stated else text.splitlines() or [""]
         if opening := _OPENING_LETTER.match(lines[0]):
             return opening[1]
@@ -42,9 +53,20 @@ class ChoiceGrader(BoxedGrader):
         chosen = {_chosen_letter(line, options) for line in lines} - {None}
         if len(chosen) == 1:
             return chosen.pop()
+        if len(lines) == 1 and (labelled := _LABELLED_LINE.fullmatch(lines[0])):
+            return labelled[1]
         if _chosen_letter(lines[-1], options) or not (closing := sentences(lines[-1])):
             return None
         return _only_mention(closing[-1], options)
+
+
+def _is_about(statement: str, options: Options) -> bool:
+    """Whether a statement names or denies an option, as "the answer is unclear" does not."""
+    return bool(
+        _NAMES_OR_DENIES.search(statement)
+        or _chosen_letter(statement, options)
+        or _mentions(statement.lower(), options)
+    )
 
 
 def _read_options(problem: Problem) -> Options:
@@ -84,25 +106,56 @@ def _chosen_letter(answer: str, options: Options) -> str | None:
         letter, rest = (lettered[1] or lettered[2]).upper(), lettered[3]
         if letter in (options or ascii_uppercase) and not (rest and by_text):
             described = _letters_of(canonical_text(rest), options) if rest else [letter]
-            agrees = letter in described if described else not _HEDGE.search(rest)
+            agrees = letter in described if described else not _hedges(letter, rest, options)
             return letter if agrees else None
+    # Without a label's punctuation, only the option's own text shows that "a" is no article.
+    if not by_text and (bare := _LETTER_THEN_TEXT.fullmatch(text)):
+        letter = bare[1].upper()
+        return letter if letter in _letters_of(canonical_text(bare[2]), options) else None
     return by_text[0] if len(by_text) == 1 else None
 
 
 def _letters_of(text: str, options: Options) -> list[str]:
-    return [letter for letter, option in options.items() if option == text]
+    """The options with this text, or else with the same mathematics typeset another way."""
+    same = [letter for letter, option in options.items() if option == text]
+    if same or len(text) < 2:
+        return same
+    spelling = _spelling(text)
+    return [letter for letter, option in options.items() if _spelling(option) == spelling]
+
+
+def _spelling(text: str) -> str:
+    def respelled(number: re.Match[str]) -> str:
+        signs = number[0].count("{-") if r"\frac" in number[0] else 0
+        return "-" * signs + number_spelling(number[0])
+
+    return squeeze(WRITTEN_NUMBER.sub(respelled, tidy(text)))
+
+
+def _hedges(letter: str, rest: str, options: Options) -> bool:
+    """Whether the words after an option's letter go on to offer another option."""
+    offered = _EXPLANATION.split(rest.removeprefix(options.get(letter, "")), maxsplit=1)[0]
+    labelled = {(label[1] or label[2]).upper() for label in _LABEL.finditer(offered)}
+    worded = {other for other, _ in _mentions(offered, options) if not options[other].isdigit()}
+    others = (labelled & set(options or ascii_uppercase) | worded) - {letter}
+    return bool(others or _HEDGE.search(rest))
+
+
+def _mentions(lowered: str, options: Options) -> list[tuple[str, int]]:
+    """Each place where an option's text occurs, with the option's letter."""
+    return [
+        (letter, mention.start())
+        for letter, option in options.items()
+        if len(option) > 1 or option.isdigit()
+        for mention in re.finditer(rf"(?<![\w.]){re.escape(option)}(?!\w|\.\d)", lowered)
+    ]
 
 
 def _only_mention(sentence: str, options: Options) -> str | None:
     """The letter of the one option that the sentence mentions and does not deny."""
     lowered = sentence.lower()
     found = [(m[1] or m[2] or m[3], m.start()) for m in _MENTION.finditer(sentence)]
-    found += [
-        (letter, mention.start())
-        for letter, option in options.items()
-        if len(option) > 1 or option.isdigit()
-        for mention in re.finditer(rf"(?<![\w.]){re.escape(option)}(?!\w|\.\d)", lowered)
-    ]
+    found += _mentions(lowered, options)
     if len({letter for letter, _ in found}) != 1:
         return None
     letter, start = found[-1]

@@ -8,7 +8,11 @@ from nightschool.grading.extract.prose import last_number, numbers_in, stated_an
 from nightschool.types.problem import Problem, normalise
 
 _ESCAPE = re.compile(r"\\([ %$&#_{}])")
-_QUOTED = re.compile(r"\"(.+)\"|'(.+)'|“(.+)”")
+_SPACE = re.compile(
+    r"(?<!\\)\\(?:[,;:]|(?:q?quad|space|enspace|thinspace)\b)|(?<=[\w}])~(?=[\w\\])"
+)
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u02bc\u201c\u201d。", "'''\"\".")
+_QUOTED = re.compile(r"\"(.+)\"|'(.+)'")
 
 
 class ExactGrader(BoxedGrader):
@@ -27,7 +31,8 @@ class ExactGrader(BoxedGrader):
 
 def canonical_text(text: str) -> str:
     """Normalise text for comparison, removing LaTeX wrappers, quotes and a final full stop."""
-    bare = normalise(_ESCAPE.sub(r"\1", unwrap(plain(text))))
+    spaced = _SPACE.sub(" ", plain(text)).translate(_STRAIGHT_QUOTES)
+    bare = normalise(_ESCAPE.sub(r"\1", unwrap(spaced)))
     if quoted := _QUOTED.fullmatch(bare.removesuffix(".")):
-        bare = quoted.expand(r"\1\2\3")
+        bare = quoted.expand(r"\1\2")
     return bare.removesuffix(".") or bare

@@ -69,6 +69,50 @@ def test_lenient_reads_a_choice_from_prose(response, expected):
     assert not graders.grade(PROBLEMS[0], response).correct
 
 
+@pytest.mark.parametrize(
+    ("response", "expected"),
+    [
+        ("The answer is B.\nTell me whether the answer is clear.", True),
+        ("The answer is B.\nYour answer is in the atlas too.", True),
+        ("B\n\nI hope this answer is useful.", True),
+        ("The answer is B. No, the answer is not B.", False),
+        ("The answer is B. No, the answer is none of them.", False),
+        ("The answer is B. No, the answer is Rome.", False),
+        ("La respuesta correcta es B.", True),
+        ("Jawaban: B", True),
+        ("正解はBです。", True),
+        ("巴黎是首都。故选B。", True),
+        ("答案是A或B。", False),
+        ('{"reason": "not Rome", "answer": "B"}', True),
+        (r"\boxed{B Paris}", True),
+        (r"\boxed{B. Paris, not Rome}", True),
+        (r"\boxed{B. Paris. D. Oslo}", False),
+        (r"\boxed{B. Paris Oslo}", False),
+        (r"\boxed{B) the capital D) the other}", False),
+    ],
+)
+def test_other_wordings_and_later_mentions(response, expected):
+    assert graders.grade(PROBLEMS[0], response, lenient=True).correct is expected
+
+
+@pytest.mark.parametrize(
+    ("answer", "letter"),
+    [
+        ("-2/7", "A"),
+        (r"\frac{-2}{7}", "A"),
+        (r"\tfrac27", "B"),
+        ("1081.0", "C"),
+        (r"D: 3π", "D"),
+        (r"23 \times 47", None),
+    ],
+)
+def test_an_options_value_may_be_typeset_another_way_but_not_calculated(answer, letter):
+    extra = {"choices": [r"$-\frac{2}{7}$", r"$\frac{2}{7}$", "1,081", r"$3 \pi$"]}
+    problems = [Problem("Which?", each, grader="choice", extra=extra) for each in "ABCD"]
+    named = [p.answer for p in problems if graders.grade(p, rf"\boxed{{{answer}}}").correct]
+    assert named == ([letter] if letter else [])
+
+
 def test_an_article_is_not_a_letter():
     problem = Problem("Which?", "A", grader="choice", extra={"choices": CITIES})
     assert not graders.grade(problem, "The answer is a city in France.", lenient=True).correct

@@ -13,6 +13,8 @@ from nightschool.types.verdict import NO_REFERENCE, UndecidedError, Verdict
 LONGEST_ANSWER = 1000
 """The most characters in an answer. The bound keeps every comparison quick."""
 
+RESTATED = "the question's calculation, not worked out"
+
 
 class BoxedGrader(BaseGrader):
     """A grader of the answer in `\\boxed{}`. Lenient grading also looks for one in prose."""
@@ -24,6 +26,10 @@ class BoxedGrader(BaseGrader):
     @abstractmethod
     def read_prose(self, problem: Problem, text: str) -> str | None:
         """The answer in a text without a box. It must not look for the reference answer there."""
+
+    def copies_question(self, problem: Problem, answer: str) -> bool:
+        """Whether an answer to an unlabelled problem only restates it, and so may not vote."""
+        return False
 
     def __call__(self, problem: Problem, response: str, *, lenient: bool = False) -> Verdict:
         reasoning, reply = split_reasoning(response)
@@ -64,6 +70,9 @@ class BoxedGrader(BaseGrader):
         answer = last_boxed(problem.answer) or problem.answer
         return f"{solution}\nThe answer is \\boxed{{{answer}}}."
 
+    def answer_forms(self, answer: str) -> list[str]:
+        return [_boxed(answer)]
+
     def _fall_back(self, problem: Problem, reply: str, boxes: list[Box]) -> str | None:
         # An empty last box only echoes the prompt, and an unclosed repeat of the answer only hit
         # the token limit. In both cases the earlier box still counts.
@@ -74,6 +83,8 @@ class BoxedGrader(BaseGrader):
 
     def _judge(self, problem: Problem, answer: str) -> Verdict:
         if not problem.labelled:
+            if len(answer) <= LONGEST_ANSWER and self.copies_question(problem, answer):
+                return Verdict(0.0, None, RESTATED)
             return Verdict(0.0, answer[:LONGEST_ANSWER], NO_REFERENCE)
         if max(len(answer), len(problem.answer)) > LONGEST_ANSWER:
             side = "answer" if len(answer) > LONGEST_ANSWER else "reference"

@@ -89,6 +89,9 @@ class BlockGrader(BaseGrader):
             reason = f"the last code block is {'empty' if block.closed else 'not closed'}"
         return Verdict(0.0, None, reason)
 
+    def answer_forms(self, answer: str) -> list[str]:
+        return [fenced(answer, self.languages[0])]
+
     def _verdict(self, problem: Problem, code: str) -> Verdict:
         if len(code) > LONGEST_CODE:
             reason = f"the code is longer than {LONGEST_CODE:,} characters"

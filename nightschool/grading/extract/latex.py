@@ -6,6 +6,11 @@ import unicodedata
 UNIT_MARK = "~"
 r"""Marks where `\text{}` opened, which tells `14\text{m}` from the product `14m`."""
 
+CJK = r"\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+"""The letters of Chinese, Japanese and Korean, for a character class. No space precedes them."""
+
+MATH_SPAN = re.compile(r"\$\$?[^$]+\$\$?(?!\d)|\\[(\[](?:(?!\\[(\[]).)+?\\[)\]]", re.DOTALL)
+
 _SYMBOLS = str.maketrans(
     {
         "\N{MINUS SIGN}": "-",
@@ -28,10 +33,19 @@ _SYMBOLS = str.maketrans(
         "≈": r"\approx ",
         "∈": r"\in ",
         "∅": r"\emptyset ",
+        "\N{DIVIDES}": r"\mid ",
+        "、": ",",
+        "。": ".",
+        "或": " or ",
+        "和": " and ",
+        "且": " and ",
     }
 )
 _SUPERSCRIPT = re.compile("[⁻⁰¹²³⁴-⁹]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+CJK_SCALE = r"[十百千]?[万萬亿億만억]|[百千](?![米克瓦卡焦帕赫伏分])"
+"""A word such as 万, ten thousand. The 千 of 千米, kilometre, belongs to the unit."""
+_SCALED = re.compile(rf"(?<=[\d}}])[ ~]*({CJK_SCALE})")
 
 _TEXT = r"text(?:rm|bf|it|tt|sf|normal)?|mbox|mathrm"
 _STYLE = r"math(?:bf|it|sf|tt)|boldsymbol|bm|emph|underline|boxed|fbox"
@@ -45,9 +59,12 @@ _REWRITES = [
         (r",\\!\s*|\{,\}", ","),
         (r"(?<!\\)\\!", ""),
         (r"(?<!\\)\\(?:[,;:\s]|q?quad)", " "),
-        (r"\\[dtc]frac", r"\\frac"),
+        (r"\\[dtc](frac|binom)", r"\\\1"),
         (r"\\(?:times|cdot|ast)(?![A-Za-z])", "*"),
         (r"\\div(?![A-Za-z])", "/"),
+        (r"\\lt(?![A-Za-z])", "<"),
+        (r"\\gt(?![A-Za-z])", ">"),
+        (r"\\(?:lor|vee)(?![A-Za-z])", " or "),
         (r">=", r"\\ge "),
         (r"<=", r"\\le "),
         (r"\\([lg]e|ne)q(?:slant)?(?![A-Za-z])", r"\\\1"),
@@ -71,6 +88,10 @@ _REWRITES = [
     )
 ]
 _MATH_MODE = re.compile(r"(?<!\\)(?:\$\$?([^$]*[^$\\])\$\$?(?!\d)|\\[(\[](.{0,999}?)\\[)\]])", re.S)
+_ARRAY = re.compile(
+    r"(?:(\()|(\[))? ?\\begin\{(?:array\} ?\{[lcr| ]*|(?:small)?matrix)\}((?:(?!\\begin).)*?)"
+    r"\\end\{(?:array|(?:small)?matrix)\}(?(1) ?\)|(?(2) ?\]))"
+)
 _EMPHASIS = re.compile(r"(\*{1,2}|`)([^*`]+)\1(\.?)")
 _IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 
@@ -104,10 +125,14 @@ def tidy(latex: str) -> str:
     if not text.isascii():
         text = _SUPERSCRIPT.sub(lambda power: f"^{{{_compatible(power[0])}}}", text)
         text = _VULGAR_FRACTION.sub(lambda fraction: f" {_compatible(fraction[0])}", text)
-        text = _compatible(text).translate(_SYMBOLS)
+        text = _SCALED.sub(r" \1 ", _compatible(text).translate(_SYMBOLS))
     for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
-    return trim(" ".join(text.split()).removesuffix("."))
+        if pattern.search(text):  # Few apply, and a search costs less than a substitution.
+            text = pattern.sub(replacement, text)
+    text = " ".join(text.split())
+    if r"\begin" in text:
+        text = _ARRAY.sub(r"\\begin{pmatrix}\3\\end{pmatrix}", text)
+    return trim(text.removesuffix("."))
 
 
 def trim(text: str) -> str:

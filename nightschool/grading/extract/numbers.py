@@ -30,14 +30,38 @@ SCALE_WORDS = {
     "million": 10**6,
     "billion": 10**9,
     "trillion": 10**12,
+} | {
+    word: 10**power
+    for power, words in {
+        2: "百",
+        3: "千 tausend mille тысяч тысячи",
+        4: "万 萬 만",
+        5: "十万 十萬 lakh lakhs",
+        6: "百万 百萬 millionen millones milhões milioni млн миллион миллиона миллионов",
+        7: "千万 千萬 crore crores",
+        8: "亿 億 억",
+        9: "十亿 十億 bn milliard milliards milliarden млрд",
+        10: "百亿 百億",
+        11: "千亿 千億",
+    }.items()
+    for word in words.split()
 }
+
+WRITTEN_NUMBER = re.compile(
+    r"(?:[1-9]\d* ?)?\\frac\{-?\d+\}\{-?\d+\}|(?:[1-9]\d* )?\d+ ?/ ?\d+(?![\d^]|\.\d)"
+    r"|\d*\.\d*\\(?:overline|bar)\{\d+\}|[1-9](?:\.\d+)? ?\* ?10\^\{-?\d+\}"
+    rf"|(?:{NUMERAL})(?:[eE][-+]?\d+)?(?:[ ~]+(?:{'|'.join(SCALE_WORDS)})\b)*"
+)
+"""One number of tidy LaTeX, in any notation: 0.75, 3/4, 1 1/2 or 7.5 * 10^{-1}. It has no sign."""
 
 _TOKEN = re.compile(
     r"(?P<whole>\d+)(?: ?\\frac\{(?P<top>\d+)\}\{(?P<bottom>\d+)\}| (?P<slashed>[1-9]\d?/\d+))"
     r"|(?P<fixed>\d*\.\d*)\\(?:overline|bar)\{(?P<repeating>\d+)\}"
     rf"|(?P<numeral>{NUMERAL})(?:[eE](?P<exponent>[-+]?\d+))?"
-    r"|(?P<word>[A-Za-z]+(?:-[a-z]+)?)|\\[a-z]+|[^\s~]"
+    r"|(?P<word>[^\W\d_]+(?:-[a-z]+)?)|\\[a-z]+|[^\s~]"
 )
+_FRACTION = re.compile(r"\\frac\{-?(\d+)\}\{-?(\d+)\}")
+_IDLE = re.compile(r",|(?<=\d) (?=\d{3}(?![\d/]))| (?!\d)|(?<!\d) ")
 _FLOAT = re.compile(r"-?(\d*)\.(\d{5,})(?:[eE][-+]?\d+)?")
 
 
@@ -50,9 +74,20 @@ def exact_value(text: str) -> Fraction | None:
     if text.isdecimal():
         return Fraction(int(text))
     try:
+        if (fraction := _FRACTION.fullmatch(text)) and "-" not in text:
+            return Fraction(int(fraction[1]), int(fraction[2]))
         return _Calculation(text).value()
     except (ValueError, ZeroDivisionError, RecursionError):
         return None
+
+
+def number_spelling(number: str) -> str:
+    r"""One spelling of a `WRITTEN_NUMBER` in its notation: `\frac{3}{4}` is `3/4`, but not 0.75."""
+    text = _IDLE.sub("", _FRACTION.sub(r" \1/\2", number))
+    whole, point, decimals = text.partition(".")
+    if point and decimals.isdigit():
+        return f"{whole.lstrip('0') or 0}.{decimals.rstrip('0')}".removesuffix(".")
+    return f"0{text}" if point and not whole else text
 
 
 def is_float(text: str) -> bool:

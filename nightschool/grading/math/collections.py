@@ -1,6 +1,7 @@
 """Answers made of parts: lists, sets, tuples, intervals, unions, matrices and equations."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -10,6 +11,13 @@ from nightschool.grading.extract.numbers import NUMERAL
 LIST = "list"
 UNION = "union"
 TUPLE = "()"
+
+GREEK = (
+    r"\\(?:alpha|beta|gamma|delta|(?:var)?epsilon|zeta|eta|theta|kappa|lambda|mu|nu|xi|rho|sigma"
+    r"|tau|(?:var)?phi|chi|psi|omega)(?![a-z])"
+)
+"""A Greek letter that serves as a variable."""
+RELATION = re.compile(r"[=<>]|\\(?:[lg][et]|ne|in)(?![a-z])")
 
 _NESTING = r"(?P<open>\\begin|\\?\{|[(\[])|(?P<close>\\end|\\?\}|[)\]])"
 
@@ -32,9 +40,14 @@ _SHAPES = {r"\{\}": LIST, "{}": LIST, r"\langle\rangle": TUPLE}
 _MATRIX = re.compile(r"\\begin\{([pb]?matrix)\}((?:(?!\\begin).)*)\\end\{\1\}")
 _PLUS_MINUS = re.compile(r"\\pm(?![a-z])")
 _NAME = re.compile(
-    r"(?:\\?[A-Za-z]+\b|[A-Za-z]+|[ '])++(?:_\{?\w+\}?)?(?:\([^()]*\))?|\([a-z, ]+\)"
+    r"(?:\\(?:overline|overrightarrow|bar|vec|hat) ?\{[A-Za-z]+\}|\\?[^\W\d_]+|[ '])++"
+    r"(?:_(?:\{[^{}]+\}|\\?\w+))?(?:\^\{-1\})?(?:\([^()]*\))?"
+    r"|\([a-z\\, ]+\)|\[[A-Z]{3,}\]|\\frac\{d[a-z]\}\{d[a-z]\}"
+    # A length or a modulus. `|x| = 5` is an equation with two solutions.
+    r"|\| ?(?:(?:[A-Z](?:_\{\d\})? ?)+|z|\\(?:overline|overrightarrow|vec) ?\{?[A-Za-z]+\}?) ?\|"
 )
-_VARIABLE = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{1,2}(?![A-Za-z])")
+_VARIABLE = re.compile(rf"(?<![\\A-Za-z])[A-Za-z]{{1,2}}(?![A-Za-z])|{GREEK}")
+_AXES = ("xyz", "abcd", "pq", "uv")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,16 +80,48 @@ def split_name(text: str) -> tuple[str | None, str]:
 
     `9 - 4 = 5` gives (None, "5"). An equation such as `2x = 10` is returned whole, with no name.
     """
-    sides = _split(text, _EQUALS)
-    if len(sides) < 2 or len(_split(text, _LISTED)) > 1:
+    chain = sides(text)
+    if len(chain) < 2:
         return None, text
-    first = unmarked(sides[0])
+    first = unmarked(chain[0])
     named = _NAME.fullmatch(first) is not None and not first.lower().startswith("not ")
     if first and not named and has_variable(first):
         return None, text
     # In `\frac{1}{3} \approx 0.33` the answer is the exact side.
-    exact = len(sides) > 1 + named and first and text.rfind(r"\approx") > text.rfind("=")
-    return first.replace(" ", "") if named else None, sides[-2 if exact else -1]
+    exact = len(chain) > 1 + named and first and text.rfind(r"\approx") > text.rfind("=")
+    return first.replace(" ", "") if named else None, chain[-2 if exact else -1]
+
+
+def sides(text: str) -> list[str]:
+    """The sides of an equation or a chain of them. Anything else, a list too, is one side."""
+    if "=" not in text and "\\in" not in text and "\\approx" not in text:
+        return [text]
+    chain = _split(text, _EQUALS)
+    return chain if len(chain) > 1 and len(_split(text, _LISTED)) < 2 else [text]
+
+
+def coordinates(name: str | None, collection: Collection) -> dict[str, str] | None:
+    """The values of `y = 2, x = 1` or `(x, y) = (1, 2)` by name, or None if not so named.
+
+    Names such as x, y and z are put in their usual order. Others stay as they were written.
+    """
+    if collection.shape == TUPLE and name and name.startswith("("):
+        names, values = name[1:-1].split(","), collection.items
+    elif collection.shape == LIST:
+        pairs = [split_name(item) for item in collection.items]
+        names, values = [each for each, _ in pairs if each], [value for _, value in pairs]
+    else:
+        return None
+    if not 1 < len(set(names)) == len(names) == len(values):
+        return None
+    named = dict(zip(names, values, strict=True))
+    usual = any(set(names) <= set(axes) for axes in _AXES) or is_one_variable(names)
+    return dict(sorted(named.items())) if usual and collection.shape == LIST else named
+
+
+def is_one_variable(names: Iterable[str]) -> bool:
+    """Whether the names differ only in their subscripts, as the roots x_1 and x_2 do."""
+    return len({name.partition("_")[0] for name in names}) == 1
 
 
 def nesting(text: str) -> int:

@@ -5,21 +5,25 @@ from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
-from nightschool.grading.extract.boxed_grader import BoxedGrader
-from nightschool.grading.extract.latex import squeeze, tidy
-from nightschool.grading.extract.prose import last_number, numbers_in, stated_answers, stated_number
+from nightschool.grading.extract.boxed_grader import RESTATED, BoxedGrader
+from nightschool.grading.extract.latex import MATH_SPAN, tidy
+from nightschool.grading.extract.prose import (
+    last_number,
+    numbers_in,
+    stated_answers,
+    stated_number,
+    without_question,
+)
 from nightschool.grading.math.collections import split_name
 from nightschool.grading.math.equivalence import Equivalence
+from nightschool.grading.math.restatement import copies, restates
 from nightschool.grading.math.units import split_unit
-from nightschool.grading.sandbox.worker import Worker
+from nightschool.grading.sandbox.worker import LimitError, Worker
 from nightschool.types.problem import Problem
 
 CPU_SECONDS = 1.0
 MEGABYTES = 512
 
-_CALCULATION = re.compile(r"\(*[\d.,]+(?:\)*[-+*]\(*[\d.,]+)+\)*")
-_OPERATOR = re.compile(r"[-+*()]+")
-_MATH_SPAN = re.compile(r"\$\$?[^$]+\$\$?(?!\d)|\\[(\[](?:(?!\\[(\[]).)+?\\[)\]]", re.DOTALL)
 _EXPLANATION = re.compile(r",? (?:because|since|which|as|so)\b")
 _PROSE_WORD = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{3,}")
 
@@ -30,21 +34,26 @@ class MathGrader(BoxedGrader):
         self._worker = symbolic_worker()
         # Cached, since the rollouts of one problem repeat the same few answers.
         self._equivalence = Equivalence(lru_cache(maxsize=4096)(self._worker.ask))
+        self._agree = lru_cache(maxsize=4096)(self._agree_within_limits)
 
     def close(self) -> None:
         self._worker.stop()
 
     def difference(self, problem: Problem, answer: str) -> str | None:
         difference = self._equivalence.difference(problem.answer, answer)
-        if difference is None and not answer.isdigit() and _restates(problem, answer):
-            return "the question's calculation, not worked out"
+        if difference is None and restates(problem.question, problem.answer, answer, self._agree):
+            return RESTATED
         return difference
 
+    def copies_question(self, problem: Problem, answer: str) -> bool:
+        return copies(problem.question, answer, self._agree)
+
     def read_prose(self, problem: Problem, text: str) -> str | None:
+        text = without_question(text, problem.question)
         wants_number = _is_number(problem.answer)
         for statement in stated_answers(text):
             stated = _EXPLANATION.split(statement, maxsplit=1)[0]
-            spans = _MATH_SPAN.findall(stated)
+            spans = MATH_SPAN.findall(stated)
             hedged = " or " in stated or "not " in stated
             if len(spans) == 1 and not hedged and (stated.startswith(spans[0]) or not wants_number):
                 return str(spans[0])
@@ -54,11 +63,18 @@ class MathGrader(BoxedGrader):
                 return number
         if not wants_number:
             # The reference is not a number, so take the last formula, or a short one-line reply.
-            if spans := _MATH_SPAN.findall(text):
+            if spans := MATH_SPAN.findall(text):
                 return str(spans[-1])
             if "\n" not in text and len(_PROSE_WORD.findall(text)) <= 1:
                 return text
         return last_number(text, problem.question)
+
+    def _agree_within_limits(self, reference: str, formula: str) -> bool:
+        """A question's formula that is too hard to compare must not fail an honest answer."""
+        try:
+            return not self._equivalence.difference(reference, formula)
+        except LimitError:
+            return False
 
 
 def symbolic_worker(cpu_seconds: float = CPU_SECONDS, megabytes: int = MEGABYTES) -> Worker:
@@ -72,19 +88,6 @@ def _load_symbolic() -> Callable[[str, str], bool]:
 
     symbolic.warm_up()
     return symbolic.equivalent
-
-
-def _restates(problem: Problem, answer: str) -> bool:
-    r"""Whether the answer is only a calculation on the question's numbers, left unevaluated.
-
-    `\boxed{23 \times 47}` equals 1081, but rewarding it would teach a model to copy the question.
-    """
-    calculation = squeeze(tidy(answer))
-    return (
-        _CALCULATION.fullmatch(calculation) is not None
-        and _is_number(problem.answer)
-        and set(_OPERATOR.split(calculation)) <= {"", *numbers_in(problem.question)}
-    )
 
 
 def _is_number(answer: str) -> bool:

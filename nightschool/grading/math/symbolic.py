@@ -1,6 +1,7 @@
 """Comparing expressions with math-verify. This can run for ever, so only the worker imports it."""
 
 import logging
+import re
 from typing import Any
 
 import math_verify
@@ -9,6 +10,8 @@ from math_verify import LatexExtractionConfig, LatexNormalizationConfig
 
 _DIGITS = 30
 _TOLERANCE = 1e-13
+_LETTER = re.compile(r"\\(?:begin|end|mathbb|operatorname)\{\w+\}|\\[A-Za-z]+|\dE-?\d|[A-Za-z]")
+_SPARE_LETTERS = "qwjkuvzyhgfsrponmlcbatx"
 
 # Units are already removed, and math-verify would mistake variables such as h and m for units.
 _LATEX = LatexExtractionConfig(
@@ -21,7 +24,7 @@ _LATEX = LatexExtractionConfig(
 def equivalent(reference: str, answer: str) -> bool:
     """Whether math-verify finds the expressions equal, and a numerical check does not refute it."""
     try:
-        wanted, given = _parse(reference), _parse(answer)
+        wanted, given = map(_parse, _with_cases_apart(reference, answer))
         if not wanted or not given or _values_differ(wanted[0], given[0]):
             return False
         return bool(
@@ -45,6 +48,16 @@ def warm_up() -> None:
     """Do the lazy imports and build the parser now, outside any comparison's time limit."""
     logging.getLogger("math_verify").setLevel(logging.ERROR)
     equivalent(r"\frac{\sqrt{8}}{2}(x^{2}-1)", r"\sqrt{2}(x-1)(x+1)")
+
+
+def _with_cases_apart(*expressions: str) -> list[str]:
+    """Rename each capital whose small letter also occurs, since math-verify reads R as r."""
+    letters = {letter for each in expressions for letter in _LETTER.findall(each)}
+    taken = {letter.lower() for letter in letters}
+    capitals = sorted(each for each in letters if each != each.lower() and each.lower() in letters)
+    spare = (f" {letter} " for letter in _SPARE_LETTERS if letter not in taken)
+    renamed = dict(zip(capitals, spare, strict=False))
+    return [_LETTER.sub(lambda m: renamed.get(m[0], m[0]), each) for each in expressions]
 
 
 def _parse(latex: str) -> list[Any]:

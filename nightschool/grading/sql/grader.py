@@ -150,7 +150,7 @@ def _difference(wanted: Examined, given: Examined) -> str | None:
 def _closeness(wanted: Examined, given: Examined) -> float:
     """Partial credit from 0 to 1, in thirds: for running, for its tables and for its columns.
 
-    A query on none of the reference's tables gets 0, or one fixed query would earn on every problem.
+    A query on none of the reference's tables gets 0, or one fixed query would always earn.
     """
     tables, columns = _overlap(wanted.tables, given.tables), _overlap(wanted.columns, given.columns)
     if not given.parsed or not tables:

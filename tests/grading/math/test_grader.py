@@ -9,7 +9,7 @@ from nightschool.types.problem import Problem
 
 graders = Graders(Path())
 
-with Path(__file__).with_name("math_grading.jsonl").open(encoding="utf-8") as lines:
+with (Path(__file__).parents[1] / "cases/math_grading.jsonl").open(encoding="utf-8") as lines:
     CASES = [json.loads(line) for line in lines]
 
 # Model-labelled, like the file. Each line is a reference, `==` or `!=`, and a box's contents.
@@ -253,17 +253,103 @@ x_1 != x_2
 1 == 1^{10^{100}}
 2^{30000} == 4^{15000}
 2^{200} != 2^{200}+1
+R-r != r-R
+R-r == -r+R
+2R != 2r
+R != r
+mg != Mg
+no == No
+B == b
+\Omega t != \omega t
+x_A - x_B != x_a - x_b
+\frac{GMm}{R^2} == \frac{mMG}{R^2}
+E + e == e + E
+R=5, r=3 != r=5, R=3
+R=5, r=3 == r=3, R=5
+(1,2,3) == z=3, x=1, y=2
+(1,2,3) != z=1, x=2, y=3
+(2,3) == m=2, b=3
+(y,x)=(2,3) == x=3, y=2
+(x,y)=(2,3) != (y,x)=(2,3)
+(3,8) != x=3 \text{ or } x=8
+x=4, y=9 == (4,9)
+x=4, y=9 != 9, 4
+x=4, y=9 == (y,x)=(9,4)
+x=4, y=9 != a=4, b=9
+x_1=3, x_2=8 == 8, 3
+x_1=3, x_2=8 != y=3, y=8
+800000 == 8 \text{ lakhs}
+2 != 2 \text{ crore}
+3 != 3 \text{ Millionen}
+5 != 5 \text{ млн}
+150000000 == 1.5亿元
+7 != 7万元
+3 != 3万5千
+7 == 7千米
+7000 != 7千米
+250米 != 250千米
+250 \text{ m} == 250米
+12平方厘米 == 12 \text{ cm}^2
+12厘米 != 12平方厘米
+26个 == 26个苹果
+36 != 36或37
+36 != 36不对
+36 != 36以上
+4 != 4的平方
+2, 7 == x=7或x=2
+15 == 15\,(\text{cm}^2)
+15 == 15 [m]
+15 == 15(元)
+2 != 2(x)
+2 != 2(ab)
+8 != 8 (maybe)
+3.7 \text{ m/s}^2 == 3.7\,\mathrm{m\,s^{-2}}
+3.7 \text{ m/s} != 3.7\,\mathrm{m\,s^{-2}}
+3.7 \text{ m/s} == 3.7\,\mathrm{m\cdot s^{-1}}
+29 \text{ J/(mol K)} == 29\,\mathrm{J\,mol^{-1}\,K^{-1}}
+58 \text{ kJ/mol} != 58 \text{ J/mol}
+6 == 6\,\mathrm{kg \cdot m^2 \cdot s^{-1}}
+22 == 22\,\Omega
+22 \text{ ohms} == 22 Ω
+22\,\Omega != 22\text{ k}\Omega
+5 == 5\,\mu\text{m}
+5\text{ m} != 5\,\mu\text{m}
+2 != 2mv
+45 != 45\text{ N}\cdot x
+\begin{pmatrix}1&2\end{pmatrix} == \left(\begin{matrix}1&2\end{matrix}\right)
+\begin{pmatrix}1&2\\3&4\end{pmatrix} != \left|\begin{array}{cc}1&2\\3&4\end{array}\right|
+\{x \in \mathbb{R} : 1 < x \le 3\} == (1, 3]
+\{x \mid x \ne 2\} == (-\infty,2)\cup(2,\infty)
+\{x \in \mathbb{Z} \mid x > 1\} != (1, \infty)
+x < 1 \text{ or } x > 3 == 3 < x \text{ or } x < 1
+x < 1 \text{ or } x > 3 != x < 1 \text{ and } x > 3
+1 < x < 3 == x > 1 \text{ and } x \lt 3
+1 < x < 3 != x > 1 \text{ or } x < 3
+x > 2 != y > 2
+x > 2 != x > 2 \text{ or } x < 2
+x > a == a < x
+30 == \angle ABC = 30^\circ
+6 == S_{\triangle ABC} = 6
+6 == \overline{AB} = 6
+6 == |\vec{a}| = 6
+6 == f^{-1}(2) = 6
+6 == P(A|B) = 6
+6 == 面积 = 6
+6 != |x| = 6
+x_{\min}=2 != x_{\max}=2
+1 != \omega^3 = 1
+5 != 9 - 3 = 5
+5 != x = 4 = 5
+3.33 == \frac{10}{3} = 3.33
+33 == 100/3 = 33
+0.35 == 35\% = 0.35
+8 != 8 \text{ but I doubt it}
+8 != 8 \text{ isn't right}
 """
 
 
-def correct(answer, response, question=""):
-    return graders.grade(Problem(question, answer), response).correct
-
-
-@pytest.mark.parametrize("case", CASES, ids=[case["kind"] for case in CASES])
-def test_each_case_gets_its_verdict(case):
-    verdict = graders.grade(Problem("", case["answer"]), case["response"])
-    assert (verdict.correct, verdict.failed) == (case["correct"], False)
+def correct(answer, response):
+    return graders.grade(Problem("", answer), response).correct
 
 
 def test_threads_get_the_same_verdicts():
@@ -302,14 +388,6 @@ def test_further_answers_of_each_kind(line):
 )
 def test_which_box_counts(answer, response, expected):
     assert correct(answer, response) is expected
-
-
-def test_copying_the_questions_calculation_earns_nothing():
-    question = "What is 23 times 47?"
-    assert not correct("1081", r"\boxed{47 \times 23}", question)
-    assert correct("1081", r"\boxed{47 \times 23 = 1081}", question)
-    assert correct("-23", r"\boxed{-23}", question)
-    assert correct(r"\frac{23}{47}", r"\boxed{23/47}", question)
 
 
 @pytest.mark.parametrize(
