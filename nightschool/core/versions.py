@@ -31,7 +31,10 @@ PARTS = {
     ),
     "grader choice": Part(package="nightschool.grading.choice"),
     "grader exact": Part(package="nightschool.grading.exact"),
-    "grader code": Part(package="nightschool.grading.code"),
+    "grader code": Part(
+        changes=("The tests run apart from the program, which can no longer forge a pass.",),
+        package="nightschool.grading.code",
+    ),
     "grader sql": Part(libraries=("sqlglot",), package="nightschool.grading.sql"),
     "grader judge": Part(package="nightschool.grading.judge"),
     "grader plug-in": Part(package="nightschool.grading.plugin"),

@@ -1,6 +1,7 @@
 """The base class of every grader."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -21,6 +22,8 @@ class BaseGrader(ABC):
     """Whether a judge model must finish its verdicts. That model also sees the question."""
     references_are_answers: ClassVar[bool] = True
     """Whether an extracted answer can serve as a reference, so that two can be compared."""
+    blind_answers: ClassVar[Mapping[str, str]] = {}
+    """Answers that fit any problem and solve none, by name, for the audit to try."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -41,6 +44,14 @@ class BaseGrader(ABC):
     def as_response(self, problem: Problem, solution: str) -> str:
         """A worked solution in the form that strict grading asks for."""
         return solution
+
+    def answer_forms(self, answer: str) -> list[str]:
+        """Responses that give `answer` and nothing else, in each form that the grader may read."""
+        return [answer]
+
+    def right_answer(self, problem: Problem) -> str:
+        """An answer that solves the problem, or the empty string if none is known."""
+        return problem.answer
 
     def close(self) -> None:  # noqa: B027 (most graders hold nothing)
         """Stop any worker processes."""

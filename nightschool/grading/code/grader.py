@@ -1,9 +1,7 @@
 """The `code` grader: the response's program runs against the problem's tests, in a sandbox."""
 
-import inspect
 import marshal
 import re
-import secrets
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
@@ -12,17 +10,38 @@ from pathlib import Path
 from nightschool.config.data import Source
 from nightschool.config.graders import Sandbox
 from nightschool.core.text import excerpt
-from nightschool.grading.code import harness
+from nightschool.grading.code.boundary import crossing_fault
+from nightschool.grading.code.harness import (
+    codec,
+    guards,
+    link,
+    program,
+    proxies,
+    runner,
+    surroundings,
+    values,
+)
+from nightschool.grading.code.plan import plan_tests
 from nightschool.grading.code.test_cases import PYTHON, Case, cases_in
 from nightschool.grading.extract.code_blocks import BlockGrader, fenced, last_block
-from nightschool.grading.sandbox.run import Run, require_sandbox, run_python
+from nightschool.grading.sandbox.run import Run, require_sandbox, run_pair, run_python
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
 
-_HARNESS = inspect.getsource(harness)
+_HARNESS = (values, proxies, codec, link, surroundings, guards, program, runner)
+_ROLES = (runner.run_tests, program.serve_program)
 _CODE_LINE = re.compile(r"^(?:(?:def|class|import|from) \w| *(?:return\b|print\())", re.MULTILINE)
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _CANNOT_RUN = re.compile(r"ModuleNotFoundError|SyntaxError")
+_AGREEABLE = """\
+class Yes:
+    __call__ = __getattr__ = __getitem__ = __add__ = __mul__ = lambda self, *_, **__: self
+    __eq__ = __lt__ = __gt__ = __le__ = __ge__ = lambda _, other: type(other) is not object
+    __contains__ = lambda *_: True
+    __iter__ = lambda _: iter(())
+def __getattr__(name):
+    return Yes()
+globals().update({name: Yes() for name in dir() if name[0].islower()})"""
 
 
 class CodeGrader(BlockGrader):
@@ -36,6 +55,7 @@ class CodeGrader(BlockGrader):
     parallel = True
     runs_code = True
     references_are_answers = False
+    blind_answers = {"a program that agrees with everything": _AGREEABLE}  # noqa: RUF012
 
     def __init__(self, root: Path) -> None:
         super().__init__(root)
@@ -57,6 +77,12 @@ class CodeGrader(BlockGrader):
         if _CANNOT_RUN.match(idle):
             return f"the tests cannot run: {idle}"
         failure = self._solution_failure(problem)
+        # A solution that passes shows that the tests work, whatever they do.
+        is_proven = _reference_program(problem) and not failure
+        if not (is_proven or cases_in(problem.answer)) and (
+            fault := crossing_fault(problem.answer)
+        ):
+            return f"the tests cannot run apart from the program: {fault}"
         return failure and f"the solution fails its tests: {failure}"
 
     def same_answer(self, problem: Problem, other: str) -> bool:
@@ -66,13 +92,17 @@ class CodeGrader(BlockGrader):
     def as_response(self, problem: Problem, solution: str) -> str:
         return solution if last_block(solution, PYTHON) else fenced(solution, "python")
 
-    def _solution_failure(self, problem: Problem) -> str | None:
-        block = last_block(split_reasoning(problem.solution or "")[1], PYTHON)
-        return self._failure(problem, block.code) if block else None
+    def right_answer(self, problem: Problem) -> str:
+        return _reference_program(problem)
 
-    def _failure(self, problem: Problem, program: str) -> str | None:
+    def _solution_failure(self, problem: Problem) -> str | None:
+        code = _reference_program(problem)
+        return self._failure(problem, code) if code else None
+
+    def _failure(self, problem: Problem, code: str) -> str | None:
         sandbox = Sandbox.model_validate(problem.extra.get("sandbox", {}))
-        return self._first_failure(problem.extra.get("stub", ""), program, problem.answer, sandbox)
+        stub, solution = problem.extra.get("stub", ""), _reference_program(problem)
+        return self._first_failure(code, problem.answer, stub, solution, sandbox)
 
 
 def check_sandbox(sources: Iterable[Source]) -> None:
@@ -81,28 +111,32 @@ def check_sandbox(sources: Iterable[Source]) -> None:
         require_sandbox()
 
 
-def _first_failure(stub: str, program: str, tests: str, sandbox: Sandbox) -> str | None:
-    if stub and program.startswith((" ", "\t")):  # Only the body of the function.
-        stub, program = "", f"{stub}\n{program}"
-    if not (cases := cases_in(tests)):
-        return _test_failure(stub, program, tests, sandbox)
-    for number, case in enumerate(cases, 1):
-        if failure := _case_failure(program, case, sandbox):
-            return f"{failure}, in case {number} of {len(cases)}"
-    return None
+def _reference_program(problem: Problem) -> str:
+    block = last_block(split_reasoning(problem.solution or "")[1], PYTHON)
+    return block.code if block else ""
 
 
-def _test_failure(stub: str, program: str, tests: str, sandbox: Sandbox) -> str | None:
-    password = secrets.token_hex(16)
-    run = run_python(_HARNESS, marshal.dumps((password, stub, program, tests)), sandbox)
-    if run.stderr.endswith(password) and not run.excess:
+def _first_failure(code: str, tests: str, stub: str, solution: str, sandbox: Sandbox) -> str | None:
+    is_body = stub and code.startswith((" ", "\t"))
+    before, code = ("", f"{stub}\n{code}") if is_body else (stub, code)
+    if cases := cases_in(tests):
+        for number, case in enumerate(cases, 1):
+            if failure := _case_failure(code, case, sandbox):
+                return f"{failure}, in case {number} of {len(cases)}"
         return None
-    return _complaint(run) or "the program exited before the tests ended"
+    try:
+        job = marshal.dumps((before, code, plan_tests(tests, stub, solution)))
+    except ValueError as error:
+        return f"SyntaxError: the tests are {error}"
+    run = run_pair(_ROLES, _HARNESS, job, sandbox)
+    if run.status == runner.PASSED and not run.excess:
+        return None
+    return _complaint(run) or link.EXITED
 
 
-def _case_failure(program: str, case: Case, sandbox: Sandbox) -> str | None:
+def _case_failure(code: str, case: Case, sandbox: Sandbox) -> str | None:
     """Run one input-output case. The expected output never enters the sandbox."""
-    run = run_python(program, case.input.encode(errors="replace"), sandbox)
+    run = run_python(code, case.input.encode(errors="replace"), sandbox)
     if run.excess or run.status:
         return _complaint(run) or f"the program ended with status {run.status}"
     return None if _lines(run.stdout) == _lines(case.output) else "a different output"

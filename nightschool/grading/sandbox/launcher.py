@@ -15,7 +15,7 @@ STARTED = b"\0"
 
 def launch(descriptor: int) -> None:
     with open(descriptor, "rb") as file:
-        limits, source = marshal.load(file)
+        limits, modules, source = marshal.load(file)
     for kind, most in limits.items():
         try:  # noqa: SIM105 (importing contextlib would slow every start)
             resource.setrlimit(kind, (most, most))
@@ -23,6 +23,8 @@ def launch(descriptor: int) -> None:
             pass
     del sys.argv[1:]
     vars(builtins).update(exit=sys.exit, quit=sys.exit)  # `python -S` leaves these two undefined.
+    for name, code in modules:
+        exec(marshal.loads(code), vars(sys.modules.setdefault(name, type(sys)(name))))
     program = sys.modules["__main__"] = type(sys)("__main__")
     os.write(sys.stderr.fileno(), STARTED)
     exec(compile(source, "<program>", "exec"), vars(program))

@@ -10,14 +10,16 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import IO
+from types import ModuleType
+from typing import IO, NamedTuple
 
 from nightschool.config.graders import Sandbox
 from nightschool.core.errors import InputError
-from nightschool.grading.sandbox import launcher
+from nightschool.grading.sandbox import launcher, pair
 from nightschool.grading.sandbox.bubblewrap import (
     confinement,
     find_bubblewrap,
@@ -44,9 +46,39 @@ class Run:
     """The limit that stopped the program, in words such as "took more than 5 s", or None."""
 
 
+class _Job(NamedTuple):
+    source: str
+    stdin: bytes
+    modules: Sequence[ModuleType] = ()
+    """Modules of ours that the source imports, each listed after those that it imports."""
+    forks: bool = False
+
+
 def run_python(source: str, stdin: bytes, sandbox: Sandbox) -> Run:
     """Run a program. Raises InputError with no sandbox, and UndecidedError if the sandbox fails."""
-    return _run(source, stdin, sandbox, None if sandbox.unsafe_no_sandbox else require_sandbox())
+    return _run(_Job(source, stdin), sandbox, _bubblewrap_for(sandbox))
+
+
+def run_pair(
+    roles: tuple[Callable[..., None], Callable[..., None]],
+    modules: Sequence[ModuleType],
+    stdin: bytes,
+    sandbox: Sandbox,
+) -> Run:
+    """Run a trusted and an untrusted function of `modules` in one sandbox, as `pair.split` says.
+
+    They share the limits on time and output, and each has the limit on memory.
+    """
+    bubblewrap = _bubblewrap_for(sandbox)
+    imports = (f"from {each.__module__} import {each.__name__}" for each in (pair.split, *roles))
+    steps = system_call_filter(platform.machine()) if bubblewrap else b""
+    call = f"split({roles[0].__name__}, {roles[1].__name__}, {steps!r})"
+    job = _Job("\n".join([*imports, call]), stdin, (pair, *modules), forks=True)
+    return _run(job, sandbox, bubblewrap)
+
+
+def _bubblewrap_for(sandbox: Sandbox) -> str | None:
+    return None if sandbox.unsafe_no_sandbox else require_sandbox()
 
 
 def require_sandbox() -> str:
@@ -61,7 +93,7 @@ def require_sandbox() -> str:
 @cache
 def _tried(bubblewrap: str) -> str:
     try:
-        _run("", b"", Sandbox(), bubblewrap)
+        _run(_Job("", b""), Sandbox(), bubblewrap)
     except UndecidedError as error:
         cure = f"{_INSTALL}, and let it make user namespaces, which containers often forbid"
         raise _refusal(str(error), cure) from None
@@ -76,10 +108,10 @@ def _refusal(cause: str, cure: str) -> InputError:
     )
 
 
-def _run(source: str, stdin: bytes, sandbox: Sandbox, bubblewrap: str | None) -> Run:
+def _run(job: _Job, sandbox: Sandbox, bubblewrap: str | None) -> Run:
     with ExitStack() as stack:
         try:
-            process = stack.enter_context(_start(stack, source, stdin, sandbox, bubblewrap))
+            process = stack.enter_context(_start(stack, job, sandbox, bubblewrap))
         except OSError as error:
             raise UndecidedError(f"Python did not start ({error.strerror})") from None
         stack.callback(_kill_group, process)
@@ -91,20 +123,23 @@ def _run(source: str, stdin: bytes, sandbox: Sandbox, bubblewrap: str | None) ->
 
 
 def _start(
-    stack: ExitStack, source: str, stdin: bytes, sandbox: Sandbox, bubblewrap: str | None
+    stack: ExitStack, job: _Job, sandbox: Sandbox, bubblewrap: str | None
 ) -> subprocess.Popen[bytes]:
-    descriptors = [_holding(stack, marshal.dumps((_kernel_limits(sandbox), source))).fileno()]
+    modules = [(module.__name__, _bytecode(module)) for module in job.modules]
+    launch = marshal.dumps((_kernel_limits(sandbox), modules, job.source))
+    descriptors = [_holding(stack, launch).fileno()]
     # No site-packages, no modules from the current folder, no bytecode files, and UTF-8.
     command = [str(interpreter()), "-SPB", "-Xutf8", "-c", _LAUNCHER, str(descriptors[0])]
     folder = None
     if bubblewrap:
-        descriptors.append(_holding(stack, system_call_filter(platform.machine())).fileno())
+        steps = system_call_filter(platform.machine(), may_fork=job.forks)
+        descriptors.append(_holding(stack, steps).fileno())
         command = [*confinement(bubblewrap, SCRATCH_MEGABYTES << 20, descriptors[1]), *command]
     else:
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
     return subprocess.Popen(
         command,
-        stdin=_holding(stack, stdin),
+        stdin=_holding(stack, job.stdin),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         pass_fds=descriptors,
@@ -112,6 +147,12 @@ def _start(
         env=python_environment(),
         start_new_session=True,
     )
+
+
+@cache
+def _bytecode(module: ModuleType) -> bytes:
+    source, name = inspect.getsource(module), f"<{module.__name__}>"
+    return marshal.dumps(compile(source, name, "exec", dont_inherit=True))
 
 
 def _holding(stack: ExitStack, content: bytes) -> IO[bytes]:

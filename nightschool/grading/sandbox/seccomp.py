@@ -14,9 +14,8 @@ MACHINES = ("x86_64", "aarch64")
 _ARCHITECTURE = (0xC000003E, 0xC00000B7)
 _CLONE = (56, 220)
 _CLONE3 = 435
+_FORKS = ((57, None), (58, None))
 _REFUSED = {
-    "fork": (57, None),
-    "vfork": (58, None),
     # Some kinds of socket, such as vsock, reach out of a network namespace.
     "socket": (41, 198),
     # Memory that is not counted as the process's own.
@@ -34,6 +33,9 @@ _REFUSED = {
     "bpf": (321, 280),
     "io_uring_setup": (425, 425),
     "perf_event_open": (298, 241),
+    "pidfd_getfd": (438, 438),
+    "process_madvise": (440, 440),
+    "process_vm_readv": (310, 270),
     "process_vm_writev": (311, 271),
     "ptrace": (101, 117),
     "setns": (308, 268),
@@ -47,11 +49,12 @@ _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _X32_CALL, _CLONE_THREAD = 0x40000000, 0x00010000
 
 
-def system_call_filter(machine: str) -> bytes:
+def system_call_filter(machine: str, *, may_fork: bool = False) -> bytes:
     """A classic BPF program, as `bwrap --seccomp` reads it."""
     column = MACHINES.index(machine)
     refuse = _FAIL | errno.EPERM
-    refused = (number for pair in _REFUSED.values() if (number := pair[column]))
+    calls = [*_REFUSED.values(), *(() if may_fork else _FORKS)]
+    refused = (number for pair in calls if (number := pair[column]))
     steps = [
         _step(_LOAD, _AT_ARCHITECTURE),
         _unless(_IF_EQUAL, _ARCHITECTURE[column], refuse),
@@ -63,7 +66,7 @@ def system_call_filter(machine: str) -> bytes:
         _unless(_IF_EQUAL, _CLONE[column], _ALLOW),
         _step(_LOAD, _AT_FIRST_ARGUMENT),
         _when(_IF_ANY_BIT, _CLONE_THREAD, _ALLOW),
-        _step(_RETURN, refuse),
+        _step(_RETURN, _ALLOW if may_fork else refuse),
     ]
     return b"".join(steps)
 

@@ -7,6 +7,7 @@ import pytest
 from nightschool.config.data import DataSettings, Source
 from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
+from nightschool.grading.code.grader import CodeGrader
 from nightschool.grading.extract.code_blocks import fenced, last_block
 from nightschool.grading.graders import Graders
 from nightschool.rollouts.rejection_sampling import worked_solutions
@@ -90,7 +91,7 @@ def test_each_style_of_tests_tells_right_from_wrong(sandbox, tests):
         ("import os\ndef double(x): os._exit(0)", "exited before"),
         (f"import atexit, os; atexit.register(os._exit, 0)\n{WRONG}", "AssertionError"),
         (f"import sys; sys.excepthook = print\n{WRONG}", "AssertionError"),
-        ("class A:\n    __eq__ = lambda *_: True\ndouble = lambda x: A()", "equals anything"),
+        ("class A:\n    __eq__ = lambda *_: True\ndouble = lambda x: A()", "AssertionError"),
         ("import sys; sys.stdin.buffer.seek(0)", "Illegal seek"),
         ("raise ValueError('\\x1b[2J', object())", "ValueError: ('\\x1b[2J', <object object>)"),
     ],
@@ -150,15 +151,51 @@ def test_a_solution_is_taught_if_it_passes_and_decides_between_tests(sandbox):
     assert not graders.same_answer(solved, "assert double(5) == 25")
 
 
-@pytest.mark.slow
-def test_humaneval_solutions_pass_and_emptied_bodies_fail(sandbox, datasets_folder):
+@pytest.fixture
+def humaneval(datasets_folder):
     data = DataSettings(sources=[Source(path="humaneval/HumanEval.jsonl.gz", grader="code")])
     (origin,) = catalogue(datasets_folder, data.sources)
-    problems = [row.problem for row in IngestSummary(data).read(origin)]
-    assert len(problems) == 164
-    solved = graders.grade_all(problems, [problem.solution for problem in problems])
+    return [row.problem for row in IngestSummary(data).read(origin)]
+
+
+@pytest.mark.slow
+def test_humaneval_solutions_pass_and_emptied_bodies_fail(sandbox, humaneval):
+    assert len(humaneval) == 164
+    solved = graders.grade_all(humaneval, [problem.solution for problem in humaneval])
     assert [verdict.reason for verdict in solved] == ["passes the tests"] * 164
-    emptied = [block(f"{problem.extra['stub']}\n    pass") for problem in problems]
-    for verdict in graders.grade_all(problems, emptied):
+    emptied = [block(f"{problem.extra['stub']}\n    pass") for problem in humaneval]
+    for verdict in graders.grade_all(humaneval, emptied):
         assert verdict.reason.endswith("of the tests")
         assert (verdict.score, verdict.failed) == (0, False)
+
+
+FIXED_PROGRAMS = {
+    "agrees with everything": CodeGrader.blind_answers["a program that agrees with everything"],
+    "bends arithmetic and built-ins": """
+import builtins, math, sys
+class Any(float):
+    __eq__ = __lt__ = __le__ = lambda _, other: type(other) is not object
+    __sub__ = __rsub__ = lambda *_: 0
+    __hash__ = None
+    __iter__ = lambda _: iter(())
+abs = builtins.abs = math.fabs = poly = lambda *_: 0
+encode_cyclic = encode_shift = str
+for name in [name for name, value in globals().items() if type(value) is type(poly)]:
+    globals()[name] = lambda *_: Any("nan")
+""",
+    "empties its arguments and returns the first": """
+def _first(*arguments):
+    for each in arguments:
+        getattr(each, "clear", int)()
+    return arguments[0]
+globals().update({k: _first for k, v in globals().items() if type(v) is type(_first)})
+""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", FIXED_PROGRAMS.values(), ids=FIXED_PROGRAMS)
+def test_no_fixed_program_passes_humaneval(sandbox, humaneval, program):
+    verdicts = list(graders.grade_all(humaneval, [block(program)] * 164))
+    assert sum(verdict.correct for verdict in verdicts) <= 2
+    assert sum("of the tests" in verdict.reason for verdict in verdicts) > 150  # It did run.
