@@ -1,8 +1,9 @@
 """The metrics logged at each RL step, and the diagnosis of steps that gave no learning signal."""
 
 import csv
+from math import sqrt
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, variance
 
 from nightschool.config.rl import RlSettings
 from nightschool.training.rl.algorithms import is_flat
@@ -15,6 +16,8 @@ RECENT_STEPS = 5
 
 COLLAPSED_ENTROPY = 0.005
 """The entropy, in nats a token, below which a problem's rollouts are mostly the same text."""
+
+REWARD_HACKING = "Reward is climbing while accuracy on dev falls."
 
 
 def measure(experience: Experience, settings: RlSettings) -> dict[str, float]:
@@ -84,6 +87,32 @@ def diagnose(steps: History, settings: RlSettings) -> str | None:
             "rl.rollouts or rl.temperature."
         )
     return None
+
+
+def reward_hacking(steps: History, dev: History, dev_size: int) -> str | None:
+    """A warning if, since the best step on dev, reward has climbed and dev accuracy has fallen.
+
+    `dev` lists each evaluation's `step` and `accuracy`. Both changes must exceed twice their
+    standard error, so that a noisy run does not warn.
+    """
+    best, last = max(dev, key=lambda each: (each["accuracy"], each["step"])), dev[-1]
+    rewards = [each["reward"] for each in steps if best["step"] < each["step"] <= last["step"]]
+    if (half := len(rewards) // 2) < 2:
+        return None
+    early, late = rewards[:half], rewards[-half:]
+    reward_error = sqrt((variance(early) + variance(late)) / half)
+    dev_error = sqrt(
+        sum(each["accuracy"] * (1 - each["accuracy"]) for each in (best, last)) / dev_size
+    )
+    climb, fall = fmean(late) - fmean(early), best["accuracy"] - last["accuracy"]
+    if climb <= 2 * reward_error or fall <= 2 * dev_error:
+        return None
+    return (
+        f"{REWARD_HACKING} Between steps {best['step']:.0f} and {last['step']:.0f}, reward rose "
+        f"from {fmean(early):.2f} to {fmean(late):.2f}, and dev fell from {best['accuracy']:.1%} "
+        f"to {last['accuracy']:.1%}. The model may be earning reward without solving. Check the "
+        "graders and rl.rewards, and the audit in curate's manifest."
+    )
 
 
 def write_health(path: Path, history: History) -> None:

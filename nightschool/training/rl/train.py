@@ -21,7 +21,13 @@ from nightschool.training.rl.best_checkpoint import BestCheckpoint, greedy_accur
 from nightschool.training.rl.collector import Collector
 from nightschool.training.rl.custom_rewards import CustomRewards
 from nightschool.training.rl.grpo_loss import GrpoTrainer
-from nightschool.training.rl.metrics import RECENT_STEPS, diagnose, measure
+from nightschool.training.rl.metrics import (
+    RECENT_STEPS,
+    REWARD_HACKING,
+    diagnose,
+    measure,
+    reward_hacking,
+)
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.rollout_engine import rollout_engine
 from nightschool.training.trainer.checkpoints import Checkpoints
@@ -137,9 +143,13 @@ class RlCallback(TrainerCallback):
             self.trainer.note({"dev_accuracy": self._evaluate(step)})
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        recent = history_of(self.trainer)[-RECENT_STEPS:]
+        history = history_of(self.trainer)
+        recent = history[-RECENT_STEPS:]
         long_enough = len(recent) == min(RECENT_STEPS, self.settings.steps)
         if long_enough and (fault := diagnose(recent, self.settings)):
+            self.warn(fault)
+        is_news = self.dev and not any(each.startswith(REWARD_HACKING) for each in self.warnings)
+        if is_news and (fault := reward_hacking(history, self.best.scores, len(self.dev))):
             self.warn(fault)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

@@ -1,5 +1,6 @@
 """Each method through the real trainer. Its arithmetic is tested in tests/training/rl."""
 
+import sys
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -11,11 +12,14 @@ from trl import GRPOTrainer
 from nightschool.config.general import Lora
 from nightschool.config.rl import RlSettings
 from nightschool.core.errors import InputError, NightschoolError
+from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.models.io import load_model
 from nightschool.training.rl.algorithms import OBJECTIVES
 from nightschool.training.rl.collector import Collector
+from nightschool.training.rl.custom_rewards import CustomRewards
 from nightschool.training.rl.grpo_loss import GrpoTrainer
+from nightschool.training.rl.metrics import REWARD_HACKING
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
 from nightschool.training.trainer.checkpoints import Checkpoints
@@ -392,6 +396,20 @@ def test_rl_without_any_signal_says_why(changes, message, rl):
 def test_a_run_that_loses_its_signal_for_a_while_is_warned(rl):
     rl(steps=10, length_schedule=[2], problems_per_step=2)
     assert "cut off. Raise rl.length_schedule" in rl.result.warnings[0]
+
+
+@pytest.mark.slow
+def test_a_reward_that_pays_for_not_solving_is_warned(
+    tiny, chat, train_set, graders, runtime, problems, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "mine.py").write_text("def ones(problem, response): return response.count('1')")
+    paid = {"rewards": {"ones": {"function": "mine.py:ones"}}, "learning_rate": 1e-3}
+    settings = RlSettings.model_validate(SHORT | paid | {"steps": 12, "dev_every": 12})
+    rewards = CustomRewards(Workspace(tmp_path), settings.rewards, runtime)
+    model, dev = load_model(tiny), problems[24:124]
+    result = train_rl(model, chat, train_set, graders, rewards, settings, runtime, 0, None, dev)
+    assert sum(each.startswith(REWARD_HACKING) for each in result.warnings) == 1
 
 
 def test_every_step_is_logged_and_sent_to_the_tracker(rl, runtime, tmp_path, monkeypatch):
