@@ -15,6 +15,7 @@ from pathlib import Path
 
 from nightschool.config.data import CurateSettings, DataSettings
 from nightschool.config.expectations import Expectations
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
 
@@ -81,7 +82,7 @@ def dropped_lines(train: list[Row], test: list[Row]) -> tuple[set[int], int]:
             (workspace.root / f"{role}.jsonl").write_text(lines)
             sources.append({"path": f"{role}.jsonl", "role": role})
         ingest.run(workspace, DataSettings.model_validate({"sources": sources}))
-        curate.run(workspace, CurateSettings(), Expectations())
+        curate.run(workspace, CurateSettings(audit=0), Expectations(), RuntimeSettings())
         dropped = read_rows(workspace.artifacts("curate") / "dropped.parquet")
     from_train = {row["line"] for row in dropped if row["split"] == "train"}
     return from_train, len(dropped) - len(from_train)

@@ -13,6 +13,7 @@ from rich.table import Table
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report import figures
+from nightschool.evaluation.report.audit import without_solving
 from nightschool.evaluation.report.metrics import read_metrics, read_scores
 
 results = Console(markup=False, highlight=False, emoji=False)
@@ -37,7 +38,10 @@ def print_scores(workspace: Workspace) -> None:
             f"{model['tokens_per_second']:.0f}" if model["tokens_per_second"] else "",
         )
     results.print("", table, "")
-    if (gguf := read_metrics(workspace).get("gguf")) and not gguf["evaluated"]:
+    metrics = read_metrics(workspace)
+    if (audit := metrics.get("audit")) and audit["accuracy"]:
+        results.print(without_solving(audit), soft_wrap=True)
+    if (gguf := metrics.get("gguf")) and not gguf["evaluated"]:
         results.print("The GGUF file was not evaluated: llama-server was not on the PATH.")
     page = os.path.relpath(workspace.reports / "report.html")
     results.print(f"On {models['base']['n']} test problems. The report is {page}.", soft_wrap=True)

@@ -1,13 +1,15 @@
-"""Deduplicate, decontaminate and split the problems, then check what is left."""
+"""Deduplicate, decontaminate and split the problems, then check them and their graders."""
 
 from collections import Counter
 
 from nightschool.config.data import CurateSettings
 from nightschool.config.expectations import Expectations
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
+from nightschool.data.curation.audit import audit_graders
 from nightschool.data.curation.dedup import drop_copies
 from nightschool.data.curation.filters import (
     announce_drops,
@@ -17,29 +19,35 @@ from nightschool.data.curation.filters import (
 )
 from nightschool.data.curation.table import CurationTable, write_dropped, write_split
 from nightschool.data.validation.validate import validate
-from nightschool.grading.graders import Graders
+from nightschool.rollouts.judge_model import open_graders
 
 SPLITS = ("train", "dev", "gate", "test", "benchmark")
 
 
-def run(workspace: Workspace, curate: CurateSettings, expectations: Expectations) -> None:
+def run(
+    workspace: Workspace,
+    curate: CurateSettings,
+    expectations: Expectations,
+    runtime: RuntimeSettings,
+) -> None:
     table = CurationTable(workspace.artifacts("ingest") / "problems.parquet", curate.splits)
-    with Graders(workspace.root) as graders:
+    with open_graders(workspace, runtime) as graders:
         drop_bad_references(table, graders)
         drop_copies(table, curate, graders)
-    drop_over_caps(table, curate.splits)
-    announce_drops(table)
+        drop_over_caps(table, curate.splits)
+        announce_drops(table)
 
-    kept = table.kept()
-    sizes = Counter(kept["split"].to_pylist())
-    try:
-        require_splits(table, sizes, curate.splits)
-        validate(workspace, "curate", "problems", kept, expectations)
-    except InputError:
-        if table.reasons():
-            write_dropped(workspace.evidence("curate"), table)
-            say("The dropped problems are listed in logs/curate/dropped.parquet")
-        raise
+        kept = table.kept()
+        sizes = Counter(kept["split"].to_pylist())
+        try:
+            require_splits(table, sizes, curate.splits)
+            validate(workspace, "curate", "problems", kept, expectations)
+        except InputError:
+            if table.reasons():
+                write_dropped(workspace.evidence("curate"), table)
+                say("The dropped problems are listed in logs/curate/dropped.parquet")
+            raise
+        audit, warnings = audit_graders(kept, graders, curate.audit) if curate.audit else ({}, [])
 
     folder = workspace.output("curate")
     for split in SPLITS:
@@ -50,5 +58,7 @@ def run(workspace: Workspace, curate: CurateSettings, expectations: Expectations
         **{s: sizes[s] for s in SPLITS},
         "dropped": len(table) - len(kept),
     }
-    write_manifest(folder, counts, dropped=table.reasons())
+    write_manifest(folder, counts, dropped=table.reasons(), audit=audit, warnings=warnings)
+    for warning in warnings:
+        say(f"warning: {warning}")
     say(", ".join(f"{count} {name}" for name, count in counts.items()))

@@ -244,3 +244,7 @@ class CurateSettings(Section):
     similarity: float = Field(default=0.6, ge=0.5, le=1)
     """The least Jaccard similarity of wording at which two problems with the same numbers and
     answer count as copies."""
+
+    audit: int = Field(default=100, ge=0)
+    """On how many problems of each source, and of the test split, the graders are tried with
+    answers that solve nothing. 0 turns the audit off. See docs/curation.md#the-audit."""

@@ -48,6 +48,7 @@ _DATA_AND_TRAINING = (
         inputs=("ingest/problems.parquet",),
         grades=SPLITS,
         suite="problems",
+        changes=("The graders are audited with answers that solve nothing.",),
         libraries=("datasketch", "great-expectations"),
     ),
     Stage(
@@ -131,7 +132,7 @@ _EVALUATIONS = tuple(
 
 _REPORT = Stage(
     "report",
-    changes=("The headline says when it is about the GGUF file.",),
+    changes=("It gives the audit's best score, and says when its headline is a GGUF file's.",),
     settings=("model",),
     inputs=(
         *(f"{stage.name}/manifest.json" for stage in _DATA_AND_TRAINING),

@@ -10,6 +10,7 @@ from pathlib import Path
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import explain, failed_on, load_plugin, plugin_digest
 from nightschool.grading.base import BaseGrader, changed_since_ingest
+from nightschool.grading.extract.code_blocks import fenced
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
 from nightschool.types.verdict import NO_REFERENCE, Verdict
@@ -47,6 +48,9 @@ class PluginGrader(BaseGrader):
             return Verdict(0.0, verdict.extracted, NO_REFERENCE)
         failed = bool(verdict.failed)
         return replace(verdict, score=0.0 if failed else float(verdict.score), failed=failed)
+
+    def answer_forms(self, answer: str) -> list[str]:
+        return [answer, f"\\boxed{{{answer}}}", f"Answer: {answer}", fenced(answer, "")]
 
     def reference_fault(self, problem: Problem) -> str | None:
         return "the grader accepts an empty response" if self(problem, "").correct else None

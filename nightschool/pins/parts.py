@@ -37,7 +37,7 @@ def _graders(stage: Stage, settings: Settings) -> Iterator[str]:
     for source in settings.data.sources:
         if stage.grades and source.role in ("split", *stage.grades):
             yield f"grader {'plug-in' if is_plugin(source.grader) else source.grader}"
-            if source.judge.model and "prompt" in stage.settings:
+            if source.judge.model and stage.name != "ingest":
                 yield _sampler(source.judge.model)
 
 

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from nightschool.config.data import CurateSettings, DataSettings, Source
 from nightschool.config.expectations import Expectations
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.graders import Sandbox
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import file_hash
@@ -197,7 +198,7 @@ def test_mixed_sources_are_curated_and_a_changed_database_changes_its_splits(
 
     def run():
         ingest.run(workspace, DataSettings.model_validate(data.model_dump(mode="json")))
-        curate.run(workspace, CurateSettings(), Expectations())
+        curate.run(workspace, CurateSettings(), Expectations(), RuntimeSettings())
         splits = {name: workspace.split(name).read_bytes() for name in ("train", "dev", "test")}
         return splits | fingerprint(tmp_path, data, file_hash)
 

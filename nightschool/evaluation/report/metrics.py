@@ -7,6 +7,7 @@ from typing import Any
 
 from nightschool.core.stats import gain_interval
 from nightschool.core.workspace import Workspace
+from nightschool.evaluation.report.audit import best_without_solving
 from nightschool.evaluation.scores import Answer, rounded, score
 
 Answers = Mapping[str, Sequence[Answer]]
@@ -36,6 +37,7 @@ def collect_metrics(answers: Answers, manifests: Manifests) -> dict[str, Any]:
         "models": models,
         "benchmarks": scores_by(in_split(answers, "benchmark"), lambda row: [row["source"]]),
         "gguf": gguf,
+        "audit": best_without_solving(manifests["curate"]),
         **{
             part: {name: each[part] for name, each in evaluations.items() if each.get(part)}
             for part in ("speed", "scaling")

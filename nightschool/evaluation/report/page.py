@@ -10,6 +10,7 @@ from jinja2 import DictLoader, Environment, StrictUndefined
 
 from nightschool.core.console import duration
 from nightschool.evaluation.report import bars, curves, figures, verdict
+from nightschool.evaluation.report.audit import without_solving
 from nightschool.evaluation.report.breakdowns import Groupings, changes, shortened
 from nightschool.evaluation.report.metrics import Manifests, gain
 from nightschool.evaluation.report.results import RunResults
@@ -43,6 +44,7 @@ def render(results: RunResults, groups: Groupings) -> str:
         tools=results.settings.prompt.tools,
         headline=verdict.headline(results),
         lost=verdict.what_was_lost(results),
+        without_solving=without_solving,
         path=verdict.final_path(results),
         kept=[stage for stage, manifest in manifests.items() if manifest.get("kept")],
         steps={name: gain(test[source], test[name]) for name, source in results.sources.items()},

@@ -5,6 +5,7 @@ import pytest
 
 from nightschool.config.data import CurateSettings
 from nightschool.config.expectations import Expectations
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.records import read_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import INGESTED, problem_row, write_rows
@@ -58,14 +59,15 @@ def curate(tmp_path):
     """Run the stage in a new workspace. `filler` adds a row to each split that needs one."""
     numbers = itertools.count()
 
-    def run(rows, *, filler=True, expectations=None, **settings):
+    def run(rows, *, filler=True, expectations=None, files=None, **settings):
         workspace = Workspace(tmp_path / str(next(numbers)))
         needed = ("train", "dev", "test") if filler else ()
         fill = [ingested_row(f"{role}?", len(role), role, source="filler") for role in needed]
         write_rows(workspace.output("ingest") / "problems.parquet", [*rows, *fill], INGESTED)
-        stage.run(
-            workspace, CurateSettings.model_validate(settings), expectations or Expectations()
-        )
+        for name, text in (files or {}).items():
+            (workspace.root / name).write_text(text)
+        chosen = CurateSettings.model_validate({"audit": 0} | settings)
+        stage.run(workspace, chosen, expectations or Expectations(), RuntimeSettings())
         return Curated(workspace)
 
     return run

@@ -1,5 +1,6 @@
 """The figures of a real run, against the answers that they sum up."""
 
+import html
 import shutil
 from statistics import fmean
 
@@ -38,11 +39,21 @@ def accuracy(rows):
 
 def test_the_metrics_are_those_of_the_enabled_models(first_report):
     metrics = first_report.json()
-    assert list(metrics) == ["models", "benchmarks", "speed", "scaling"]
+    assert list(metrics) == ["models", "benchmarks", "audit", "speed", "scaling"]
     assert list(metrics["models"]) == list(metrics["speed"]) == ["base", "sft"]
     assert metrics["models"]["sft"]["accuracy"] == accuracy(answers(first_report, "sft"))
     assert metrics["benchmarks"][first_report.markup]["sft"]["n"] == 5
     assert metrics["speed"]["sft"]["engine"] == "torch"
+
+
+def test_the_best_score_without_solving_stands_beside_the_models(first_report):
+    metrics = first_report.json()
+    attempts = first_report.json("artifacts/curate/manifest.json")["audit"]["test"]["attempts"]
+    audit = metrics["audit"]
+    assert audit["accuracy"] == attempts[audit["attempt"]] == max(attempts.values()) > 0
+    assert audit["n"] == metrics["models"]["base"]["n"]
+    page = html.unescape((first_report.root / "reports/report.html").read_text())
+    assert f"{audit['attempt']} scores {audit['accuracy']:.1%} of {audit['n']} test" in page
 
 
 def test_groups_keep_apart_the_sources_that_training_never_saw(first_report):
