@@ -49,6 +49,8 @@ class Equivalence:
     def difference(self, reference: str, answer: str) -> str | None:
         """Why `answer` is not `reference`, or None when it is. Both are LaTeX or plain text."""
         # Nearly every answer is a plain number, which needs none of the parsing below.
+        if reference == answer and answer.isdecimal():
+            return None
         wanted, given = _PLAIN_NUMBER.fullmatch(reference), _PLAIN_NUMBER.fullmatch(answer)
         if wanted and given:
             same = Decimal(wanted[1].replace(",", "")) == Decimal(given[1].replace(",", ""))
