@@ -26,18 +26,35 @@ PARTS = {
     "local sampler": Part(libraries=("compressed-tensors", "tokenizers", "torch", "transformers")),
     "endpoint sampler": Part(),
     "grader math": Part(
+        changes=("A restated question is wrong, and more forms of answer and reasoning are read.",),
         libraries=("latex2sympy2-extended", "math-verify", "sympy"),
         package="nightschool.grading.math",
     ),
-    "grader choice": Part(package="nightschool.grading.choice"),
-    "grader exact": Part(package="nightschool.grading.exact"),
+    "grader choice": Part(
+        changes=("Two options are wrong, and more forms of answer and reasoning are read.",),
+        package="nightschool.grading.choice",
+    ),
+    "grader exact": Part(
+        changes=("LaTeX spaces, curly quotes and more marks of reasoning are read.",),
+        package="nightschool.grading.exact",
+    ),
     "grader code": Part(
         changes=("The tests run apart from the program, which can no longer forge a pass.",),
         package="nightschool.grading.code",
     ),
-    "grader sql": Part(libraries=("sqlglot",), package="nightschool.grading.sql"),
-    "grader judge": Part(package="nightschool.grading.judge"),
-    "grader plug-in": Part(package="nightschool.grading.plugin"),
+    "grader sql": Part(
+        changes=("A query that takes nothing from the data earns no partial credit.",),
+        libraries=("sqlglot",),
+        package="nightschool.grading.sql",
+    ),
+    "grader judge": Part(
+        changes=("Reasoning in the marks of gpt-oss, Gemma 4 and Mistral is not graded.",),
+        package="nightschool.grading.judge",
+    ),
+    "grader plug-in": Part(
+        changes=("Reasoning in the marks of gpt-oss, Gemma 4 and Mistral is not graded.",),
+        package="nightschool.grading.plugin",
+    ),
     "tool calling": Part(),
     "tool python": Part(package="nightschool.rollouts.tools.python"),
     "tool search": Part(libraries=("bm25s",), package="nightschool.rollouts.tools.search"),
