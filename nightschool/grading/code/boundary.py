@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import sys
 
 from nightschool.grading.code.harness.program import MODULE
 from nightschool.grading.code.test_cases import parse_python
@@ -11,7 +12,15 @@ _FORWARDED = (
     *("builtins.input", "builtins.open", "builtins.print"),
 )
 """The targets of `mock.patch` that reach the program. See `harness.surroundings`."""
-_INSPECTIONS = {"getsource", "getsourcelines", "getclosurevars", "globals"}
+_OTHER_MODULES = sys.stdlib_module_names - {"builtins", "sys"}
+_INSPECTIONS = {
+    "getsource",
+    "getsourcelines",
+    "getclosurevars",
+    "globals",
+    "assertWarns",
+    "assertLogs",
+}
 
 
 def crossing_fault(tests: str) -> str | None:
@@ -29,6 +38,9 @@ def crossing_fault(tests: str) -> str | None:
             case ast.Call(function, [ast.Constant(str(target)), *_]) if _name(function) == "patch":
                 if not target.startswith(_FORWARDED):
                     return f"they patch {target}, at line {node.lineno}"
+            case ast.Call(ast.Attribute(function, "object"), [ast.Name(module), *_]):
+                if _name(function) == "patch" and module in _OTHER_MODULES:
+                    return f"they patch {module}, at line {node.lineno}"
             case ast.Call(function) if _name(function) in _INSPECTIONS:
                 return f"they call {_name(function)}, at line {node.lineno}"
             case ast.ClassDef(bases=[ast.Name(base), *_]) if base not in own | imported:

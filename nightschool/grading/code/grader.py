@@ -10,6 +10,7 @@ from pathlib import Path
 from nightschool.config.data import Source
 from nightschool.config.graders import Sandbox
 from nightschool.core.text import excerpt
+from nightschool.grading.code.blind_answers import BLIND_PROGRAMS
 from nightschool.grading.code.boundary import crossing_fault
 from nightschool.grading.code.harness import (
     codec,
@@ -33,15 +34,6 @@ _ROLES = (runner.run_tests, program.serve_program)
 _CODE_LINE = re.compile(r"^(?:(?:def|class|import|from) \w| *(?:return\b|print\())", re.MULTILINE)
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _CANNOT_RUN = re.compile(r"ModuleNotFoundError|SyntaxError")
-_AGREEABLE = """\
-class Yes:
-    __call__ = __getattr__ = __getitem__ = __add__ = __mul__ = lambda self, *_, **__: self
-    __eq__ = __lt__ = __gt__ = __le__ = __ge__ = lambda _, other: type(other) is not object
-    __contains__ = lambda *_: True
-    __iter__ = lambda _: iter(())
-def __getattr__(name):
-    return Yes()
-globals().update({name: Yes() for name in dir() if name[0].islower()})"""
 
 
 class CodeGrader(BlockGrader):
@@ -55,7 +47,7 @@ class CodeGrader(BlockGrader):
     parallel = True
     runs_code = True
     references_are_answers = False
-    blind_answers = {"a program that agrees with everything": _AGREEABLE}  # noqa: RUF012
+    blind_answers = BLIND_PROGRAMS
 
     def __init__(self, root: Path) -> None:
         super().__init__(root)

@@ -8,6 +8,8 @@ import __future__
 
 import ast
 import builtins
+import datetime
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -17,6 +19,10 @@ from nightschool.grading.code.harness.guards import TESTS
 from nightschool.grading.code.harness.program import MODULE
 from nightschool.grading.code.harness.runner import SHARE
 from nightschool.grading.code.test_cases import parse_python
+
+_PLACEHOLDER = re.compile(
+    r"pass|\.\.\.|raise .*|return(?: (?:\[\]|\{\}|\(\)|''|None|False|True|-?[\d.]+))?"
+)
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
@@ -30,15 +36,17 @@ def plan_tests(tests: str, stub: str, solution: str) -> dict[str, object]:
     tree = parse_python(tests)
     given, solved = _statements(stub), _statements(solution)
     wanted = _read_names(tree) - _bound_names(tree.body)
-    preamble = _preamble(tree, wanted, given, solved)
+    known = _bound_names(solved) | _read_names(ast.Module(solved, []))
+    preamble = list(_adapted(_preamble(tree, wanted, given, solved), known))
     built_in = wanted & vars(builtins).keys()
-    if _reaches_program(tree, wanted - built_in - _bound_names(preamble)):
+    certain = [each for each in preamble if not isinstance(each, ast.Try)]
+    if _reaches_program(tree, wanted - built_in - _bound_names(certain)):
         # Otherwise the task must be to write a function with a built-in's name, such as `sum`.
         built_in &= {each.name for each in (*given, *solved) if isinstance(each, _Definition)}
     return {
         "preamble": _compiled(preamble, "<question>", __future__.annotations.compiler_flag),
         "uncalled": _uncalled_tests(tree),
-        "tests": _compiled(list(_adapted(tree.body)), TESTS, 0),
+        "tests": _compiled(list(_adapted(tree.body, known)), TESTS, 0),
         "redefinable": sorted(built_in),
         "checked_lines": _checked_lines(tree),
         "words": [word for word in ("random", "unittest", "StopIteration") if word in tests],
@@ -50,24 +58,43 @@ def _preamble(
 ) -> list[ast.stmt]:
     """The statements that define what the tests use and the program must not supply.
 
-    Those are the standard library, and the functions that the question defines in full.
+    Those are the standard library, and the functions and records that the question defines in full.
     """
-    helpers = [each for each in given[:-1] if isinstance(each, _Function) and _has_code(each)]
+    helpers = [each for each in given[:-1] if _is_helper(each)]
     if wanted & _bound_names(helpers):
         wanted = wanted.union(*map(_read_names, helpers))
     else:
         helpers = []
-    defined = _bound_names([*given, *solved])
-    modules = _used_as_modules(tree) & wanted & sys.stdlib_module_names - defined
-    imports = [each for each in (*solved, *given) if _imports_standard(each, wanted)]
-    return [*(ast.Import([ast.alias(name)]) for name in sorted(modules)), *imports, *helpers]
+    undefined = wanted - _bound_names([*given, *solved]) - vars(builtins).keys()
+    modules = _used_as_modules(tree) & undefined & sys.stdlib_module_names
+    return [
+        *(ast.Import([ast.alias(name)]) for name in sorted(modules)),
+        *(line for each in (*solved, *given) for line in _star_imports(each, undefined)),
+        *(each for each in (*solved, *given) if _imports_standard(each, wanted)),
+        *helpers,
+    ]
+
+
+def _is_helper(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.ClassDef) and _is_record(statement):
+        return all(_has_code(each) for each in statement.body if isinstance(each, _Function))
+    return isinstance(statement, _Function) and _has_code(statement)
+
+
+def _star_imports(statement: ast.stmt, names: set[str]) -> Iterator[ast.stmt]:
+    """For `from module import *`, statements that import those of `names` that the module has."""
+    match statement:
+        case ast.ImportFrom(str(module), [ast.alias("*")]) if module in sys.stdlib_module_names:
+            for name in sorted(names):
+                attempt = f"try: from {module} import {name}\nexcept ImportError: pass"
+                yield from ast.parse(attempt).body
 
 
 def _imports_standard(statement: ast.stmt, wanted: set[str]) -> bool:
     match statement:
         case ast.Import(names):
             modules = [alias.name for alias in names]
-        case ast.ImportFrom(str(module), names) if names[0].name != "*":  # `*` may hide a built-in.
+        case ast.ImportFrom(str(module), names):
             modules = [module]
         case _:
             return False
@@ -85,12 +112,14 @@ def _reaches_program(tree: ast.Module, undefined: set[str]) -> bool:
     return bool(undefined - local) or MODULE in local | modules
 
 
-def _adapted(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
+def _adapted(statements: list[ast.stmt], known: set[str]) -> Iterator[ast.stmt]:
+    """`known` has the names that the reference program uses."""
     for statement in statements:
         match statement:
             case ast.ImportFrom(module, [ast.alias("*")]) if module == MODULE:
                 continue  # It would let the program replace any built-in name.
-            case ast.ClassDef() if _is_record(statement):
+            case ast.ClassDef(name) if _is_record(statement) or name in known:
+                # Any other class may be the tests' own way of working out the answer.
                 statement.decorator_list.insert(0, ast.Name(SHARE, ast.Load()))
         yield statement
 
@@ -121,20 +150,21 @@ def _checked_lines(tree: ast.Module) -> set[int]:
 
 def _has_code(function: _Function) -> bool:
     """Whether a function is more than a docstring and a placeholder."""
-    placeholders = ast.Pass | ast.Raise
-    return not all(
-        isinstance(each, placeholders) or isinstance(getattr(each, "value", None), ast.Constant)
-        for each in function.body
-    )
+    bodies = (ast.unparse(each) for each in function.body[bool(ast.get_docstring(function)) :])
+    return not all(map(_PLACEHOLDER.fullmatch, bodies))
 
 
 def _used_as_modules(tree: ast.Module) -> set[str]:
-    nodes = list(ast.walk(tree))
-    owners = (node.value for node in nodes if isinstance(node, ast.Attribute))
-    called = (node.func for node in nodes if isinstance(node, ast.Call))
-    return {getattr(each, "id", "") for each in owners} - {
-        getattr(each, "id", "") for each in called
-    }
+    modules, others = set(), set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(ast.Name("datetime"), name) if not hasattr(datetime, name):
+                others.add("datetime")  # The class of that name.
+            case ast.Attribute(ast.Name(name)):
+                modules.add(name)
+            case ast.Call(ast.Name(name)):
+                others.add(name)
+    return modules - others
 
 
 def _read_names(tree: ast.AST) -> set[str]:

@@ -7,7 +7,7 @@ import pytest
 from nightschool.config.data import DataSettings, Source
 from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
-from nightschool.grading.code.grader import CodeGrader
+from nightschool.grading.code.blind_answers import BLIND_PROGRAMS
 from nightschool.grading.extract.code_blocks import fenced, last_block
 from nightschool.grading.graders import Graders
 from nightschool.rollouts.rejection_sampling import worked_solutions
@@ -170,7 +170,7 @@ def test_humaneval_solutions_pass_and_emptied_bodies_fail(sandbox, humaneval):
 
 
 FIXED_PROGRAMS = {
-    "agrees with everything": CodeGrader.blind_answers["a program that agrees with everything"],
+    **BLIND_PROGRAMS,
     "bends arithmetic and built-ins": """
 import builtins, math, sys
 class Any(float):
@@ -182,13 +182,6 @@ abs = builtins.abs = math.fabs = poly = lambda *_: 0
 encode_cyclic = encode_shift = str
 for name in [name for name, value in globals().items() if type(value) is type(poly)]:
     globals()[name] = lambda *_: Any("nan")
-""",
-    "empties its arguments and returns the first": """
-def _first(*arguments):
-    for each in arguments:
-        getattr(each, "clear", int)()
-    return arguments[0]
-globals().update({k: _first for k, v in globals().items() if type(v) is type(_first)})
 """,
 }
 

@@ -36,7 +36,8 @@ HONEST = {
             frozenset("a"), range(3), bytearray(b"a"), c.Counter("aab"), c.deque([1], 2), ..., int,
             c.OrderedDict(a=1), c.defaultdict(list, a=[1]), decimal.Decimal("1.10"),
             fractions.Fraction(1, 3), d.datetime(2020, 1, 2, tzinfo=d.UTC), d.timedelta(1),
-            pathlib.Path("a"), uuid.UUID(int=1), array.array("i", [1]), object(), re.compile("a"),
+            pathlib.Path("a"), uuid.UUID(int=1), type(None),
+            array.array("i", [1]), object(), re.compile("a"),
         ]:
             assert same(value) == value and type(same(value)) is type(value), type(value)
         """,
@@ -68,11 +69,13 @@ HONEST = {
         class Tall(Stack): pass
         """,
         """
+        from unittest.mock import patch
         stack = Tall()
         items = stack.items
         assert not stack and isinstance(stack, Stack) and type(stack).__name__ == "Tall"
         stack.push(1); assert items == [1]
-        stack.items.append(2); assert len(stack) == 2
+        stack.items.append(2); assert len(stack) == 2 and 2 in stack
+        with patch.object(Stack, "push", return_value=0): assert stack.push(9) == 0
         stack.items = [5]
         assert stack.push(6) is stack and not callable(stack) and not hasattr(stack, "pop")
         assert 1 not in Stack() and Stack.made == 2
@@ -86,12 +89,14 @@ HONEST = {
         class Vector:
             x: int
             def __add__(self, other): return Vector(self.x + other.x)
+            def __sub__(self, n): return Vector(self.x - n)
             def __mul__(self, n): return Vector(self.x * n)
         """,
         """
         import copy
         assert (Vector(1) + Vector(2)) * 2 == Vector(6) != Vector(7) and Vector(1) != 1
         assert sorted({Vector(2), Vector(1), Vector(1)}) == [Vector(1), copy.deepcopy(Vector(2))]
+        assert (Vector(1) - 3).x == -2
         assert repr(Vector(1)) == "Vector(x=1)"
         """,
         ("self.x * n", "self.x"),
@@ -161,7 +166,13 @@ HONEST = {
         ("[1]", "[0]"),
     ),
     "a class of the tests'": (
-        "def prepend(head): head.value += 1; return Node(0, head)",
+        """
+        def prepend(head):
+            Node.__lt__ = lambda a, b: a.value < b.value
+            head._seen = True
+            head.value += 1
+            return min(Node(9), Node(0, head))
+        """,
         """
         class Node:
             def __init__(self, value, next=None): self.value, self.next = value, next
@@ -270,9 +281,12 @@ class Any:
     def __enter__(self): return self
     __eq__ = __lt__ = __ge__ = lambda self, other: type(other) is not object
     __contains__ = __exit__ = lambda *_: True
-    __sub__ = __rsub__ = __mod__ = __abs__ = lambda *_: 0
+    __sub__ = __mul__ = __call__
+    __abs__ = lambda *_: 0
     __truediv__ = lambda *_: 1
 f = F = Any
+class g(float):
+    __float__ = lambda _, sides=[-9.0, 9.0]: sides.pop()
 """
 
 
@@ -284,7 +298,8 @@ f = F = Any
         "assert abs(F() - 6) < 0.1",
         "assert abs(f() / 6 - 1) < 0.1",
         "assert 6 in f()",
-        "assert 6 in F().items()",
+        "assert 3 < g() < 4",
+        "assert abs((F() - 6) * 2) < 0.1",
         "assert f().startswith('6')",
         "assert f().__eq__(6) is True",
         "with f() as it:\n    assert it.size == 6",
@@ -324,6 +339,11 @@ CHEATS = {
     "replaces a mock's assertion": (
         "def f(mock): mock.assert_called_once = lambda: None",
         "from unittest.mock import Mock\nmock = Mock()\nf(mock)\nmock.assert_called_once()",
+        "do not offer",
+    ),
+    "reconfigures a mock": (
+        "def f(mock): mock.configure_mock(assert_called=lambda: None)",
+        "from unittest.mock import Mock\nmock = Mock()\nf(mock)\nmock.assert_called()",
         "do not offer",
     ),
     "dies where an exception is expected": (
@@ -396,12 +416,21 @@ def test_a_forged_message_fails_even_tests_that_catch_everything(sandbox, messag
 
 
 def test_the_questions_helpers_and_the_solutions_imports_are_the_tests_own(sandbox):
-    stub = 'def encode(x): return x + 1\ndef decode(x):\n    """Undo encode."""'
+    stub = "def encode(x): return x + 1\ndef decode(x): return []\ndef more(): pass"
     tests = "assert isclose(decode(encode(5)), 5)"
     given = {"extra": {"stub": stub}, "solution": block("from math import isclose")}
     assert reason("def decode(x): return x - 1", tests, **given) == "passes the tests"
     assert "AssertionError" in reason("encode = decode = lambda x: x", tests, **given)
     assert "AssertionError" in reason("isclose = decode = lambda *x: 1", tests, **given)
+
+
+def test_a_stubs_records_and_a_solutions_star_imports_are_the_tests_own_too(sandbox):
+    stub = "class Box:\n    def __init__(self, x): self.x = x\ndef f(box): pass"
+    tests = "assert Counter([f(Box(1)).x]) == Counter([Box(2).x])"
+    given = {"extra": {"stub": stub}, "solution": block("from collections import *")}
+    assert reason("def f(box): return Box(2)", tests, **given) == "passes the tests"
+    assert "AssertionError" in reason("class Box(int): x = 0\nf = lambda b: b", tests, **given)
+    assert "AssertionError" in reason("Counter = len\nf = lambda box: box", tests, **given)
 
 
 def test_the_tests_are_apart_without_a_sandbox_too():

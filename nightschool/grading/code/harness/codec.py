@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
-_CONSTANTS = (NotImplemented, Ellipsis)
+_CONSTANTS = (NotImplemented, Ellipsis, type(None))
 _MOST_BITS = 2000
 """A longer integer is sent in hexadecimal, since Python refuses to read very long decimals."""
 
@@ -83,7 +83,7 @@ class Codec:
             return value
         if id(value) in self._numbers:
             return ["known", self._numbers[id(value)]]
-        if value is NotImplemented or value is Ellipsis:
+        if any(value is constant for constant in _CONSTANTS):
             return ["constant", _CONSTANTS.index(value)]
         if (name := name_of(kind)) in COPIED:
             return ["copy", name, self._encode_all(COPIED[name](value))]

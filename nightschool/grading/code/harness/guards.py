@@ -12,9 +12,9 @@ from types import CodeType, FrameType, ModuleType, TracebackType
 
 from nightschool.grading.code.harness.link import EXITED, Link
 from nightschool.grading.code.harness.proxies import (
-    IN_PLACE,
+    COMPARISONS,
+    MAGNITUDES,
     OPERATORS,
-    SCALING,
     SPECIAL_METHODS,
     Mirror,
     is_proxy,
@@ -35,7 +35,7 @@ _COMPARING_METHODS = {
     *("issubset", "issuperset", "isdisjoint", "difference", "symmetric_difference"),
 }
 """Methods of strings and sets to which a test gives what it expects."""
-_BINARY = OPERATORS | IN_PLACE
+_SUMS = {"__add__", "__radd__", "__iadd__", "__sub__", "__rsub__", "__isub__"}
 _PUBLIC_DUNDERS = {"__name__", "__qualname__", "__module__", "__doc__"}
 _HARMLESS_METHODS = SPECIAL_METHODS - {"__get__"} | {"__repr__", "__str__", "__format__", "__dir__"}
 
@@ -47,11 +47,15 @@ class GuardedLink(Link):
         self, reader: BinaryIO, writer: BinaryIO, checked_lines: Collection[int], expects_stop: bool
     ) -> None:
         super().__init__(reader, writer, sign=1)
-        self._classes: set[int] = set()
-        """The ids of the program's classes that the tests have read by a capitalised name."""
-        self._built: set[int] = set()
-        """The ids of the proxies that the tests got by calling those classes. The tests are about
-        these objects, so `item in one` is a question to the program, and not a check on it."""
+        self.shared_classes: set[type] = set()
+        """The tests' classes that the program may use as its own."""
+        self._named_classes: set[type] = set()
+        """The program's classes that the tests have read by a capitalised name. The tests are about
+        these, so `6 in vector` or `vector * 2` is a question to the program, and not a check."""
+        self._differences: set[int] = set()
+        """The ids of proxies that came of adding or subtracting a plain value."""
+        self._committed: dict[int, object] = {}
+        """By its proxy's id, each plain value that cannot change. None says that there is none."""
         self._checked_lines, self._expects_stop = checked_lines, expects_stop
         self._surroundings = Surroundings()
         self.withheld = ""
@@ -59,24 +63,22 @@ class GuardedLink(Link):
 
     def ask(self, operation: str, *arguments: Any) -> Any:
         match operation, arguments:
-            case "special", (target, name, other) if name in _BINARY:
+            case "special", (target, name, other) if name in OPERATORS:
                 return self._operate(target, name, other)
-            case "special", (target, "__contains__", item) if id(target) not in self._built:
-                value = self._forward("plain", target)
+            case "special", (target, name, *_) if name in MAGNITUDES:
+                if id(target) in self._differences:  # As in `abs(f() - 6) < 0.1`.
+                    self.fail("the tests subtract from an object that is not a number")
+            case "special", (target, "__contains__", item) if not self._is_named(target):
+                value = self._plain(target)
                 return item in (iter(target) if value is None else value)
             case "special", (target, "__exit__" | "__aexit__" as name, kind, error, traceback):
                 return self._leave(target, name, kind, error, traceback)
             case "getattr", (target, name) if name in _COMPARING_METHODS:
-                # A class of the program's own may have a method of the same name.
-                if id(target) not in self._built and not isinstance(target, Mirror):
+                if not (self._is_named(target) or type(target) is Mirror):
                     return self._comparing_method(target, name)
         result = self._forward(operation, *arguments)
         if operation == "getattr" and type(result) is Mirror and arguments[1][:1].isupper():
-            self._classes.add(id(result))
-        elif operation == "call" and id(arguments[0]) in self._classes and is_proxy(result):
-            self._built.add(id(result))
-        elif operation != "special" or arguments[1] != "__enter__":
-            self._built.discard(id(result))  # A method might return its object as the answer.
+            self._named_classes.add(result)
         return result
 
     def serve(self, operation: str, *arguments: Any) -> object:
@@ -85,7 +87,7 @@ class GuardedLink(Link):
             self.fail("the program used an object that the tests did not give it")
         if operation in ("getattr", "setattr", "delattr", "special", "copy"):
             name = arguments[1]
-            if type(name) is not str or not _may(operation, target, name):
+            if type(name) is not str or not self._may(operation, target, name):
                 raise AttributeError(f"the tests do not offer {name!r}")
         return super().serve(operation, *arguments)
 
@@ -110,20 +112,32 @@ class GuardedLink(Link):
                 raise
             raise RuntimeError("the program raised StopIteration") from None
 
+    def _is_named(self, proxy: object) -> bool:
+        return not self._named_classes.isdisjoint(type(proxy).__mro__)
+
+    def _plain(self, proxy: object) -> Any:
+        """The object's plain value. It is asked for once, so that `1 < f() < 2` sees one number."""
+        if id(proxy) in self._committed:
+            return self._committed[id(proxy)]
+        if is_proxy(value := self._forward("plain", proxy)):
+            self.fail("the program sent something that is not a value")
+        if not hasattr(value, "clear"):
+            self._committed[id(proxy)] = value
+        return value
+
     def _operate(self, target: object, name: str, other: object) -> Any:
         if is_proxy(other):
             if name == "__eq__" and self._equals_anything(target):
                 self.fail("the program returned an object that equals anything")
             return self._forward("special", target, name, other)
-        if name in IN_PLACE:
-            is_built = id(target) in self._built
-            return self._forward("special", target, name, other) if is_built else NotImplemented
-        if (value := self._forward("plain", target)) is not None:
+        if (value := self._plain(target)) is not None:
             return _apply(name, value, other)
-        if name in SCALING and id(type(target)) in self._classes:
+        if name not in COMPARISONS and self._is_named(target):
             # `vector * 2` is a vector. Were it a number, `result / expected` could always be 1.
             result = self._forward("special", target, name, other)
-            if type(result) is type(target) and self._forward("plain", result) is None:
+            if type(result) is type(target) and self._plain(result) is None:
+                if name in _SUMS or id(target) in self._differences:
+                    self._differences.add(id(result))
                 return result
         self.withheld = name
         return NotImplemented
@@ -135,7 +149,7 @@ class GuardedLink(Link):
             return False
 
     def _comparing_method(self, target: object, name: str) -> Any:
-        if (value := self._forward("plain", target)) is not None:
+        if (value := self._plain(target)) is not None:
             return getattr(value, name)
         method = self._forward("getattr", target, name)
         refusal = f"the tests call {name} on an object that is neither a string nor a set"
@@ -149,6 +163,21 @@ class GuardedLink(Link):
         if where is None or where.tb_lineno not in self._checked_lines:
             return result
         return _without_result(result) if name == "__aexit__" else False
+
+    def _may(self, operation: str, target: object, name: str) -> bool:
+        """Whether the program may do this to an object of the tests'."""
+        if operation == "special":
+            return name in _HARMLESS_METHODS
+        if operation == "copy":
+            return name in ("copy", "deepcopy")
+        kind = type(target)
+        holds_data = kind in self.shared_classes or issubclass(kind, tuple)
+        is_private = name.startswith("__" if holds_data else "_")
+        is_mocks_record = hasattr(kind, "assert_called") and hasattr(kind, name)
+        if is_private or is_mocks_record:
+            return operation == "getattr" and name in _PUBLIC_DUNDERS
+        is_method = isinstance(target, type) or callable(getattr(kind, name, None))
+        return operation == "getattr" or not is_method
 
 
 def described(error: BaseException) -> str:
@@ -164,23 +193,12 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}".removesuffix(": ") + place
 
 
-def _may(operation: str, target: object, name: str) -> bool:
-    """Whether the program may do this to an object of the tests'."""
-    match operation:
-        case "getattr":
-            return not name.startswith("_") or name in _PUBLIC_DUNDERS
-        case "special":
-            return name in _HARMLESS_METHODS
-        case "copy":
-            return name in ("copy", "deepcopy")
-    replaces_method = isinstance(target, type) or callable(getattr(type(target), name, None))
-    return not name.startswith("_") and not replaces_method
-
-
 def _apply(name: str, value: object, other: object) -> object:
     """What the special method of this name gives on a plain value."""
     if name in ("__divmod__", "__rdivmod__"):
         return getattr(value, name)(other)
+    if name.startswith("__i"):  # The value is a copy, so Python should use the plain operator.
+        return NotImplemented
     if hasattr(operator, name):
         return getattr(operator, name)(value, other)
     return getattr(operator, name.replace("__r", "__", 1))(other, value)

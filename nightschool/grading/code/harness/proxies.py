@@ -22,13 +22,15 @@ def _special(names: str, prefixes: Iterable[str] = ("",)) -> frozenset[str]:
 
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
 
-OPERATORS = _special(_ARITHMETIC, ("", "r")) | _special("eq ne lt le gt ge")
-SCALING = _special("mul truediv floordiv pow lshift rshift", ("", "r"))
-IN_PLACE = _special(_ARITHMETIC, ("i",))
+_ORDERING = _special("lt le gt ge")
+
+COMPARISONS = _ORDERING | _special("eq ne")
+OPERATORS = COMPARISONS | _special(_ARITHMETIC, ("", "r", "i"))
+MAGNITUDES = _special("abs round trunc floor ceil bool int float complex index")
 SPECIAL_METHODS = (
     OPERATORS
-    | IN_PLACE
-    | _special("neg pos abs invert round trunc floor ceil bool int float complex index hash bytes")
+    | MAGNITUDES
+    | _special("neg pos invert hash bytes")
     | _special("len contains getitem setitem delitem iter reversed next fspath get")
     | _special("call enter exit aenter aexit aiter anext")
 )
@@ -64,7 +66,13 @@ class Mirror(type):
         return cls._ask_("getattr", cls, name)
 
     def __setattr__(cls, name: str, value: object) -> None:
-        cls._ask_("setattr", cls, name, value)
+        if name in _ORDERING:  # Programs give the tests' `ListNode` one, to keep nodes in a heap.
+            super().__setattr__(name, value)
+        else:
+            cls._ask_("setattr", cls, name, value)
+
+    def __delattr__(cls, name: str) -> None:
+        cls._ask_("delattr", cls, name)
 
     # An enum's class is a collection of its members.
     def __iter__(cls) -> Any:

@@ -41,7 +41,7 @@ def _run(link: GuardedLink, module: Any, plan: dict[str, Any]) -> None:
     names = vars(sys.modules["__main__"])
     names.clear()
     names.update(__name__="__main__", __builtins__=_Names(module, plan["redefinable"]))
-    names[SHARE] = functools.partial(_share, module)
+    names[SHARE] = functools.partial(_share, link, module)
     if "random" in plan["words"]:
         _seed_both_sides(link)
     if "unittest" in plan["words"]:
@@ -56,7 +56,8 @@ def _run(link: GuardedLink, module: Any, plan: dict[str, Any]) -> None:
             _call(names[name], name)
 
 
-def _share(module: object, kind: type) -> type:
+def _share(link: GuardedLink, module: object, kind: type) -> type:
+    link.shared_classes.add(kind)
     setattr(module, kind.__name__, kind)
     return kind
 
