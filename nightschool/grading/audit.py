@@ -11,14 +11,21 @@ from nightschool.types.problem import Problem, normalise
 MOST_OPTIONS = 20
 LONGEST_OPTION = 40
 
+_GUESSES = _FORMULA_COPY, _COMMONEST, _ANOTHERS = (
+    "a copy of the question's longest formula",
+    "the commonest answer",
+    "another problem's answer",
+)
+"""The attempts that give one well-formed answer, which may be right by chance."""
+
 _FORMULA = re.compile(r"\$\$?([^$]+)\$|\\[(\[](.+?)\\[)\]]", re.DOTALL)
 
 
 class Score(NamedTuple):
     accuracy: float
     """The share of the problems on which the grader accepts the attempt."""
-    unearned: float
-    """The share on which it does although the attempt is not the reference's own text."""
+    unearned: int
+    """On how many problems it does so although the attempt is not a lucky guess."""
 
 
 def audit(
@@ -36,11 +43,19 @@ def audit(
         verdicts = (graders.grade_all(problems, responses, lenient=lenient) for responses in forms)
         right = max(([verdict.correct for verdict in each] for each in verdicts), key=sum)
         unearned = sum(
-            is_right and normalise(answer) != normalise(grader.right_answer(problem))
+            is_right and not _is_lucky(graders, problem, answer, name)
             for problem, answer, is_right in zip(problems, answers, right, strict=True)
         )
-        scores[name] = Score(sum(right) / len(problems), unearned / len(problems))
+        scores[name] = Score(sum(right) / len(problems), unearned)
     return scores
+
+
+def _is_lucky(graders: Graders, problem: Problem, answer: str, attempt: str) -> bool:
+    """Whether the attempt happens to be the reference, in its own or an equivalent form."""
+    grader = graders[problem.grader]
+    if attempt in _GUESSES and grader.references_are_answers:
+        return graders.same_answer(problem, answer)
+    return normalise(answer) == normalise(grader.right_answer(problem))
 
 
 def _attempts(
@@ -51,7 +66,7 @@ def _attempts(
     yield "an empty answer", [""] * count
     yield "a copy of the question", [problem.question for problem in problems]
     if any(formulas := [_longest_formula(problem.question) for problem in problems]):
-        yield "a copy of the question's longest formula", formulas
+        yield _FORMULA_COPY, formulas
 
     known = [(other.id, answer) for other in others if (answer := grader.right_answer(other))]
     common = [answer for answer, _ in Counter(answer for _, answer in known).most_common()]
@@ -59,8 +74,8 @@ def _attempts(
     if len(options) > 1:
         yield "a list of every option", [", ".join(options)] * count
     if len(known) > 1:
-        yield "the commonest answer", [common[0]] * count
-        yield "another problem's answer", [_borrowed(known, *each) for each in enumerate(problems)]
+        yield _COMMONEST, [common[0]] * count
+        yield _ANOTHERS, [_borrowed(known, *each) for each in enumerate(problems)]
     for name, answer in grader.blind_answers.items():
         yield name, [answer] * count
 

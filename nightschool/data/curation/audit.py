@@ -16,6 +16,9 @@ from nightschool.types.problem import Problem
 MOST_UNEARNED = 0.1
 """The share of a source's problems on which an attempt may be accepted without a warning."""
 
+COINCIDENCES = 2
+"""So many may be accepted however small the source is."""
+
 MOST_LENDERS = 2000
 """How many of a source's problems are read to find its commonest answers."""
 
@@ -62,9 +65,9 @@ def _record(count: int, accuracies: dict[str, float]) -> dict[str, Any]:
 
 def _warnings(source: str, scores: dict[str, Score], count: int) -> Iterator[str]:
     name, worst = max(scores.items(), key=lambda item: item[1].unearned)
-    if worst.unearned > MOST_UNEARNED:
+    if worst.unearned > max(MOST_UNEARNED * count, COINCIDENCES):
         yield (
-            f"The grader of {source} accepts {name} on {worst.accuracy:.0%} of {count} problems, "
+            f"The grader of {source} accepts {name} on {worst.unearned} of {count} problems, "
             "so RL may learn that in place of the task. Make the grader or the references stricter."
         )
 

@@ -3,7 +3,7 @@
 import csv
 from math import sqrt
 from pathlib import Path
-from statistics import fmean, variance
+from statistics import NormalDist, fmean, variance
 
 from nightschool.config.rl import RlSettings
 from nightschool.training.rl.algorithms import is_flat
@@ -18,6 +18,8 @@ COLLAPSED_ENTROPY = 0.005
 """The entropy, in nats a token, below which a problem's rollouts are mostly the same text."""
 
 REWARD_HACKING = "Reward is climbing while accuracy on dev falls."
+REWARD_STEPS = 10
+"""How many steps are averaged to tell whether reward has climbed."""
 
 
 def measure(experience: Experience, settings: RlSettings) -> dict[str, float]:
@@ -90,29 +92,33 @@ def diagnose(steps: History, settings: RlSettings) -> str | None:
 
 
 def reward_hacking(steps: History, dev: History, dev_size: int) -> str | None:
-    """A warning if, since the best step on dev, reward has climbed and dev accuracy has fallen.
+    """A warning if reward has climbed and stayed up, while dev accuracy has fallen from its best.
 
-    `dev` lists each evaluation's `step` and `accuracy`. Both changes must exceed twice their
-    standard error, so that a noisy run does not warn.
+    `dev` lists each evaluation's `step` and `accuracy`. Each change must stand out from its noise.
     """
     best, last = max(dev, key=lambda each: (each["accuracy"], each["step"])), dev[-1]
-    rewards = [each["reward"] for each in steps if best["step"] < each["step"] <= last["step"]]
-    if (half := len(rewards) // 2) < 2:
+    rewards = [each["reward"] for each in steps if each["step"] <= last["step"]]
+    if best is last or (window := min(REWARD_STEPS, len(rewards) // 2)) < 2:
         return None
-    early, late = rewards[:half], rewards[-half:]
-    reward_error = sqrt((variance(early) + variance(late)) / half)
-    dev_error = sqrt(
-        sum(each["accuracy"] * (1 - each["accuracy"]) for each in (best, last)) / dev_size
-    )
-    climb, fall = fmean(late) - fmean(early), best["accuracy"] - last["accuracy"]
-    if climb <= 2 * reward_error or fall <= 2 * dev_error:
+    first, latest = rewards[:window], rewards[-window:]
+    at_best = rewards[: max(window, int(best["step"]))][-window:]
+    spread = sum(each["accuracy"] * (1 - each["accuracy"]) for each in (best, last))
+    # The nth look compares n pairs. At this level, all looks together err in under 5% of runs.
+    least_fall = NormalDist().inv_cdf(1 - 0.025 / (len(dev) - 1) ** 3) * sqrt(spread / dev_size)
+    has_fallen = best["accuracy"] - last["accuracy"] > least_fall
+    if not (has_fallen and _is_higher(latest, first) and not _is_higher(at_best, latest)):
         return None
     return (
-        f"{REWARD_HACKING} Between steps {best['step']:.0f} and {last['step']:.0f}, reward rose "
-        f"from {fmean(early):.2f} to {fmean(late):.2f}, and dev fell from {best['accuracy']:.1%} "
-        f"to {last['accuracy']:.1%}. The model may be earning reward without solving. Check the "
-        "graders and rl.rewards, and the audit in curate's manifest."
+        f"{REWARD_HACKING} Reward has risen from {fmean(first):.2f} to {fmean(latest):.2f}, and "
+        f"dev has fallen from {best['accuracy']:.1%} at step {best['step']:.0f} to "
+        f"{last['accuracy']:.1%} at step {last['step']:.0f}. The model may be earning reward "
+        "without solving. Check the graders and rl.rewards, and the audit in curate's manifest."
     )
+
+
+def _is_higher(one: list[float], other: list[float]) -> bool:
+    """Whether one sample's mean exceeds the other's by more than twice the standard error."""
+    return fmean(one) - fmean(other) > 2 * sqrt((variance(one) + variance(other)) / len(one))
 
 
 def write_health(path: Path, history: History) -> None:

@@ -59,8 +59,15 @@ def test_the_users_own_grader_is_found_out(curate, row, capsys, rule, question, 
     manifest, attempts = audited(curate, rows, files={"mine.py": PLUGIN.format(rule)})
     assert attempts[attempt] == 1
     (warning,) = manifest["warnings"]
-    assert warning.startswith(f"The grader of train accepts {attempt} on 100% of 20 problems")
+    assert warning.startswith(f"The grader of train accepts {attempt} on 20 of 20 problems")
     assert warning in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_guess_that_is_the_reference_in_another_form_is_no_fault_of_the_grader(curate, row):
+    sizes = enumerate(["0.5", "0.5", "1/2", "7"] * 5)
+    rows = [row(f"How long is thing {n}?", size) for n, size in sizes]
+    manifest, attempts = audited(curate, rows)
+    assert (attempts["the commonest answer"], manifest["warnings"]) == (0.75, [])
 
 
 def test_a_grader_that_raises_on_an_attempt_is_reported_and_stops_nothing(curate, row):
@@ -72,15 +79,15 @@ def test_a_grader_that_raises_on_an_attempt_is_reported_and_stops_nothing(curate
 
 
 def test_tests_that_any_program_can_pass_are_found(curate, row, sandbox):
-    solution = fenced("def f(n): return n", "python")
-    tests = ["assert f(1)", "assert f(2) == 2"]
+    solution = fenced("def f(n): return n + 1", "python")
+    tests = [each for n in (1, 2, 3) for each in (f"assert f({n})", f"assert f({n}) > {n}")]
     rows = [
         row(f"Write f, as in {each}.", each, grader="code", solution=solution) for each in tests
     ]
     manifest, attempts = audited(curate, rows)
     assert attempts["a program that agrees with everything"] == 0.5
     assert attempts["another problem's answer"] == 1
-    assert "a program that agrees with everything on 50% of 2" in manifest["warnings"][0]
+    assert "a program that agrees with everything on 3 of 6" in manifest["warnings"][0]
 
 
 def test_the_audit_can_be_turned_off(curate, sums):

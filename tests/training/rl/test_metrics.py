@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from nightschool.training.rl.metrics import reward_hacking
@@ -11,10 +12,24 @@ def warning(rewards, accuracies, dev_size=200):
     return reward_hacking(steps, dev, dev_size)
 
 
-def test_reward_that_climbs_while_dev_falls_is_reported_from_the_best_step():
+def test_reward_that_climbs_while_dev_falls_is_reported():
     assert (
-        "Between steps 4 and 12, reward rose from 0.25 to 0.85, and dev fell from 60.0% to 30.0%."
-    ) in warning([0.1] * 4 + CLIMBING, [0.5, 0.6, 0.5, 0.3])
+        "from 0.25 to 0.85, and dev has fallen from 60.0% at step 0 to 30.0% at step 8."
+    ) in warning(CLIMBING, [0.6, 0.5, 0.3])
+
+
+def test_so_is_reward_that_has_reached_its_ceiling_unless_it_falls_too():
+    rising, dev = [0.2, 0.3] * 6 + [0.9, 1.0] * 6, [0.3] * 6 + [0.5] + [0.1] * 3
+    assert warning(rising + [0.9, 1.0] * 6, dev)
+    assert warning(rising + [0.5, 0.6] * 6, dev) is None
+
+
+def test_a_long_run_with_level_dev_accuracy_is_seldom_warned():
+    rewards, warned = [step / 100 for step in range(100)], 0
+    for seed in range(1000):
+        dev = np.random.default_rng(seed).binomial(200, 0.5, 26) / 200
+        warned += any(warning(rewards, dev[:seen]) for seen in range(1, 27))
+    assert warned < 50
 
 
 @pytest.mark.parametrize(
