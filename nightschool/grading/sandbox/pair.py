@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +16,13 @@ if TYPE_CHECKING:
 
     Role = Callable[[BinaryIO, BinaryIO], None]
 
-_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
+_PR_SET_SECCOMP, _MODE_FILTER = 22, ctypes.c_ulong(2)
 _STEP_BYTES = 8
+_SIGINT, _SIG_DFL = 2, None
+
+
+class _Filter(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("steps", ctypes.c_char_p))
 
 
 def split(trusted: Role, untrusted: Role, system_call_filter: bytes) -> None:
@@ -28,14 +32,17 @@ def split(trusted: Role, untrusted: Role, system_call_filter: bytes) -> None:
     untrusted one has no copy of it in memory.
     """
     to_untrusted, to_trusted = os.pipe(), os.pipe()
+    libc = ctypes.CDLL(None, use_errno=True)
+    program = _Filter(len(system_call_filter) // _STEP_BYTES, system_call_filter)
     is_trusted = os.fork() != 0
-    if system_call_filter:
-        _install(system_call_filter)
+    if system_call_filter and libc.prctl(_PR_SET_SECCOMP, _MODE_FILTER, ctypes.byref(program)):
+        raise OSError(ctypes.get_errno(), "the system call filter was refused")
     incoming, outgoing = (to_trusted, to_untrusted) if is_trusted else (to_untrusted, to_trusted)
     os.close(incoming[1])
     os.close(outgoing[0])
     if is_trusted:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # No signal may become an exception.
+        # No signal may become an exception. Importing `signal` for this would slow every start.
+        libc.signal(_SIGINT, _SIG_DFL)
     else:
         nothing, writer = os.pipe()
         os.close(writer)
@@ -43,13 +50,3 @@ def split(trusted: Role, untrusted: Role, system_call_filter: bytes) -> None:
         os.dup2(1, 2)
     with os.fdopen(incoming[0], "rb") as reader, os.fdopen(outgoing[1], "wb") as other:
         (trusted if is_trusted else untrusted)(reader, other)
-
-
-def _install(steps: bytes) -> None:
-    class Filter(ctypes.Structure):
-        _fields_ = (("length", ctypes.c_ushort), ("steps", ctypes.c_char_p))
-
-    program = ctypes.byref(Filter(len(steps) // _STEP_BYTES, steps))
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_SECCOMP_MODE_FILTER), program):
-        raise OSError(ctypes.get_errno(), "the system call filter was refused")

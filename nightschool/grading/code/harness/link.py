@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import os
 import threading
-from contextlib import closing
 
 from nightschool.grading.code.harness.codec import Codec
 from nightschool.grading.code.harness.values import plain
@@ -28,6 +27,7 @@ def _awaited(awaitable: Awaitable[object]) -> object:
     """Run an awaitable to its end in another thread, since this one's loop may be running."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
+    from contextlib import closing
 
     # `asyncio.run` would close an asynchronous generator after its first item.
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
