@@ -82,6 +82,7 @@ _DATA_AND_TRAINING = (
         grades=("train",),
         libraries=(*_TRAINING_LIBRARIES, "chardet", "openpyxl"),
         since_format=2,
+        changes=("A special token inside a response no longer joins the text around it.",),
     ),
     Stage(
         "rl",

@@ -12,10 +12,18 @@ from pathlib import Path
 import pytest
 
 from nightschool.core.stages import STAGES
+from nightschool.core.versions import PARTS
 
 RELEASE = "9e11eec"
 REPOSITORY = Path(__file__).parents[2]
 NOTHING = {"ran": [], "cached": list(STAGES), "samples": {}}
+
+NO_CHANGES = """
+from nightschool.core.stages import STAGES
+from nightschool.core.versions import PARTS
+for part in (*STAGES.values(), *PARTS.values()):
+    object.__setattr__(part, "changes", ())
+"""
 
 DEPLOY = """
 import json
@@ -59,9 +67,17 @@ def old(new, release):
     return new
 
 
+@pytest.fixture
+def unchanged(tmp_path):
+    """A folder for PYTHONPATH, with which today's code declares that no result has changed."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(NO_CHANGES)
+    return tmp_path / "site"
+
+
 @contextmanager
-def running(release, shell):
-    shell.environment["PYTHONPATH"] = str(release.parent)
+def running(site, shell):
+    shell.environment["PYTHONPATH"] = str(site)
     yield
     del shell.environment["PYTHONPATH"]
 
@@ -88,7 +104,7 @@ def running(release, shell):
     ],
     ids=["smoke", "stages off", "plug-ins and a judge", "a served teacher"],
 )
-def test_its_pins_keep_their_bytes(settings, old, release):
+def test_its_pins_keep_their_bytes_until_a_version_is_raised(settings, old, release, unchanged):
     def pins():
         old("nightschool-stage", "pin")
         return {path.name: path.read_text() for path in old.root.glob("artifacts/pin/*")}
@@ -97,15 +113,16 @@ def test_its_pins_keep_their_bytes(settings, old, release):
     old.append("notes.txt", "Some notes.")
     old.append("more.csv", "question,answer\n")
     old.set(*settings)
-    with running(release, old):
+    with running(release.parent, old):
         before = pins()
     assert "nightschool.solver" in before["difficulty.json"]
-    assert pins() == before
+    with running(unchanged, old):
+        assert pins() == before
 
 
 @pytest.mark.slow
-def test_a_finished_workspace_is_adopted_as_it_stands(old, release):
-    with running(release, old):
+def test_a_finished_workspace_is_adopted_as_it_stands(old, release, unchanged):
+    with running(release.parent, old):
         old.set("rl.steps=4", "merge.method=linear", "quantize.method=rtn")
         assert old.night()["decision"] == "promoted"
         champion = json.loads(old("nightschool", "releases", "--json").stdout)["champion"]
@@ -124,6 +141,10 @@ def test_a_finished_workspace_is_adopted_as_it_stands(old, release):
         old("dvc", "repro", "pin")  # A run that has nothing to do leaves pin's entry in dvc.lock.
     stored = {name: (old.root / name).read_text() for name in ("dvc.yaml", "dvc.lock")}
 
+    assert PARTS["grader math"].changes[0] in str(old.status())
+
+    # With no version raised, all that the release stored is in use, and not only what is current.
+    old.environment["PYTHONPATH"] = str(unchanged)
     assert old.status() == {}
     assert old.run() == NOTHING
     assert old("dvc", "repro").stdout.count("Running stage") == 1  # Only pin.
@@ -150,3 +171,9 @@ def test_a_finished_workspace_is_adopted_as_it_stands(old, release):
     names = {"workspace": "core.workspace", "flow": "prefect.flow", "schedule": "prefect.schedule"}
     again = json.loads(old(sys.executable, "-c", DEPLOY.format(**names)).stdout)
     assert again == [deployment, [True]]
+
+    del old.environment["PYTHONPATH"]
+    upgraded = old.run()
+    assert {"curate", "difficulty", "rl"} <= set(upgraded["ran"])
+    assert "sft" in upgraded["cached"]
+    assert upgraded["samples"]["difficulty"]["generated"] == 0

@@ -55,6 +55,7 @@ def curate(workspace):
     manifest = workspace.run("curate", curate={"splits": {"dev": 0.2, "gate": 0.2, "test": 0.2}})
     return {
         "counts": manifest["counts"],
+        "audit": manifest["audit"],
         **{split: workspace.read_table(f"curate/{split}", "question solution") for split in SPLITS},
         "dropped": workspace.read_table("curate/dropped", "line split matched_line"),
     }

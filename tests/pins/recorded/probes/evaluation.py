@@ -60,6 +60,7 @@ def report(workspace):
         "counts": manifest["counts"],
         "models": metrics["models"],
         "benchmarks": metrics["benchmarks"],
+        "audit": metrics["audit"],
     }
 
 

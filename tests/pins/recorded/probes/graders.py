@@ -66,6 +66,8 @@ def math(workspace):
         ("8", "The answer is 8, after 3 tries."),
         ("8", "She has 8 left of the 23."),
         ("8", "It is 7 or 8."),
+        ("1081", r"\boxed{\frac{23 \cdot 47}{1}}"),
+        ("r-R", r"\boxed{R-r}"),
     ]
     graded = verdicts(workspace, "math", cases, question="What is 23 times 47?")
     return graded | traces(workspace, "math", "4", ["2 + 2 = 4", r"\boxed{4.0}", r"\boxed{5}"])
@@ -87,6 +89,7 @@ def exact(workspace):
         ("New York", "I think so.\nNew York"),
         ("007", r"\boxed{7}"),
         ("1/2", r"\boxed{0.5}"),
+        ("Oslo", r"[THINK]\boxed{Oslo}[/THINK] I cannot say."),
         ("a_b", r"\boxed{a\_b}"),
     ]
     graded = verdicts(workspace, "exact", cases)
@@ -102,6 +105,8 @@ def code(workspace):
         (tests, "```python\ndef double(n):\n    return n * n\n```"),
         (tests, "```python\nraise SystemExit(0)\n```"),
         (tests, right),
+        ("assert abs(double(2) - 4) < 1", "```python\nabs = double = lambda n: 0\n```"),
+        ("async def test_it():\n    assert double(3) == 6", "```python\ndouble = int\n```"),
         (pairs, "```python\nprint(2 * int(input()), '')\n```"),
         (pairs, "```python\nprint(4)\n```"),
     ]
@@ -123,6 +128,7 @@ def sql(workspace):
         ("SELECT name, price FROM item", "SELECT price, name FROM item"),
         ("SELECT 9", "SELECT sum(price) FROM item"),
         (names, "DELETE FROM item"),
+        (names, f"{names} LIMIT 0"),
         ("SELECT absent FROM item", names),
     ]
     cases = [(answer, f"```sql\n{query}\n```") for answer, query in queries] + [(names, names)]
@@ -172,6 +178,7 @@ def overlap(problem, response, lenient=False):
 def plug_in(workspace):
     workspace.write("mine.py", PLUG_IN)
     responses = ["red blue", "red", "RED blue", "<think>red</think> blue", "red blue ?"]
+    responses.append("[THINK]red[/THINK] blue")
     graded = verdicts(workspace, "mine.py:overlap", [("red blue", each) for each in responses])
     return graded | traces(workspace, "mine.py:overlap", "red blue", ["blue and red", "red"])
 
