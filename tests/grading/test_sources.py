@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from nightschool.config.data import CurateSettings, DataSettings, Source
 from nightschool.config.expectations import Expectations
-from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.graders import Sandbox
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import file_hash
 from nightschool.core.workspace import Workspace

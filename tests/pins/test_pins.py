@@ -133,7 +133,8 @@ def test_a_raised_version_changes_the_pins_of_its_users(
     graph = workspace.root / "dvc.yaml"
     graph.write_text(graph.read_text().replace(", pins: 2", marker))
     before = pins(workspace, **change)
-    monkeypatch.setitem(VERSIONED, part, replace(VERSIONED[part], changes=("It is better.",)))
+    changes = (*VERSIONED[part].changes, "It is better.")
+    monkeypatch.setitem(VERSIONED, part, replace(VERSIONED[part], changes=changes))
     assert differing(before, pins(workspace, **change)) == stages
 
 

@@ -99,9 +99,9 @@ def test_nothing_to_release_and_nothing_to_judge_on_are_bad_input(night):
 
 def test_a_decision_is_made_again_when_its_grader_has_a_new_version(night, monkeypatch):
     assert night("base").decision == "rejected"
-    monkeypatch.setitem(VERSIONED, "grader sql", Part(changes=("Not in use.",)))
+    monkeypatch.setitem(VERSIONED, "grader sql", Part(changes=("Not in use.",) * 99))
     assert night("base").decision == "unchanged"
-    monkeypatch.setitem(VERSIONED, "grader math", Part(changes=("In use.",)))
+    monkeypatch.setitem(VERSIONED, "grader math", Part(changes=("In use.",) * 99))
     assert night("base").decision == "rejected"
 
 

@@ -85,12 +85,12 @@ def test_row_order_changes_no_byte(curate, messy, seed):
 
 
 def test_another_process_writes_the_same_bytes(curate, messy, tmp_path):
-    result = curate(messy(0))
+    result = curate(messy(0), audit=100)
     before = files(result.folder)
     moved = result.folder.parents[1].rename(tmp_path / "elsewhere")
     script = (
         "import pathlib; from nightschool.stages.curate import *;"
-        "run(Workspace(pathlib.Path.cwd()), CurateSettings(), Expectations())"
+        "run(Workspace(pathlib.Path.cwd()), CurateSettings(), Expectations(), RuntimeSettings())"
     )
     environment = {**os.environ, "PYTHONHASHSEED": "1"}
     subprocess.run([sys.executable, "-c", script], cwd=moved, env=environment, check=True)

@@ -131,7 +131,7 @@ def test_a_rerun_loads_no_model_and_writes_the_same_bytes(run, monkeypatch):
 def test_more_samples_cost_only_the_new_ones_and_all_can_be_turned_off(run):
     assert run("evaluate@base", "evaluate.scaling.samples=7") == 12
     run("evaluate@base evaluate@sft report", "evaluate.scaling={}", "evaluate.speed_trials=0")
-    assert list(run.json()) == ["models", "benchmarks"]
+    assert list(run.json()) == ["models", "benchmarks", "audit"]
 
 
 def test_restored_outputs_are_shown_with_their_own_time(run):

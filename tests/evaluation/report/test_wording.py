@@ -20,7 +20,7 @@ def run_results(**models):
         name: [{"correct": n in right, **rest} for n in range(100)]
         for name, (right, _) in models.items()
     }
-    manifests = {f"evaluate@{name}": {} for name in MODELS}
+    manifests = {f"evaluate@{name}": {} for name in MODELS} | {"curate": {}}
     manifests |= {f"evaluate@{name}": {"bytes": size} for name, (_, size) in models.items()}
     return RunResults(None, "a/model", manifests, answers)
 
