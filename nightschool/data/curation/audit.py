@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.data.tables import PROBLEMS, row_problem
 from nightschool.grading.audit import Score, audit
@@ -49,6 +50,8 @@ def audit_graders(kept: pa.Table, graders: Graders, size: int) -> tuple[dict[str
             test.pop(source, None)
             continue
         sources[source] = _record(len(others[:size]), {k: v.accuracy for k, v in scores.items()})
+        best = max(scores, key=lambda name: scores[name].accuracy)
+        say(f"{source}: the best score without solving is {scores[best].accuracy:.0%}, by {best}")
         warnings += _warnings(source, scores, len(others[:size]))
         for name, score in on_test.items():
             right[name] += score.accuracy * len(test[source])
