@@ -1,8 +1,9 @@
-"""One SQLite file of the sample cache. Damage to it costs only the samples that it touched."""
+"""One SQLite file of the sample cache. A damaged one is rebuilt from what can still be read."""
 
 import json
 import os
 import sqlite3
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
@@ -18,6 +19,7 @@ _FIND = """
     WHERE rowid = (SELECT rowid FROM samples WHERE key = ?1) AND +key = ?1
 """
 _STORE = "REPLACE INTO samples (key, entry) VALUES (?, ?)"
+_ROW = "SELECT key, entry FROM samples WHERE rowid = ?"
 
 _FAILURES = (sqlite3.DatabaseError, UnicodeDecodeError)
 _DAMAGE = (
@@ -68,7 +70,7 @@ class SampleFile:
         return code in _DAMAGE and os.access(self._path, os.W_OK)
 
     def _rebuild(self) -> None:
-        """Replace the file with one that holds the samples which can still be read."""
+        """Set the file aside, and put in its place one with the samples that can still be read."""
         self.close()
         draft = self._path.with_name(f"{self._path.stem}.{os.getpid()}.draft")
         with closing(_connect(draft)) as fresh:
@@ -76,10 +78,15 @@ class SampleFile:
             fresh.executemany(_STORE, _readable_rows(self._path))
             fresh.execute("COMMIT")
             (count,) = fresh.execute("SELECT count(*) FROM samples").fetchone()
-        for journal in self._path.parent.glob(f"{self._path.name}-*"):
-            journal.unlink(missing_ok=True)
+        aside = f"{self._path.stem}.{time.time_ns()}.damaged"
+        for file in [*self._path.parent.glob(f"{self._path.name}-*"), self._path]:  # And journals.
+            with suppress(FileNotFoundError):
+                file.rename(file.with_name(file.name.replace(self._path.name, aside)))
         draft.replace(self._path)
-        say(f"The sample cache {self._path.name} was damaged. {count:,} of its samples are kept.")
+        say(
+            f"The sample cache {self._path.name} was damaged. {count:,} of its samples are kept, "
+            f"and the damaged file is now {aside}."
+        )
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -96,14 +103,26 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 
 def _readable_rows(path: Path) -> Iterator[tuple[str, bytes]]:
-    """The intact rows before the first damaged page of the table, and those after the last."""
-    for order in ("ASC", "DESC"):
-        with suppress(*_FAILURES), closing(sqlite3.connect(path)) as database:
-            database.text_factory = lambda text: text.decode(errors="replace")
+    """The intact rows, each looked up by its rowid, since a scan ends at the first damaged page.
+
+    A damaged inner page of the table hides the rows below it, and a damaged header hides them all.
+    """
+    with closing(sqlite3.connect(path)) as database:
+        database.text_factory = lambda text: text.decode(errors="replace")
+        with suppress(*_FAILURES):
             # This lets SQLite read a file that is shorter than its header says.
             database.execute("PRAGMA writable_schema = ON")
-            rows = database.execute(f"SELECT key, entry FROM samples ORDER BY rowid {order}")
-            yield from (row for row in rows if _unpack(row[1]))
+        last, gap = 0, 1
+        # The highest rowid may be unreadable, so the search ends in steps that grow with the gap.
+        while gap < 2**32:
+            row = None
+            with suppress(*_FAILURES):
+                row = database.execute(_ROW, (last + gap,)).fetchone()
+            if row and _unpack(row[1]):
+                yield row
+                last, gap = last + gap, 1
+            else:
+                gap += 1 + gap // 64
 
 
 def _pack(sample: Sample) -> bytes:

@@ -56,6 +56,27 @@ def test_a_file_that_lost_its_end_keeps_its_earlier_samples(path):
     assert 0 < drawn(path) <= len(SAMPLES) // 4
 
 
+def test_bad_pages_cost_only_their_own_samples_and_the_damaged_file_is_kept(tmp_path):
+    path = tmp_path / "model.v1.sqlite"
+    samples = {
+        f"key {n}": Sample((), random.Random(n).randbytes(200).hex(), "stop") for n in range(500)
+    }
+    with closing(SampleFile(path)) as file:
+        for key, sample in samples.items():
+            file.put(key, sample)
+    content = bytearray(path.read_bytes())
+    leaves = [start for start in range(PAGE, len(content), PAGE) if content[start] == 13]
+    lost = 0
+    for start in (leaves[2], leaves[-3]):
+        lost += int.from_bytes(content[start + 3 : start + 5])  # The page's count of rows.
+        content[start : start + PAGE] = bytes(PAGE)
+    path.write_bytes(content)
+
+    with closing(SampleFile(path)) as file:
+        assert sum(file.get(key) != sample for key, sample in samples.items()) == lost > 0
+    assert [aside.read_bytes() for aside in tmp_path.glob("*.damaged")] == [content]
+
+
 def test_a_result_stored_beside_the_samples_is_checked_too(tmp_path):
     engine = CachedEngine(tmp_path, "model", lambda: pytest.fail("the model was loaded"))
     assert engine.recorded("tokens", lambda: [1234]) == [1234]
