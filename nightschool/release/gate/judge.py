@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +16,7 @@ from nightschool.models.checkpoint import Checkpoint
 from nightschool.release.gate.candidate import Candidate
 from nightschool.release.gate.evaluate import GateEvaluation
 from nightschool.release.gate.prompts import released_prompt
-from nightschool.release.gate.rule import GateResult, rule
+from nightschool.release.gate.rule import GateResult, far_behind, rule
 from nightschool.release.registry.ledger import Ledger
 from nightschool.release.registry.registry import Registry
 from nightschool.release.trial import can_run_gguf
@@ -31,7 +32,8 @@ def judge(candidate: Candidate, registry: Registry, ledger: Ledger) -> dict[str,
     """The decision, with the figures behind it.
 
     New weights must beat the champion's, and their GGUF file must be no worse than what it
-    replaces. With the champion's own weights, it is the GGUF file that must beat the champion's.
+    replaces, and not far behind those weights. With the champion's own weights, it is the GGUF file
+    that must beat the champion's.
     """
     settings, model = candidate.settings, candidate.checkpoint
     same_weights = ledger.champion_is(candidate.identity)
@@ -61,6 +63,9 @@ def judge(candidate: Candidate, registry: Registry, ledger: Ledger) -> dict[str,
                 old = champion and _champions_gguf(gate, *champion)
                 results |= {"candidate_gguf": new} | ({"champion_gguf": old} if old else {})
                 gguf = ruled(new, old or other, must_improve=same_weights and old is not None)
+                if gguf.promote and not same_weights:
+                    loss = far_behind(new, results["candidate"], settings.release.gate)
+                    gguf = replace(gguf, promote=False, why=loss) if loss else gguf
             why.append(gguf.why if gguf else NOT_JUDGED)
 
     is_best = best is None or results["candidate"].accuracy >= best.accuracy

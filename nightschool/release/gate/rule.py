@@ -13,6 +13,10 @@ from nightschool.release.gate.paired_tests import Comparison, highest_ratio, hol
 MOST_UNDECIDED = 0.1
 """The largest share of problems that the grader may fail on, over all the models together."""
 
+MOST_LOST_IN_GGUF = 0.25
+"""The share of its weights' accuracy that a GGUF file may lose. It is wide, since it is there to
+catch a broken file, and few bits can cost a small model much."""
+
 
 @dataclass(frozen=True)
 class GateResult:
@@ -115,6 +119,20 @@ def rule(
         chance = f"a gain that may be chance ({_p(overall.p_gain)})"
         return ruling(False, f"{chance} and would take about {needed:,} problems to show")
     return ruling(False, "which is no gain" + (", and it saves little" if most_accurate else ""))
+
+
+def far_behind(gguf: GateResult, weights: GateResult, gate: GateSettings) -> str | None:
+    """Say so if a GGUF file surely loses more of its weights' accuracy than quantizing explains."""
+    void = _undecided([gguf, weights])
+    gguf, weights = gguf.wrong_on(void), weights.wrong_on(void)
+    allowed = max(gate.margin, MOST_LOST_IN_GGUF * weights.accuracy)
+    if Comparison.of(gguf.correct, weights.correct, gate.alpha).lowest_gain <= allowed:
+        return None
+    return (
+        f"The candidate's GGUF file scores {gguf.accuracy:.1%} against {weights.accuracy:.1%} for "
+        f"its own weights, a loss of more than {100 * allowed:.0f} points. Give quantize.gguf a "
+        "type with more bits."
+    )
 
 
 def _undecided(results: Sequence[GateResult]) -> set[int]:

@@ -6,7 +6,7 @@ import pytest
 
 from nightschool.config.nightly import GateSettings
 from nightschool.core.errors import TransientError
-from nightschool.release.gate.rule import GateResult, rule
+from nightschool.release.gate.rule import GateResult, far_behind, rule
 
 N = 1000
 SIMULATION = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/gate.py"))
@@ -108,3 +108,11 @@ def test_a_graders_outage_neither_promotes_nor_rejects():
         assert "no gain" in rule(candidate, champion, champion, {}, GateSettings()).why
     with pytest.raises(TransientError, match="could not decide 101 of the 1,000 gate problems"):
         ruled(with_outage(101))
+
+
+@pytest.mark.parametrize(
+    ("weights", "gguf", "rejected"),
+    [(930, 100, True), (930, 600, True), (930, 800, False), (300, 215, False), (15, 0, False)],
+)
+def test_a_gguf_file_may_lose_what_quantizing_costs_and_no_more(weights, gguf, rejected):
+    assert bool(far_behind(right_on(0, gguf), right_on(0, weights), GateSettings())) == rejected
