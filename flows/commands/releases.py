@@ -67,7 +67,7 @@ def rollback(
     ] = None,
     store: StoreOption = None,
     load: Annotated[
-        bool, Option(help="Load a release that has never been tried, and ask it one question.")
+        bool, Option(help="Load a form that was not tried at its release, and ask it a question.")
     ] = True,
 ) -> None:
     """Make an earlier release the champion."""
@@ -78,8 +78,10 @@ def rollback(
 
     def check(manifest: Mapping[str, Any]) -> dict[str, Any]:
         runtime = RuntimeSettings(engine="torch", batch_size=1)
+        # Nightschool 0.1 wrote no `tried`, and its releases are rolled back to without loading.
+        is_due = load and "tried" in manifest
         try:
-            return try_release(registry.store, manifest, runtime) if load else {}
+            return try_release(registry.store, manifest, runtime) if is_due else {}
         except (TrialError, OSError) as error:  # The temporary folder may be too small.
             raise TrialError(f"{error}\nIf only this machine is at fault, add --no-load.") from None
 

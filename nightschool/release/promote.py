@@ -31,7 +31,7 @@ def decide(candidate: Candidate, registry: Registry) -> Outcome:
     """Judge the candidate, and release it if it wins. Safe to repeat after a crash or a race."""
     ledger = registry.checked_ledger()
     if ledger.releases:
-        registry.back_up(ledger)
+        registry.back_up()
     check_outputs(candidate.workspace, candidate.stage)
     champion = ledger.champion
     manifest = registry.manifest(champion) if champion else {}
@@ -54,6 +54,7 @@ def decide(candidate: Candidate, registry: Registry) -> Outcome:
     record = {
         **candidate.description(),
         "champion": champion,
+        "serial": ledger.serial,
         "changes": changes(manifest, candidate) if manifest else [],
     }
     if refusal := _refusal(candidate, registry, ledger, only_gguf):

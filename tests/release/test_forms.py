@@ -103,7 +103,7 @@ def test_a_release_that_does_not_load_moves_no_pointer(night, monkeypatch):
 def test_a_release_that_was_never_tried_is_tried_before_a_rollback(night):
     registry, first = night.registry, night("teacher").release
     about = registry.manifest(first)
-    del about["tried"]
+    about["tried"] = {"transformers": None}
     teacher = {file.name: file for file in night.workspace.model("quantize").iterdir()}
     good, cut, last = (f"20300101-00000{number}-000000" for number in range(3))
     for release, files in {good: {}, cut: {"model.safetensors": b"cut"}, last: {}}.items():
@@ -149,6 +149,14 @@ def test_good_weights_do_not_carry_a_bad_gguf_file(night, gguf):
     assert "smaller while within" in outcome.why
     assert outcome.why.count("a significant loss") == 1
     assert night("teacher", gguf=gguf("teacher", "F16")).decision == "promoted"
+
+
+@pytest.mark.slow
+def test_a_first_releases_gguf_file_is_held_to_its_own_weights(night, gguf):
+    outcome = night("teacher", "release.gate.min_format_rate=0", gguf=gguf("base", "F16"))
+    assert (outcome.decision, outcome.release) == ("rejected", None)
+    assert "for its own weights" in outcome.why
+    assert night("teacher", gguf=gguf("teacher", "Q8_0")).decision == "promoted"
 
 
 @pytest.mark.slow

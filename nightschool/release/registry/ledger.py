@@ -44,6 +44,8 @@ class Ledger:
     """All releases, oldest first. An entry outlives its files, so no rollback is forgotten."""
     stored: bytes | None = field(default=None, compare=False, repr=False)
     """The bytes that were parsed, to tell whether somebody else has written the file since."""
+    serial: int = field(default=0, compare=False)
+    """Each move raises it. Nightschool 0.1 leaves it out when it moves the pointer, giving 0."""
 
     @classmethod
     def parse(cls, stored: bytes, origin: str) -> Self | None:
@@ -51,9 +53,9 @@ class Ledger:
         record = records.decode(stored, origin, {"champion": str | None, "releases": list})
         if record is None:
             return None
-        with suppress(TypeError):
+        with suppress(TypeError, ValueError):
             entries = tuple(Entry(**entry) for entry in record["releases"])
-            ledger = cls(record["champion"], entries, stored)
+            ledger = cls(record["champion"], entries, stored, int(record.get("serial", 0)))
             named = [name for entry in entries for name in (entry.id, entry.most_accurate)]
             known = all(RELEASE_ID.fullmatch(name) and name in ledger for name in named)
             if known and ledger.champion == _last_standing(entries):
@@ -61,8 +63,18 @@ class Ledger:
         return None
 
     def encode(self, **more: str) -> bytes:
-        releases = list(map(asdict, self.releases))
-        return records.encode({"champion": self.champion, "releases": releases, **more})
+        fields = {"champion": self.champion, "releases": list(map(asdict, self.releases))}
+        return records.encode({**fields, "serial": self.serial, **more})
+
+    def following(self, backup: Self) -> Self | None:
+        """This ledger with a serial no lower than its backup's, or None if it is the older one."""
+        if self == backup:
+            return replace(self, serial=max(self.serial, backup.serial))
+        if self.serial:
+            return self if self.serial >= backup.serial else None
+        # A move by Nightschool 0.1 drops the serial, but never a release.
+        is_complete = all(entry.id in self for entry in backup.releases)
+        return replace(self, serial=backup.serial + 1) if is_complete else None
 
     def entry(self, release: str) -> Entry:
         return next(entry for entry in self.releases if entry.id == release)
@@ -97,6 +109,26 @@ class Ledger:
             if entry.id not in releases
         )
         return replace(self, champion=_last_standing(entries), releases=entries)
+
+    def relisting(self, release: str, before: Self) -> Self:
+        """The ledger with `release` in its place again. `before` is the last one that listed it.
+
+        It counts as rolled back if a rollback since then has gone back past it.
+        """
+        known = {entry.id for entry in before.releases if entry.rolled_back}
+        since = any(entry.rolled_back and entry.id not in known for entry in self.releases)
+        entry = replace(
+            before.entry(release), rolled_back=since and release > (self.champion or "")
+        )
+        if entry.most_accurate not in self:
+            entry = replace(entry, most_accurate=release)
+        behind = {each.id for each in before.releases if each.most_accurate == release}
+        entries = [
+            replace(each, most_accurate=release) if each.id in behind else each
+            for each in self.releases
+        ]
+        entries.insert(sum(each.id < release for each in entries), entry)
+        return replace(self, champion=_last_standing(tuple(entries)), releases=tuple(entries))
 
 
 def _last_standing(entries: tuple[Entry, ...]) -> str | None:

@@ -4,12 +4,14 @@ champion.json           the ledger
 champion.backup.json    a copy of it, from which `repair` starts if the ledger is lost
 <id>/                   a release; its manifest.json is written last and deleted first
 decisions/<case>.json   every decision of the gate
+unlisted/<id>.json      the ledger as it was before `repair` took that release out of it
 """
 
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
@@ -52,13 +54,19 @@ class Registry:
 
     def ledger(self) -> Ledger:
         """What champion.json says. A store without it is empty only if nothing says otherwise."""
+        backup = self.backup()  # First, since a move writes it last.
         stored = self.store.read(POINTER)
         if stored is None:
             if not self._had_a_pointer():
                 return Ledger()
             stored = self.store.read(POINTER)  # Another machine may have just published.
         if ledger := stored and Ledger.parse(stored, self.where(POINTER)):
-            return ledger
+            if current := ledger.following(backup[0]) if backup else ledger:
+                return current
+            raise DamagedError(
+                f"{self.where(POINTER)} is older than {BACKUP}, so it may name the wrong champion. "
+                "Bring it up to date with `nightschool releases --repair`."
+            )
         fault = "is missing, though the store has been used" if stored is None else "is damaged"
         raise DamagedError(
             f"{self.where(POINTER)} {fault}, so the champion is unknown. Put back a copy of it, "
@@ -78,6 +86,11 @@ class Registry:
         """The ids of the releases that have a manifest, whether or not the ledger names them."""
         keys = (key.partition("/") for key in self.store.files())
         return {top for top, _, rest in keys if rest == MANIFEST and RELEASE_ID.fullmatch(top)}
+
+    def unlisted(self, ledger: Ledger) -> set[str]:
+        """The ids of the releases that `repair` took out of the ledger, and has not put back."""
+        names = (Path(key).stem for key in self.store.files("unlisted/"))
+        return {name for name in names if RELEASE_ID.fullmatch(name) and name not in ledger}
 
     def present(self, ledger: Ledger) -> list[Entry]:
         """The releases that `gc` has not removed, oldest first. They may be damaged."""
@@ -203,18 +216,21 @@ class Registry:
 
     def move(self, old: bytes | None, ledger: Ledger) -> None:
         """Write champion.json, if it still holds `old`."""
-        if not self.store.swap(POINTER, old, ledger.encode()):
+        if not self.store.swap(POINTER, old, replace(ledger, serial=ledger.serial + 1).encode()):
             raise LostRaceError(
                 f"Somebody else moved the champion in {self.store.address} meanwhile, and it "
                 "stays where they put it. Run again."
             )
-        self.back_up(ledger)
+        self.back_up()
 
-    def back_up(self, ledger: Ledger) -> None:
+    def back_up(self) -> None:
         """Bring the copy of the ledger up to date. Only that copy remembers every rollback."""
         try:
-            if (backup := self.backup()) is None or backup[0] != ledger:
-                self._put(BACKUP, ledger.encode(at=_now()))
+            for _ in range(3):  # The swap fails if somebody else has written the copy meanwhile.
+                stored, backup, ledger = self.store.read(BACKUP), self.backup(), self.ledger()
+                is_current = backup and (backup[0], backup[0].serial) == (ledger, ledger.serial)
+                if is_current or self.store.swap(BACKUP, stored, ledger.encode(at=_now())):
+                    return
         except NightschoolError as error:  # The ledger itself is sound, and the next night retries.
             _warn(f"{BACKUP} was not written. {error}")
 

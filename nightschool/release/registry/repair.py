@@ -1,6 +1,7 @@
-"""Rebuilding champion.json from the rest of the store, and taking damaged releases out of it."""
+"""Rebuilding champion.json from the rest of the store, and listing only intact releases in it."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
@@ -27,19 +28,35 @@ def repair(registry: Registry) -> list[str]:
         ledger, note = _rebuild(registry, whole)
         notes = [note]
 
+    for name in sorted(registry.unlisted(ledger) & whole):
+        if before := _before_unlisting(registry, name):
+            ledger = ledger.relisting(name, before)
+            notes.append(f"{name} is intact, and is listed again.")
     unusable = _unusable(registry, ledger)
     notes += [f"{name} is {fault}, and is no longer listed." for name, fault in unusable.items()]
     if not notes:
         if ledger.releases:
-            registry.back_up(ledger)
+            registry.back_up()
         return ["Nothing needs repair."]
     if stored and stored != ledger.stored:
         registry.store.write(REPLACED, BytesIO(stored))
         notes.append(f"The damaged file is kept as {REPLACED}.")
+    for name in unusable:
+        registry.store.write(f"unlisted/{name}.json", BytesIO(ledger.encode()))
     registry.move(stored, ledger := ledger.without(unusable))
     if ledger.champion:
         return [*notes, f"The champion is {ledger.champion}."]
     return [*notes, "There is no champion, so the next candidate is compared with the base model."]
+
+
+def _before_unlisting(registry: Registry, release: str) -> Ledger | None:
+    """The last ledger that listed a release, or None if the release is still damaged."""
+    with suppress(DamagedError):
+        registry.pull(release, None)
+        key = f"unlisted/{release}.json"
+        before = Ledger.parse(registry.store.read(key) or b"", registry.where(key))
+        return before if before and release in before else None
+    return None
 
 
 def _rebuild(registry: Registry, whole: Collection[str]) -> tuple[Ledger, str]:
@@ -48,15 +65,14 @@ def _rebuild(registry: Registry, whole: Collection[str]) -> tuple[Ledger, str]:
         ledger, made = backup
         # A crash, or a machine with an older Nightschool, may have left the backup behind.
         for decision in decisions:
-            if decision["at"] > made and decision["champion"] == ledger.champion:
-                ledger = _promoting(ledger, decision)
+            # A lower serial shows that the champion was moved while the gate was judging.
+            if decision["at"] > made and decision.get("serial", ledger.serial) >= ledger.serial:
+                ledger = _replaying(ledger, decision)
         return ledger, f"{POINTER} was rebuilt from {BACKUP} and the decisions made since."
 
     ledger = Ledger()
     for decision in decisions:
-        if decision["champion"] in ledger:  # If that is an earlier release, there was a rollback.
-            ledger = ledger.back_to(decision["champion"])
-        ledger = _promoting(ledger, decision)
+        ledger = _replaying(ledger, decision)
     return ledger, (
         f"{POINTER} was rebuilt from the releases and decisions. They do not show a rollback that "
         "came after the last decision: if there was one, repeat it."
@@ -83,9 +99,13 @@ def _attempt(decision: Decision) -> tuple[str | None, ...]:
     return decision["champion"], decision["model"], decision.get("gguf")
 
 
-def _promoting(ledger: Ledger, decision: Decision) -> Ledger:
+def _replaying(ledger: Ledger, decision: Decision) -> Ledger:
     release, best = decision.get("release", ""), decision.get("most_accurate")
-    if not RELEASE_ID.fullmatch(release) or release in ledger:
+    if release in ledger:
+        return ledger
+    if decision["champion"] in ledger:  # If that is an earlier release, there was a rollback.
+        ledger = ledger.back_to(decision["champion"])
+    if not RELEASE_ID.fullmatch(release):
         return ledger
     most_accurate = best if best and best in ledger else release
     return ledger.with_champion(Entry(release, decision["model"], decision["case"], most_accurate))

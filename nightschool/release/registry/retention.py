@@ -17,7 +17,7 @@ def expendable(registry: Registry, keep: int) -> dict[str, int]:
     the champion is unknown or damaged, since an earlier release may have to take its place.
     """
     files, ledger = registry.store.files(), registry.checked_ledger()
-    wanted = kept(ledger, keep)
+    wanted = kept(ledger, keep) | registry.unlisted(ledger)
     known = {entry.id for entry in ledger.releases}
     old = datetime.now(UTC) - UPLOAD_TIME
     sizes = {}

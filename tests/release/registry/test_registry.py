@@ -153,6 +153,7 @@ def test_gc_takes_an_abandoned_upload_but_no_release_that_an_old_ledger_lacks(tm
     old_copy = (tmp_path / "champion.json").read_bytes()
     publish(registry, 2)
     (tmp_path / "champion.json").write_bytes(old_copy)
+    (tmp_path / "champion.backup.json").unlink()
     registry.store.write(f"{name(3)}/half", BytesIO())
     for path in tmp_path.rglob("*"):
         os.utime(path, (0, time.time() - 2 * 86400))

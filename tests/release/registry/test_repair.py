@@ -229,5 +229,122 @@ def test_a_repair_deletes_nothing_and_may_leave_no_champion(store):
     before = contents(store).keys()
     assert "compared with the base model" in repair(opened(store))[-1]
     assert [entry.id for entry in opened(store).ledger().releases] == [name(3)]
-    assert contents(store).keys() == before
+    assert contents(store).keys() >= before
     assert not expendable(opened(store), keep=1)
+
+
+def publish(registry, number):
+    seen = registry.ledger()
+    registry.promote(Entry(*history.upload(registry, number)), seen)
+
+
+@pytest.mark.parametrize(
+    ("store", "move"),
+    [("today", "promotion"), ("today", "rollback"), ("0.1", "promotion")],
+    indirect=["store"],
+)
+def test_an_older_pointer_that_is_put_back_is_refused_and_brought_up_to_date(store, move):
+    registry, older = opened(store), (store / "champion.json").read_bytes()
+    publish(registry, 6) if move == "promotion" else registry.rollback(None)
+    latest = registry.ledger()
+    (store / "champion.json").write_bytes(older)
+    with pytest.raises(DamagedError, match=r"older than champion\.backup\.json.*--repair"):
+        registry.checked_ledger()
+    registry.back_up()
+    assert registry.backup()[0] == latest
+    repair(registry)
+    assert registry.ledger() == latest
+
+
+@today
+def test_a_machine_with_0_1_may_move_the_pointer_too(store, written_by_0_1):
+    registry, older = opened(store), (store / "champion.json").read_bytes()
+    script = (
+        "import pathlib, sys; from nightschool.releases import folder_store, registry; "
+        "registry.Registry(folder_store.FolderStore(pathlib.Path(sys.argv[1]))).rollback(None)"
+    )
+    subprocess.run([sys.executable, "-c", script, store], cwd=written_by_0_1.parent, check=True)
+    assert registry.ledger().champion == name(2)
+    publish(registry, 6)
+    assert registry.ledger().champion == registry.backup()[0].champion == name(6)
+    (store / "champion.json").write_bytes(older)
+    with pytest.raises(DamagedError, match="older than"):
+        registry.ledger()
+
+
+@today
+def test_a_backup_that_is_overtaken_by_a_move_does_not_undo_it(store, monkeypatch):
+    registry = opened(store)
+    (store / "champion.backup.json").unlink()
+    read = registry.ledger
+
+    def read_and_be_overtaken():
+        ledger = read()
+        if ledger.champion == name(4):
+            opened(store).rollback(None)
+        return ledger
+
+    monkeypatch.setattr(registry, "ledger", read_and_be_overtaken)
+    registry.back_up()
+    assert registry.backup()[0].champion == name(2)
+
+
+@today
+def test_a_rollback_that_the_backup_missed_is_found_too(store):
+    registry = opened(store)
+    seen = registry.ledger()
+    registry.rollback(None)
+    publish(registry, 6)
+    latest = registry.ledger()
+    (store / "champion.backup.json").write_bytes(seen.encode(at="2025-01-04T02:00:01+00:00"))
+    (store / "champion.json").unlink()
+    repair(registry)
+    assert registry.ledger() == latest
+
+
+@today
+def test_a_rejection_that_a_rollback_overtook_does_not_undo_it(store):
+    registry = opened(store)
+    seen, latest = registry.ledger(), registry.rollback(None)
+    late = {"at": "2999-01-01T00:00:00+00:00", "champion": seen.champion, "serial": seen.serial}
+    history.decide(registry, 6, "rejected", **late)
+    (store / "champion.json").unlink()
+    repair(registry)
+    assert registry.ledger() == latest
+
+
+@pytest.mark.parametrize("key", [f"{name(4)}/manifest.json", f"{name(2)}/model.bin", name(4)])
+def test_an_unlisted_release_is_spared_and_is_listed_again_once_it_is_whole(key, store, tmp_path):
+    registry = opened(store)
+    before, release = registry.ledger(), key.partition("/")[0]
+    (store / key).rename(tmp_path / "away")
+    repair(registry)
+    assert release not in registry.ledger()
+    for path in store.rglob("*"):
+        os.utime(path, (0, 0))
+    assert not [each for each in expendable(registry, keep=1) if release in each]
+    assert repair(registry) == ["Nothing needs repair."]
+
+    (tmp_path / "away").rename(store / key)
+    assert repair(registry)[0] == f"{release} is intact, and is listed again."
+    assert registry.ledger() == before
+
+
+@today
+@pytest.mark.parametrize("move", ["promotion", "rollback"])
+def test_a_release_that_is_listed_again_undoes_no_later_move(move, store):
+    registry, file = opened(store), store / name(4) / "model.bin"
+    file.unlink()
+    repair(registry)
+    publish(registry, 6) if move == "promotion" else registry.rollback(None)
+    champion = registry.ledger().champion
+    file.write_bytes(history.weights(4))
+    repair(registry)
+    assert registry.ledger().champion == champion
+    assert registry.rollback(name(4)).champion == name(4)
+
+
+@old
+def test_a_rollback_does_not_load_a_release_of_0_1(store):
+    rollback(None, str(store))  # Its weights are no model.
+    assert opened(store).ledger().champion == name(2)
