@@ -141,7 +141,7 @@ def test_a_finished_workspace_is_adopted_as_it_stands(old, release, unchanged):
         old("dvc", "repro", "pin")  # A run that has nothing to do leaves pin's entry in dvc.lock.
     stored = {name: (old.root / name).read_text() for name in ("dvc.yaml", "dvc.lock")}
 
-    assert PARTS["grader math"].changes[0] in str(old.status())
+    assert PARTS["grader math"].changes[0].removesuffix(".") in old.status()["stale"]["ingest"]
 
     # With no version raised, all that the release stored is in use, and not only what is current.
     old.environment["PYTHONPATH"] = str(unchanged)
