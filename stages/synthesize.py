@@ -15,13 +15,18 @@ from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import ROUTES, routed_problems
-from nightschool.data.tables import TRACES, sole_question
+from nightschool.data.tables import TRACES, read_problems, trace_row
 from nightschool.data.validation.validate import validate
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import ModelReference, Policy, open_policy
-from nightschool.rollouts.rejection_sampling import shortest, teacher_trace, worked_solutions
+from nightschool.rollouts.rejection_sampling import (
+    demonstrations,
+    shortest,
+    teacher_trace,
+    worked_solutions,
+)
 from nightschool.rollouts.tools.toolbox import Toolbox
 from nightschool.types.message import as_turns
 from nightschool.types.problem import Problem
@@ -37,6 +42,7 @@ def run(
 ) -> None:
     wanted = synthesize.routes if synthesize.enabled else ROUTES
     routes = routed_problems(workspace, wanted, "synthesize.routes")
+    shown = demonstrations(read_problems(workspace.split("train")))
     toolbox = Toolbox.load(workspace.root, prompt.tools) if prompt.tools else None
     sampled_with: dict[str, str] = {}
     faults = Counter(samples_refused=0, grader_failures=0)
@@ -60,6 +66,10 @@ def run(
             faults["samples_refused"] += len(group) - len(written)
         sampled_with.update(teacher.sampled_with())
 
+    def rows_so_far() -> list[dict[str, Any]]:
+        found = [trace_row(p, each.response, each.origin) for p, each in traces.items() if each]
+        return sorted([*found, *shown], key=lambda row: row["id"])
+
     with open_graders(workspace, runtime) as graders:
         traces = worked_solutions([each for each in routes if each.labelled], graders, toolbox)
         refused = sum(bool(problem.solution) and not trace for problem, trace in traces.items())
@@ -73,7 +83,7 @@ def run(
 
         training = synthesize.self_training
         for _ in range(training.rounds if training else 0):
-            known = {sole_question(p): trace.response for p, trace in traces.items() if trace}
+            known = rows_so_far()
             missing = [problem for problem, trace in traces.items() if not trace]
             if not (training and known and missing):
                 break
@@ -90,11 +100,7 @@ def run(
             if not any(traces[problem] for problem in missing):
                 break
 
-    rows = [
-        {"id": p.id, "question": sole_question(p), "answer": p.answer, **vars(trace)}
-        for p, trace in traces.items()
-        if trace
-    ]
+    rows = rows_so_far()
     if synthesize.enabled and not rows:
         raise InputError(
             f"None of the {len(traces)} problems has a worked solution or a right, well-formed "
@@ -108,10 +114,10 @@ def run(
     pq.write_table(table, folder / "traces.parquet")
     origins = Counter(row["origin"] for row in rows)
     counts = {
-        "problems": len(traces),
+        "problems": len(traces) + len(shown),
         "from_solutions": origins["solution"],
         "from_teacher": origins["teacher"],
-        "without_trace": len(traces) - len(rows),
+        "without_trace": sum(not trace for trace in traces.values()),
         "solutions_refused": refused,
         **faults,
     }

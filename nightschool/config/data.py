@@ -3,12 +3,14 @@
 from collections import Counter
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from nightschool.config.base import Section
+from nightschool.config.answer_format import AnswerFormat
+from nightschool.config.base import PluginName, Section
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.graders import CodeSettings, GraderName, SqlSettings
 from nightschool.config.judge import JudgeSettings
+from nightschool.config.labelling import Labelling
 
 Role = Literal["split", "train", "dev", "gate", "test", "benchmark"]
 Format = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
@@ -18,6 +20,14 @@ HUB = "hf://"
 S3 = "s3://"
 UNLABELLED = "unlabelled"
 """The role of an unlabelled source's rows in the ingested table. They go to train."""
+
+
+_OF_ONE_GRADER = {
+    "labels": "label",
+    "show_labels": "label",
+    "json_schema": "json",
+    "ndcg_at": "ranking",
+}
 
 
 class Columns(Section):
@@ -54,16 +64,33 @@ class Source(Section):
     """The split that the source's problems go to. `split` divides them among train, dev, gate and
     test by a hash of the question. A `benchmark` is only evaluated."""
     unlabelled: bool = False
-    """Whether the questions come without answers. Such problems go to train, where only
-    `rl.majority_reward` and `rl.cluster_reward` can score their answers."""
+    """Whether the questions come without answers. Without a `teacher`, such problems go to train,
+    where only `rl.majority_reward` and `rl.cluster_reward` can score their answers."""
+    teacher: Labelling | None = None
+    """A model that answers the questions of an unlabelled source, and whose agreed answers become
+    the labels. See docs/tasks.md#a-teacher-labels-raw-inputs."""
     cap: Annotated[int, Field(gt=0, lt=2**63)] | None = None
     """The most problems that curation keeps from the source, which is each file unless `name` is
     set. With `null` there is no limit."""
     tags: list[Text] = Field(default=[])
     """Tags to give every problem of the source, beside those in its own row."""
     grader: GraderName = "math"
-    """The grader that decides whether a response is right: `math`, `choice`, `exact`, `code`,
-    `sql`, `judge`, or your own as `path/to/file.py:function`. See docs/grading.md."""
+    """The grader that decides whether a response is right: `math`, `choice`, `exact`, `label`,
+    `set`, `json`, `ranking`, `code`, `sql`, `judge`, your own as `path/to/file.py:function`, or
+    `none` for demonstrations. See docs/grading.md."""
+    answer_format: AnswerFormat | None = None
+    """The form of this source's final answers, as in `prompt.answer`. With `null`, that one."""
+    instruction: str | None = None
+    """A line added to each question. With `null` there is none, unless `answer_format` differs
+    from `prompt.answer`: then it asks for that form."""
+    labels: Annotated[list[Text], Field(min_length=2)] | None = None
+    """The closed set of the `label` grader. With `null`, every label that the sources hold."""
+    show_labels: bool = False
+    """Whether the `label` grader's labels are listed under each question."""
+    json_schema: dict[str, JsonValue] | None = None
+    """A JSON Schema that an answer to the `json` grader must meet to earn anything."""
+    ndcg_at: Annotated[int, Field(gt=0)] | None = None
+    """How many of the first items the `ranking` grader scores. With `null`, all of them."""
     code: CodeSettings = CodeSettings()
     """The settings of the `code` grader, which runs a Python program against tests. See
     docs/code-and-sql.md#code."""
@@ -76,6 +103,9 @@ class Source(Section):
     """The columns to read. Each value is a column's name, or a template such as `{Body}
     {Question}`. A part left `null` is looked for under its usual names. See
     docs/data.md#columns."""
+    transform: PluginName | None = None
+    """Your function, as `path/to/file.py:function`, from a row as read to none, one or several
+    rows. See docs/data.md#transform."""
     format: Format | None = None
     """The format of the source's files. With `null`, each file's ending decides. Once it is set,
     every file in a folder is read, whatever its ending."""
@@ -114,16 +144,20 @@ class Source(Section):
     @model_validator(mode="before")
     @classmethod
     def _trains_if_unlabelled(cls, source: object) -> object:
+        if isinstance(source, dict) and source.get("teacher"):
+            source = {"unlabelled": True, **source}
         if isinstance(source, dict) and source.get("unlabelled") is True:
             return {"role": "train", **source}
         return source
 
     @model_validator(mode="after")
     def _needs_no_answers_if_unlabelled(self) -> Self:
-        if self.unlabelled and self.role != "train":
+        if self.teacher and not self.unlabelled:
+            raise ValueError("a teacher labels an unlabelled source. Leave out one of the two")
+        if self.unlabelled and not self.teacher and self.role != "train":
             raise ValueError(
                 f"an unlabelled source has no answers to score, so its role cannot be {self.role}. "
-                "Leave the role out, or set it to train"
+                "Leave the role out, or give the source a teacher"
             )
         if self.unlabelled and (self.columns.answer or self.columns.solution):
             raise ValueError(
@@ -137,6 +171,13 @@ class Source(Section):
         for name in ("code", "sql", "judge"):
             if self.grader != name and getattr(self, name).model_dump(exclude_defaults=True):
                 raise ValueError(f"the {name} settings have no effect without `grader: {name}`")
+        for name, grader in _OF_ONE_GRADER.items():
+            if self.grader != grader and getattr(self, name):
+                raise ValueError(f"{name} has no effect without `grader: {grader}`")
+        if self.grader == "none" and self.unlabelled and not self.teacher:
+            raise ValueError(
+                "a demonstration needs a reply. Give a teacher, or leave out unlabelled"
+            )
         if self.grader == "code" and self.unlabelled:
             raise ValueError("without tests, programs cannot be compared. Leave out unlabelled")
         if self.grader == "judge" and self.unlabelled:
@@ -208,6 +249,9 @@ class DataSettings(Section):
             if source.grader == "judge" and source.judge.model is None:
                 raise ValueError(f"{source.path} has no judge. Name one in its judge.model")
         return sources
+
+    def teachers(self) -> list[str | ServedModel]:
+        return [source.teacher.model for source in self.sources if source.teacher]
 
     def judges(self) -> list[str | ServedModel]:
         return [source.judge.model for source in self.sources if source.judge.model]

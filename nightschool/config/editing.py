@@ -12,7 +12,7 @@ from nightschool.config.settings import parse_whole, read_params
 from nightschool.config.yaml import yaml_codec
 from nightschool.core.errors import InputError
 
-_TEXT_KEYS = ("prompt.system",)
+_TEXT_KEYS = ("prompt.system", "prompt.answer")
 """The settings whose values `set` takes as plain text, since prose may hold a colon or a `#`."""
 
 

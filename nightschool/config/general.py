@@ -8,6 +8,7 @@ from pydantic import (
     StringConstraints,
 )
 
+from nightschool.config.answer_format import BOXED, AnswerFormat, instruction
 from nightschool.config.base import Section
 from nightschool.config.tools import ToolSettings
 
@@ -24,8 +25,12 @@ class ModelSettings(Section):
 
 
 class PromptSettings(Section):
-    system: str = "Solve step by step. Put the answer in \\boxed{}."
-    """The system message of every prompt. Send the same one when you serve the model."""
+    system: str = instruction(BOXED)
+    """The system message of every prompt. Left out, it asks for the form that `answer` names. Send
+    the same one when you serve the model."""
+    answer: AnswerFormat = BOXED
+    """The form of a final answer: `boxed` for `\\boxed{}`, `plain` for the answer alone, or a
+    pattern such as `Answer: {answer}`. See docs/tasks.md#the-answers-form."""
     tools: ToolSettings | None = None
     """The tools that a model may call while it answers. With `null` it has none. See
     docs/tools.md."""

@@ -6,7 +6,10 @@ from pydantic import AfterValidator, Field
 
 from nightschool.config.base import Section, is_plugin
 
-BUILT_IN = ("math", "choice", "exact", "code", "sql", "judge")
+BUILT_IN = (
+    *("math", "choice", "exact", "label", "set", "json", "ranking"),
+    *("code", "sql", "judge", "none"),
+)
 CHOICES = f"one of: {', '.join(BUILT_IN)}, or a function of yours, as in plugins/mine.py:grade"
 
 

@@ -9,9 +9,10 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from nightschool.config.answer_format import instruction
 from nightschool.config.base import Section
 from nightschool.config.compression import DistillSettings, MergeSettings, QuantizeSettings
-from nightschool.config.data import CurateSettings, DataSettings
+from nightschool.config.data import CurateSettings, DataSettings, Source
 from nightschool.config.general import ModelSettings, PromptSettings, Seed
 from nightschool.config.nightly import NightlySettings, ReleaseSettings
 from nightschool.config.rl import RlSettings
@@ -101,7 +102,7 @@ def read_section(path: Path, name: str) -> Settings:
 
 def parse_whole(values: object, origin: str) -> Settings:
     """Validate each section of params.yaml, and then that the sections agree with each other."""
-    settings = parse_settings(values, origin)
+    settings = _with_implied(parse_settings(values, origin))
     if faults := list(_disagreements(settings)):
         raise _to_correct(origin, faults)
     return settings
@@ -129,15 +130,51 @@ def _to_correct(origin: str, faults: list[str]) -> InputError:
     return InputError("\n  ".join([f"{origin} has settings to correct:", *faults]))
 
 
+def _with_implied(settings: Settings) -> Settings:
+    """Fill in what one section implies for another, since a stage reads only its own sections."""
+    sources, prompt = settings.data.sources, settings.prompt
+    checked = [source for source in sources if source.grader != "none"]
+    forms = {source.answer_format for source in checked if source.role != "benchmark"}
+    if "answer" not in prompt.model_fields_set and len(forms) == 1 and None not in forms:
+        prompt = prompt.model_copy(update={"answer": forms.pop()})
+    if "system" not in prompt.model_fields_set:
+        asks = any(source.role != "benchmark" for source in checked)
+        prompt = prompt.model_copy(update={"system": instruction(prompt.answer) if asks else ""})
+    data = settings.data.model_copy(update={"sources": [_under(prompt, s) for s in sources]})
+    implied: dict[str, Section] = {"prompt": prompt, "data": data}
+
+    if not any(source.role in ("split", "train") for source in checked) and checked != sources:
+        # Demonstrations have no reward and no right samples, so these stages have nothing to do.
+        implied["rl"] = settings.rl.model_copy(update={"enabled": False})
+        if not settings.prefer.pairs:
+            implied["prefer"] = settings.prefer.model_copy(update={"enabled": False})
+    return settings.model_copy(update=implied)
+
+
+def _under(prompt: PromptSettings, source: Source) -> Source:
+    """The source with the answer's form, and its teacher's system message, taken from `prompt`."""
+    implied: dict[str, object] = {}
+    if source.answer_format is None:
+        if prompt.answer != PromptSettings().answer:
+            implied["answer_format"] = prompt.answer
+    elif source.answer_format != prompt.answer and source.instruction is None:
+        implied["instruction"] = instruction(source.answer_format)
+    if source.teacher and source.teacher.system is None:
+        implied["teacher"] = source.teacher.model_copy(update={"system": prompt.system})
+    return source.model_copy(update=implied)
+
+
 def _disagreements(settings: Settings) -> Iterator[str]:
     rl = settings.rl
     if not rl.enabled:
         return
-    unlabelled = [source.path for source in settings.data.sources if source.unlabelled]
+    unlabelled = [
+        each.path for each in settings.data.sources if each.unlabelled and not each.teacher
+    ]
     if unlabelled and not rl.learns_without_answers:
         yield (
             f"{unlabelled[0]} is unlabelled, and nothing would train on it. Set "
-            "rl.majority_reward or rl.cluster_reward."
+            "rl.majority_reward or rl.cluster_reward, or give the source a teacher."
         )
     if rl.learns_without_answers and not unlabelled:
         yield (

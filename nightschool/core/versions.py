@@ -38,6 +38,11 @@ PARTS = {
         changes=("LaTeX spaces, curly quotes and more marks of reasoning are read.",),
         package="nightschool.grading.exact",
     ),
+    "grader label": Part(package="nightschool.grading.label"),
+    "grader set": Part(package="nightschool.grading.set"),
+    "grader json": Part(libraries=("jsonschema",), package="nightschool.grading.json"),
+    "grader ranking": Part(package="nightschool.grading.ranking"),
+    "grader none": Part(package="nightschool.grading.none"),
     "grader code": Part(
         changes=("The tests run apart from the program, which can no longer forge a pass.",),
         package="nightschool.grading.code",

@@ -22,13 +22,17 @@ def route(pass_rate: float | None, settings: DifficultySettings) -> Route:
 def routed_problems(
     workspace: Workspace, wanted: Collection[Route], setting: str
 ) -> dict[Problem, Route]:
-    """The training problems on the `wanted` routes, which the user chose by `setting`."""
+    """The training problems on the `wanted` routes, which the user chose by `setting`.
+
+    Demonstrations have no pass rate, and so are on no route.
+    """
     table = read_rows(workspace.artifacts("difficulty") / "difficulty.parquet")
     measured: dict[str, Route] = {row["id"]: row["route"] for row in table}
     # A table that was kept although stale lacks the newer problems.
-    routes = {p: measured.get(p.id, "learnable") for p in read_problems(workspace.split("train"))}
+    checked = (p for p in read_problems(workspace.split("train")) if not p.is_demonstration)
+    routes = {problem: measured.get(problem.id, "learnable") for problem in checked}
     chosen = {problem: name for problem, name in routes.items() if name in wanted}
-    if not chosen:
+    if routes and not chosen:
         found = " and ".join(f"{n} are {name}" for name, n in Counter(routes.values()).items())
         raise InputError(
             f"No training problem is {' or '.join(wanted)} for the base model: {found}. "

@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightschool.core.errors import InputError
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
 
@@ -25,9 +23,9 @@ PROBLEMS = pa.schema(
         ("extra", pa.string()),
     ]
 )
-"""`extra` is a JSON object. It also holds a conversation's earlier messages, under `_HISTORY`."""
+"""`extra` is a JSON object. It also holds a conversation's other messages, under `_TURNS`."""
 
-_HISTORY = "history"
+_TURNS = ("history", "followups")
 
 INGESTED = pa.schema(
     [
@@ -58,9 +56,13 @@ TRACES = pa.schema(
         ("answer", pa.string()),
         ("response", pa.string()),
         ("origin", pa.string()),
+        ("messages", pa.string()),
     ]
 )
-"""One right chain of thought per problem. `origin` is solution or teacher."""
+"""One right response per problem. `origin` is solution or teacher.
+
+`messages` is the conversation before the response as JSON, or null if that is just the question.
+"""
 
 ANSWERS = pa.schema(
     [
@@ -86,10 +88,11 @@ ANSWERS = pa.schema(
 
 def problem_row(problem: Problem) -> dict[str, Any]:
     extra = dict(problem.extra)
-    if _HISTORY in extra:
-        raise ValueError(f"The key {_HISTORY!r} of a problem's `extra` is reserved.")
-    if problem.history:
-        extra[_HISTORY] = [asdict(message) for message in problem.history]
+    for key in _TURNS:
+        if key in extra:
+            raise ValueError(f"The key {key!r} of a problem's `extra` is reserved.")
+        if messages := getattr(problem, key):
+            extra[key] = list(map(_fields, messages))
     return {
         "id": problem.id,
         "question": problem.question,
@@ -104,7 +107,7 @@ def problem_row(problem: Problem) -> dict[str, Any]:
 
 def row_problem(row: Mapping[str, Any]) -> Problem:
     extra = json.loads(row["extra"])
-    history = tuple(Message(**message) for message in extra.pop(_HISTORY, ()))
+    history, followups = (tuple(map(_message, extra.pop(key, ()))) for key in _TURNS)
     return Problem(
         question=row["question"],
         answer=row["answer"],
@@ -114,17 +117,37 @@ def row_problem(row: Mapping[str, Any]) -> Problem:
         grader=row["grader"],
         extra=extra,
         history=history,
+        followups=followups,
     )
 
 
-def sole_question(problem: Problem) -> str:
-    """The question, for a table of training rows that has no column for earlier messages."""
-    if problem.history:
-        raise InputError(
-            f"Problem {problem.id} is a conversation, and traces and preference pairs hold one "
-            "question each. Remove the problem, or its earlier messages."
-        )
-    return problem.question
+def trace_row(problem: Problem, response: str, origin: str) -> dict[str, Any]:
+    is_conversation = len(problem.messages) > 1
+    return {
+        "id": problem.id,
+        "question": problem.question,
+        "answer": problem.answer,
+        "response": response,
+        "origin": origin,
+        "messages": json.dumps([*map(_fields, problem.messages)]) if is_conversation else None,
+    }
+
+
+def trace_messages(row: Mapping[str, Any]) -> list[Message]:
+    """The conversation before a trace's response. Tables of earlier releases have no `messages`."""
+    if stored := row.get("messages"):
+        return list(map(_message, json.loads(stored)))
+    return [Message("user", row["question"])]
+
+
+def _fields(message: Message) -> dict[str, Any]:
+    # Tools stay JSON text, since `extra` has its keys sorted and a prompt shows their order.
+    tools = {"tools": message.tools} if message.tools else {}
+    return {"role": message.role, "content": message.content, **tools}
+
+
+def _message(fields: Mapping[str, Any]) -> Message:
+    return Message(fields["role"], fields["content"], tools=tuple(fields.get("tools", ())))
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], schema: pa.Schema) -> None:

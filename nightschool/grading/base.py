@@ -1,9 +1,9 @@
 """The base class of every grader."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from nightschool.core.errors import InputError
 from nightschool.types.problem import Problem, normalise
@@ -22,6 +22,10 @@ class BaseGrader(ABC):
     """Whether a judge model must finish its verdicts. That model also sees the question."""
     references_are_answers: ClassVar[bool] = True
     """Whether an extracted answer can serve as a reference, so that two can be compared."""
+    structured: ClassVar[bool] = False
+    """Whether a reference is JSON, so that a list in a cell is one answer and not several."""
+    needs_labels: ClassVar[bool] = False
+    """Whether a problem's `extra` must hold the closed set of answers, under `labels`."""
     blind_answers: ClassVar[Mapping[str, str]] = {}
     """Answers that fit any problem and solve none, by name, for the audit to try."""
 
@@ -44,6 +48,19 @@ class BaseGrader(ABC):
     def as_response(self, problem: Problem, solution: str) -> str:
         """A worked solution in the form that strict grading asks for."""
         return solution
+
+    def bare_response(self, problem: Problem) -> str | None:
+        """The reference as a response to train on, or None if that would teach guessing."""
+        return None
+
+    def describe_answer(self, problem: Problem) -> str:
+        """What a teacher must be told to answer in a usable way, such as the labels."""
+        return ""
+
+    @classmethod
+    def summary(cls, pairs: Sequence[tuple[str, str | None]]) -> dict[str, Any]:
+        """Figures beyond accuracy, from each problem's reference and the answer extracted."""
+        return {}
 
     def answer_forms(self, answer: str) -> list[str]:
         """Responses that give `answer` and nothing else, in each form that the grader may read."""

@@ -52,12 +52,16 @@ def stage_inputs(
 
 def outside_models(stage: str, settings: Settings) -> dict[str, str]:
     """The models that a stage uses and that no earlier stage hands to it, by their role."""
-    if stage == "ingest":  # It writes a judge's hash into the problems, for the stages that grade.
-        for served in (each for each in settings.data.judges() if isinstance(each, ServedModel)):
-            require_url("judge", served, settings.runtime.endpoint)
-        return {
-            f"the judge {each}": each for each in settings.data.judges() if isinstance(each, str)
-        }
+    if stage == "ingest":  # It writes their hashes into the problems, for the stages that ask them.
+        local = {}
+        data = settings.data
+        for role, models in (("judge", data.judges()), ("teacher", data.teachers())):
+            for model in models:
+                if isinstance(model, ServedModel):
+                    require_url(role, model, settings.runtime.endpoint)
+                else:
+                    local[f"the {role} {model}"] = model
+        return local
     if stage == "rl" and settings.rl.enabled:
         names = filter(None, (reward.model for reward in settings.rl.rewards.values()))
         return {f"the reward model {name}": name for name in names}
@@ -81,8 +85,8 @@ def fingerprint(root: Path, data: DataSettings, file_hash: Callable[[Path], str]
         if source.grader == "sql":
             for address, path in find_databases(root, source).items():
                 versions[address] = _hash(address, path, file_hash)
-        if is_plugin(source.grader):
-            versions[source.grader] = plugin_digest(root, source.grader)
+        for name in filter(is_plugin, (source.grader, source.transform or "")):
+            versions[name] = plugin_digest(root, name)
     return versions
 
 

@@ -49,6 +49,8 @@ def _tools(stage: Stage, settings: Settings) -> Iterator[str]:
 
 def _samplers(stage: Stage, settings: Settings) -> Iterator[str]:
     match stage.module:
+        case "curate":
+            yield from map(_sampler, settings.data.teachers())
         case "synthesize":
             yield _sampler(settings.synthesize.teacher)
         case "prefer" if not settings.prefer.pairs:

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from nightschool.core.errors import InputError
 from nightschool.data.ingest.preferences import Preference
-from nightschool.data.tables import sole_question
 from nightschool.models.chat_template import ChatFormat, Target
 from nightschool.types.sampling import Tokens
 from nightschool.types.trajectory import Trajectory
@@ -74,7 +73,7 @@ def graded_pairs(group: Sequence[Trajectory], longer: float | None) -> Iterator[
     def over(worse: Trajectory, reason: Reason) -> Pair:
         chosen, rejected = (Target(each.tokens, each.loss_mask) for each in (shortest, worse))
         texts = shortest.text, worse.text
-        return Pair(sole_question(worse.problem), worse.prompt, chosen, rejected, reason, texts)
+        return Pair(worse.problem.question, worse.prompt, chosen, rejected, reason, texts)
 
     if wrong:
         yield over(wrong[0], "right")

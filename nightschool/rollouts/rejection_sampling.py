@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from nightschool.data.tables import trace_row
 from nightschool.grading.graders import Graders
 from nightschool.rollouts.tools.toolbox import Toolbox
 from nightschool.types.problem import Problem
@@ -17,19 +18,37 @@ class Trace:
     origin: Literal["solution", "teacher"]
 
 
+def demonstrations(problems: Iterable[Problem]) -> list[dict[str, Any]]:
+    """The rows of the table of traces for the problems that have a reply and nothing to check."""
+    return [
+        trace_row(each, each.answer, "teacher" if each.model_labelled else "solution")
+        for each in problems
+        if each.is_demonstration
+    ]
+
+
+def own_response(problem: Problem, graders: Graders) -> str | None:
+    """The worked solution in the form asked for, or else the answer where it is its own target."""
+    if solution := (problem.solution or "").strip():
+        return graders.as_response(problem, solution)
+    return graders[problem.grader].bare_response(problem)
+
+
 def worked_solutions(
     problems: Sequence[Problem], graders: Graders, toolbox: Toolbox | None = None
 ) -> dict[Problem, Trace | None]:
     """Each problem's own solution in the form that its grader asks for, if it is right."""
-    written = {
-        p: graders.as_response(p, text) for p in problems if (text := (p.solution or "").strip())
-    }
+    written = {problem: text for problem in problems if (text := own_response(problem, graders))}
     if toolbox:
         worked = {problem: toolbox.worked(text) for problem, text in written.items()}
         most = toolbox.settings.calls
         written = {p: text for p, text in worked.items() if text.count(RESULT_CLOSE) <= most}
     verdicts = zip(written, graders.grade_all(list(written), written.values()), strict=True)
-    right = {p: Trace(written[p], "solution") for p, verdict in verdicts if verdict.correct}
+    right = {
+        p: Trace(written[p], "teacher" if p.model_labelled else "solution")
+        for p, verdict in verdicts
+        if verdict.correct
+    }
     return {problem: right.get(problem) for problem in problems}
 
 

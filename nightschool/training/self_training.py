@@ -1,9 +1,10 @@
 """Self-training: fine-tuning on the traces found so far, to sample traces for unsolved problems."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
@@ -22,19 +23,18 @@ from nightschool.types.sampling import Request
 @contextmanager
 def self_taught(
     workspace: Workspace,
-    responses: Mapping[str, str],
+    traces: Sequence[Mapping[str, Any]],
     settings: SelfTraining,
     prompt: PromptSettings,
     seed: int,
     runtime: RuntimeSettings,
 ) -> Iterator[Policy[Request]]:
-    """Fine-tune the base model on `responses`, which maps questions to traces, and open it.
+    """Fine-tune the base model on rows of the table of traces, and open it.
 
     As in ReST-EM, each round starts from the base model again, so that rounds do not overfit.
     """
     base = stage_checkpoint(workspace, "base")
     chat = load_chat(workspace.root, base, prompt)
-    traces = [{"question": question, "response": text} for question, text in responses.items()]
     examples = fitting_examples(traces, chat, settings.max_length, "synthesize.self_training")
     model = load_model(base)
     sft = SftSettings(**settings.model_dump(exclude={"rounds"}))

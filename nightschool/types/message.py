@@ -1,14 +1,39 @@
-"""The messages that make up a conversation."""
+"""The messages that make up a conversation.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+A message is plain text in every model's family. An assistant's reasoning stands in `<think>` tags
+and each of its function calls in `<tool_call>` tags, and a chat format translates both.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+CALL_OPEN = "<tool_call>"
+CALL_CLOSE = "</tool_call>"
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
     role: Literal["system", "user", "assistant", "tool"]
     content: str
+    tools: tuple[str, ...] = field(default=(), kw_only=True)
+    """On a system message: the functions that it offers, each as JSON text in OpenAI's form."""
+
+    def as_record(self) -> dict[str, Any]:
+        tools = {"tools": [json.loads(tool) for tool in self.tools]} if self.tools else {}
+        return {"role": self.role, "content": self.content, **tools}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        tools = (json.dumps(tool, ensure_ascii=False) for tool in record.get("tools", ()))
+        return cls(record["role"], record["content"], tools=tuple(tools))
+
+
+def written_call(name: str, arguments: object) -> str:
+    """A function call as it stands in an assistant's message."""
+    call = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
+    return f"{CALL_OPEN}\n{call}\n{CALL_CLOSE}"
 
 
 def as_messages(conversation: str | Sequence[Message]) -> Sequence[Message]:

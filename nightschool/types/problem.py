@@ -15,6 +15,24 @@ OWN_WORDS = "own_words"
 The rest of the question is what its source adds to every row, such as a schema or an instruction.
 """
 
+ANSWER_FORMATS = "answer_formats"
+"""The key in `extra` of the forms that an answer may take, if that is not just `boxed`.
+
+It holds a list of values of `prompt.answer`. Worked solutions are written in the first.
+"""
+
+ACCEPTED = "accepted"
+"""The key in `extra` of a list of further references, each as right as `answer`."""
+
+TEACHER = "teacher"
+"""The key in `extra` of the settings of the teacher that curation asks for the answer."""
+
+LABELLED_BY = "labelled_by"
+"""The key in `extra` of the name of the teacher whose answer became the reference."""
+
+DEMONSTRATIONS = "none"
+"""The grader of problems whose reference is a reply to imitate, with nothing to check."""
+
 
 @dataclass(frozen=True, slots=True)
 class Problem:
@@ -23,7 +41,7 @@ class Problem:
     question: str
     """The text of the last user turn."""
     answer: str
-    """The reference answer, which is empty if the source is unlabelled."""
+    """The reference answer, or a demonstration's reply. It is empty if the source is unlabelled."""
     solution: str | None = None
     source: str = ""
     tags: tuple[str, ...] = ()
@@ -32,25 +50,39 @@ class Problem:
     """Whatever else the grader needs, as values that JSON can hold."""
     history: tuple[Message, ...] = field(default=(), kw_only=True)
     """The messages that come before the question."""
+    followups: tuple[Message, ...] = field(default=(), kw_only=True)
+    """The function calls and their results that stand between the question and the reply."""
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        """The conversation so far, which ends with the question."""
-        return *self.history, Message("user", self.question)
+        """The conversation so far, which the model is to continue."""
+        return *self.history, Message("user", self.question), *self.followups
 
     @property
     def id(self) -> str:
         """A hash of every message that ignores letter case, spacing and Unicode form."""
         text = normalise(self.question)
-        if self.history:
-            # Normalised text has no line break, so no single question can have this id.
-            text += "\n" + json.dumps([(m.role, normalise(m.content)) for m in self.history])
+        # Normalised text has no line break, so no single question can have a conversation's id.
+        for mark, messages in (("\n", self.history), ("\n\n", self.followups)):
+            if messages:
+                text += mark + json.dumps(
+                    [(m.role, normalise(m.content), *m.tools) for m in messages]
+                )
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     @property
     def labelled(self) -> bool:
         """Whether there is an answer to grade against."""
-        return bool(self.answer)
+        return bool(self.answer) and not self.is_demonstration
+
+    @property
+    def is_demonstration(self) -> bool:
+        return self.grader == DEMONSTRATIONS
+
+    @property
+    def model_labelled(self) -> bool:
+        """Whether the reference is a teacher's answer, which may itself be wrong."""
+        return LABELLED_BY in self.extra
 
 
 def normalise(question: str) -> str:

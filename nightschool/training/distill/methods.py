@@ -13,7 +13,7 @@ from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import Decoding
 from nightschool.core.workspace import Workspace
-from nightschool.data.tables import read_problems, read_rows, sole_question
+from nightschool.data.tables import read_problems, read_rows, trace_row
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
@@ -50,8 +50,7 @@ def right_answers(
         for problem, group in zip(unsolved, graded(groups, graders, lenient=False), strict=True):
             for trajectory in group:
                 if trace := teacher_trace(trajectory, min_tokens=0):
-                    row = {"question": sole_question(problem), "response": trace.response}
-                    answers.setdefault(problem.id, row)
+                    answers.setdefault(problem.id, trace_row(problem, trace.response, trace.origin))
     return answers
 
 
