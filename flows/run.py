@@ -143,6 +143,10 @@ class Run:
         enabled = self.settings.enabled(stage)
         console.print(f"{stage}: {reason if enabled else 'disabled'}", style="bold")
         check_before(stage, self.workspace, self.settings)
+        if stage in ("difficulty", "synthesize"):
+            from .checks.traces import check_traces, curated_problems  # Slow to import.
+
+            check_traces(self.workspace, self.settings, curated_problems(self.workspace))
         outcome, started = self.workspace.outcome(stage), time.monotonic()
         self._reproduce(stage, server)
         self.ran.append(stage)

@@ -1,6 +1,7 @@
-"""Deduplicate, decontaminate and split the problems, then check them and their graders."""
+"""Deduplicate, decontaminate, split and label the problems, then check them and their graders."""
 
 from collections import Counter
+from functools import partial
 
 from nightschool.config.data import CurateSettings
 from nightschool.config.expectations import Expectations
@@ -15,11 +16,13 @@ from nightschool.data.curation.filters import (
     announce_drops,
     drop_bad_references,
     drop_over_caps,
+    label_or_drop,
     require_splits,
 )
 from nightschool.data.curation.table import CurationTable, write_dropped, write_split
 from nightschool.data.validation.validate import validate
 from nightschool.rollouts.judge_model import open_graders
+from nightschool.rollouts.labelling import teacher_labels
 
 SPLITS = ("train", "dev", "gate", "test", "benchmark")
 
@@ -32,9 +35,15 @@ def run(
 ) -> None:
     table = CurationTable(workspace.artifacts("ingest") / "problems.parquet", curate.splits)
     with open_graders(workspace, runtime) as graders:
-        drop_bad_references(table, graders)
+        drop_bad_references(table, graders, table.remaining())
         drop_copies(table, curate, graders)
         drop_over_caps(table, curate.splits)
+        # A teacher is asked last, so that it is not paid for rows that would be dropped.
+        unlabelled = table.unlabelled()
+        if model_labelled := label_or_drop(table, partial(teacher_labels, workspace, runtime, graders)):
+            say(f"{model_labelled:,} problems are now model-labelled.")
+            drop_bad_references(table, graders, unlabelled)
+            drop_copies(table, curate, graders)
         announce_drops(table)
 
         kept = table.kept()
@@ -57,6 +66,7 @@ def run(
         "read": len(table),
         **{s: sizes[s] for s in SPLITS},
         "dropped": len(table) - len(kept),
+        **({"model_labelled": model_labelled} if model_labelled else {}),
     }
     write_manifest(folder, counts, dropped=table.reasons(), audit=audit, warnings=warnings)
     for warning in warnings:

@@ -47,7 +47,7 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
     from nightschool.pins.pins import current_pins
     from nightschool.release.registry.registry import Registry, open_store
 
-    from ..checks import cluster, machine, models, services
+    from ..checks import cluster, machine, models, services, traces
     from ..checks.store import check_store
     from ..dvc import repo
     from ..prefect import flow
@@ -55,6 +55,7 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
     def inputs() -> str:
         current_pins(workspace, settings)
         models.check_models(workspace, settings)
+        traces.check_traces(workspace, settings, traces.source_problems(workspace, settings))
         return "Every source and model was found."
 
     def memory() -> str | None:

@@ -1,13 +1,11 @@
 from dataclasses import replace
 
-import pytest
-
-from nightschool.core.errors import InputError
 from nightschool.data.tables import (
     PROBLEMS,
     problem_row,
     read_problems,
-    sole_question,
+    trace_messages,
+    trace_row,
     write_rows,
 )
 from nightschool.types.message import Message
@@ -37,10 +35,23 @@ def test_the_id_of_a_conversation_covers_every_message_and_role():
     assert replace(CONVERSATION, question="d").messages == (*HISTORY, Message("user", "d"))
 
 
-def test_a_conversation_is_stored_whole_or_refused(tmp_path):
-    problems = [PLAIN, replace(CONVERSATION, extra={"choices": ["4"]})]
+def test_the_id_covers_tools_and_what_follows_the_question():
+    variants = [
+        PLAIN,
+        CONVERSATION,
+        replace(PLAIN, followups=HISTORY),
+        replace(PLAIN, history=(Message("system", ""),)),
+        replace(PLAIN, history=(Message("system", "", tools=('{"name": "f"}',)),)),
+    ]
+    assert len({each.id for each in variants}) == len(variants)
+
+
+def test_a_conversation_is_stored_whole(tmp_path):
+    offer = Message("system", "", tools=('{"type": "function", "function": {"name": "f"}}',))
+    with_tools = replace(PLAIN, history=(offer,), followups=(HISTORY[1], Message("tool", "4")))
+    problems = [PLAIN, replace(CONVERSATION, extra={"choices": ["4"]}), with_tools]
     write_rows(tmp_path / "a.parquet", map(problem_row, problems), PROBLEMS)
     assert read_problems(tmp_path / "a.parquet") == problems
-    assert sole_question(PLAIN) == "abc"
-    with pytest.raises(InputError, match="is a conversation"):
-        sole_question(CONVERSATION)
+    for problem in problems:
+        assert tuple(trace_messages(trace_row(problem, "4", "solution"))) == problem.messages
+    assert trace_messages({"question": "abc"}) == [Message("user", "abc")]

@@ -12,7 +12,7 @@ from nightschool.core.errors import InputError
 from nightschool.data.tables import PROBLEMS, row_problem
 from nightschool.grading.audit import Score, audit
 from nightschool.grading.graders import Graders
-from nightschool.types.problem import Problem
+from nightschool.types.problem import DEMONSTRATIONS, Problem
 
 MOST_UNEARNED = 0.1
 """The share of a source's problems on which an attempt may be accepted without a warning."""
@@ -30,7 +30,7 @@ def audit_graders(kept: pa.Table, graders: Graders, size: int) -> tuple[dict[str
     `sources` has each attempt's accuracy on `size` problems of each source, graded strictly as for
     a reward. `test` has it on `size` test problems, graded leniently as for a model's accuracy.
     """
-    labelled = kept.filter(kept["labelled"])
+    labelled = kept.filter(pc.and_(kept["labelled"], pc.not_equal(kept["grader"], DEMONSTRATIONS)))
     # The rows are in order of id, which is a hash, so the first of them are a random sample.
     test = defaultdict(list)
     for problem in _first(labelled, "split", "test", size):

@@ -13,6 +13,11 @@ import numpy as np
 
 from nightschool.config.data import CurateSettings
 from nightschool.core.console import progress
+from nightschool.data.curation.conversations import (
+    context_of,
+    drop_leaking_conversations,
+    subjects,
+)
 from nightschool.data.curation.minhash import earlier_matches
 from nightschool.data.curation.table import CurationTable, Reason
 from nightschool.data.curation.wording import answer_key, arithmetic, shingles, tokens
@@ -28,26 +33,34 @@ def drop_copies(table: CurationTable, curate: CurateSettings, graders: Graders) 
     """Drop exact and reworded copies.
 
     For speed, rows are compared only if they have the same question, or the same numbers and
-    operators and (where both have one) the same answer.
+    operators and (where both have one) the same answer. Their earlier turns must be the same too.
     """
     rows = table.remaining()
     # Python's hashes differ between processes, but which of them are equal does not.
-    question_keys, calculation_keys, arithmetic_keys = [], [], []
-    unlabelled_keys = set()
+    questions, contexts, numbers, answers = [], [], [], []
     with progress("Reading questions", len(rows)) as advance:
         for fields in table.read(rows, ("question", "answer", "extra")):
             question, own = tokens(fields["question"]), _own_words(fields)
-            question_keys.append(hash(question))
+            questions.append(hash(question))
+            contexts.append(context_of(fields))
             wording = question if own == fields["question"] else tokens(own)
-            arithmetic_keys.append(key := hash(arithmetic(wording)))
-            calculation_keys.append(hash((key, answer_key(fields["answer"]))))
-            if not fields["answer"]:
-                unlabelled_keys.add(key)
+            numbers.append(hash(arithmetic(wording)))
+            answers.append(hash(answer_key(fields["answer"])) if fields["answer"] else None)
             advance(1)
+    question_keys = list(map(hash, zip(questions, contexts, strict=True)))
+    arithmetic_keys = list(map(hash, zip(numbers, subjects(questions, contexts), strict=True)))
+    calculation_keys = list(map(hash, zip(arithmetic_keys, answers, strict=True)))
+    unlabelled_keys = {k for k, answer in zip(arithmetic_keys, answers, strict=True) if answer is None}
 
     for group in _groups(table, rows, question_keys, PROBLEMS.names, "Comparing answers"):
         _drop_exact_copies(table, group, graders)
+    if any(context.turns for context in contexts):
+        drop_leaking_conversations(table, rows)
     if not curate.near_duplicates:
+        if any(context.system for context in contexts):
+            keys = list(map(hash, zip(questions, calculation_keys, strict=True)))
+            for group in _groups(table, rows, keys, (), "Comparing system messages"):
+                _drop_across_splits(table, group)
         return
     columns = ("question", "extra", "labelled")
     for group in _groups(table, rows, calculation_keys, columns, "Comparing wording"):
@@ -66,7 +79,7 @@ def _drop_exact_copies(table: CurationTable, group: Group, graders: Graders) -> 
     rivals = {
         answer
         for answer in {fields["answer"] for _, fields in copies} - {problem.answer, ""}
-        if not graders.same_answer(problem, answer)
+        if problem.answer and not graders.same_answer(problem, answer)
     }
     # Only the first row's split can dispute it, or a training row could remove a test problem.
     peers = ((row, fields) for row, fields in copies if fields["split"] == original["split"])
@@ -83,6 +96,13 @@ def _drop_exact_copies(table: CurationTable, group: Group, graders: Graders) -> 
             table.drop(row, Reason.DUPLICATE, "the same question", first)
 
 
+def _drop_across_splits(table: CurationTable, group: Group) -> None:
+    (first, original), *copies = group
+    for row, fields in copies:
+        if fields["split"] != original["split"]:
+            table.drop(row, Reason.CONTAMINATION, "the same question", first)
+
+
 def _drop_reworded_copies(
     table: CurationTable, group: Group, threshold: float, *, labelled: bool
 ) -> None:
@@ -93,8 +113,9 @@ def _drop_reworded_copies(
         # A benchmark stays whole, so that its scores compare with published ones.
         if copy["labelled"] == labelled and copy["split"] != "benchmark":
             straddles = copy["split"] != original["split"]
-            reason = Reason.CONTAMINATION if straddles else Reason.NEAR_DUPLICATE
-            table.drop(row, reason, f"similarity {similarity:.2f}", match)
+            if straddles or context_of(copy).system == context_of(original).system:
+                reason = Reason.CONTAMINATION if straddles else Reason.NEAR_DUPLICATE
+                table.drop(row, reason, f"similarity {similarity:.2f}", match)
 
 
 def _own_words(fields: dict[str, Any]) -> str:

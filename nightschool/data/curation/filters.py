@@ -1,7 +1,7 @@
 """Dropping problems that have a bad reference or exceed a cap, and reporting what was dropped."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from nightschool.config.data import Splits
 from nightschool.core.console import progress, say
@@ -11,6 +11,7 @@ from nightschool.data.curation.splits import quotas
 from nightschool.data.curation.table import BATCH, CurationTable, Reason
 from nightschool.data.tables import PROBLEMS, row_problem
 from nightschool.grading.graders import Graders
+from nightschool.types.problem import TEACHER, Problem
 
 REQUIRED = ("test", "dev", "train")
 EXAMPLES = 3
@@ -33,10 +34,9 @@ def drop_over_caps(table: CurationTable, shares: Splits) -> None:
             table.drop(row, Reason.CAP, detail)
 
 
-def drop_bad_references(table: CurationTable, graders: Graders) -> None:
-    """Drop each labelled problem whose own grader finds fault with its reference answer."""
-    remaining = table.remaining()
-    labels = zip(remaining, table.read(remaining, ["labelled"]), strict=True)
+def drop_bad_references(table: CurationTable, graders: Graders, rows: Sequence[int]) -> None:
+    """Drop each labelled one of `rows` whose own grader finds fault with its reference answer."""
+    labels = zip(rows, table.read(rows, ["labelled"]), strict=True)
     rows = [row for row, fields in labels if fields["labelled"]]
     with progress("Checking reference answers", len(rows)) as advance:
         for start in range(0, len(rows), BATCH):
@@ -46,6 +46,27 @@ def drop_bad_references(table: CurationTable, graders: Graders) -> None:
                 if fault:
                     table.drop(row, Reason.BAD_REFERENCE, fault)
                 advance(1)
+
+
+def label_or_drop(
+    table: CurationTable, ask: Callable[[Sequence[Problem]], Sequence[Problem | str]]
+) -> int:
+    """Label the rows that name a teacher, drop those that get no label, and count the labelled.
+
+    `ask` gives each problem with its label, or else the reason why it has none.
+    """
+    rows = table.unlabelled()
+    problems = zip(rows, map(row_problem, table.read(rows, PROBLEMS.names)), strict=True)
+    waiting = {row: problem for row, problem in problems if TEACHER in problem.extra}
+    labelled = {}
+    for row, outcome in zip(waiting, ask([*waiting.values()]), strict=True):
+        if isinstance(outcome, str):
+            table.drop(row, Reason.NO_LABEL, outcome)
+        else:
+            labelled[row] = outcome
+    if labelled:
+        table.label(labelled)
+    return len(labelled)
 
 
 def announce_drops(table: CurationTable) -> None:

@@ -1,7 +1,7 @@
 """The table of ingested rows that curation drops rows from, and the files written from it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 from nightschool.config.data import UNLABELLED, Splits
 from nightschool.data.curation.splits import PRECEDENCE, split_of
-from nightschool.data.tables import INGESTED, PROBLEMS
+from nightschool.data.tables import INGESTED, PROBLEMS, problem_row
+from nightschool.types.problem import Problem
 
 BATCH = 8192
 """How many rows become Python objects at a time. The rest stay in Arrow's compact form."""
@@ -46,6 +47,7 @@ class Reason(StrEnum):
     NEAR_DUPLICATE = "near duplicate"
     CONTAMINATION = "contamination"
     CAP = "over the cap"
+    NO_LABEL = "no label from the teacher"
 
 
 class Drop(NamedTuple):
@@ -81,6 +83,22 @@ class CurationTable:
     def drop(self, row: int, reason: Reason, detail: str, match: int | None = None) -> None:
         """Drop a row. One that is dropped twice keeps its first reason."""
         self._drops.setdefault(row, Drop(reason, detail, match))
+
+    def unlabelled(self) -> list[int]:
+        rows = self.remaining()
+        labelled = self._take(rows, ["labelled"])["labelled"].to_pylist()
+        return [row for row, has_label in zip(rows, labelled, strict=True) if not has_label]
+
+    def label(self, problems: Mapping[int, Problem]) -> None:
+        """Give rows the answers of `problems`. Their ids, splits and priorities stay."""
+        in_order = sorted(problems, key=self._positions.__getitem__)
+        changed = np.zeros(len(self), dtype=bool)
+        changed[self._positions[in_order]] = True
+        rows = [problem_row(problems[row]) | {"labelled": True} for row in in_order]
+        for name in ("answer", "solution", "extra", "labelled"):
+            old = self._table[name].combine_chunks()
+            new = pc.replace_with_mask(old, changed, pa.array([r[name] for r in rows], old.type))
+            self._table = self._table.set_column(self._table.column_names.index(name), name, new)
 
     def reasons(self) -> dict[str, int]:
         """How many rows were dropped for each reason that occurred."""
@@ -126,13 +144,14 @@ def _read_whole(path: Path) -> pa.Table:
 
 
 def _with_labelled(table: pa.Table) -> pa.Table:
-    """Add the column `labelled`, and give unlabelled rows the role `train`.
+    """Add the column `labelled`, and give unlabelled rows their source's own role.
 
     The source's role decides, so that a blank answer in a labelled source counts as a bad
     reference.
     """
-    labelled = pc.not_equal(table["role"], UNLABELLED)
-    roles = pc.if_else(labelled, table["role"], "train")
+    labelled = pc.invert(pc.starts_with(table["role"], UNLABELLED))
+    roles = pc.if_else(pc.equal(table["role"], UNLABELLED), "train", table["role"])
+    roles = pc.replace_substring(roles, f"{UNLABELLED} ", "")
     table = table.set_column(INGESTED.get_field_index("role"), "role", roles)
     return table.append_column("labelled", labelled)
 

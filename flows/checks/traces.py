@@ -1,0 +1,47 @@
+"""Finding that a run would have no traces to train on, before any model is loaded."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow.parquet as pq
+
+from nightschool.config.settings import Settings
+from nightschool.core.errors import InputError
+from nightschool.core.workspace import Workspace
+from nightschool.data.ingest.read import Kept
+from nightschool.data.ingest.summary import IngestSummary
+from nightschool.data.sources.catalogue import catalogue
+from nightschool.data.tables import row_problem
+from nightschool.grading.graders import Graders
+from nightschool.rollouts.rejection_sampling import own_response
+from nightschool.types.problem import TEACHER, Problem
+
+
+def check_traces(workspace: Workspace, settings: Settings, problems: Iterable[Problem]) -> None:
+    """Refuse SFT where no teacher is asked and no problem brings a response of its own."""
+    if settings.synthesize.enabled or not settings.sft.enabled:
+        return
+    with Graders(workspace.root) as graders:
+        if any(
+            problem.is_demonstration or TEACHER in problem.extra or own_response(problem, graders)
+            for problem in problems
+        ):
+            return
+    raise InputError(
+        "sft would have no traces, since synthesize is disabled and no training problem has a "
+        "worked solution. To train on the answers alone, set prompt.answer=plain. Otherwise name "
+        "the solutions in columns.solution, enable synthesize, or set sft.enabled=false."
+    )
+
+
+def curated_problems(workspace: Workspace) -> Iterator[Problem]:
+    with pq.ParquetFile(workspace.split("train")) as table:
+        for batch in table.iter_batches(256):
+            yield from map(row_problem, batch.to_pylist())
+
+
+def source_problems(workspace: Workspace, settings: Settings) -> Iterator[Problem]:
+    """The problems that may go to train, read from their sources as they are needed."""
+    summary = IngestSummary(settings.data)
+    for origin in catalogue(workspace.root, settings.data.sources):
+        if origin.settings.role in ("split", "train"):
+            yield from (each.problem for each in summary.read(origin) if isinstance(each, Kept))

@@ -1,0 +1,80 @@
+"""What deduplication must know of the messages around a question."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from nightschool.data.curation.table import CurationTable, Reason
+from nightschool.data.tables import PROBLEMS, row_problem
+from nightschool.types.message import Message
+from nightschool.types.problem import Problem, normalise
+
+MOST_SYSTEMS = 3
+"""A question that is asked under more system messages than this is about what they hold."""
+
+
+class Context(NamedTuple):
+    """Hashes of the messages around a question. Each is 0 where there are none."""
+
+    turns: int = 0
+    system: int = 0
+
+
+def context_of(fields: Mapping[str, Any]) -> Context:
+    """`fields` need hold only the row's `extra`, which is not parsed for a lone question."""
+    if '"history"' not in fields["extra"] and '"followups"' not in fields["extra"]:
+        return Context()
+    extra = json.loads(fields["extra"])
+    turns, systems = [], []
+    for place in ("history", "followups"):
+        for message in extra.get(place, ()):
+            said = message["role"], normalise(message["content"]), *message.get("tools", ())
+            (systems if message["role"] == "system" else turns).append((place, *said))
+    return Context(*(hash(tuple(each)) if each else 0 for each in (turns, systems)))
+
+
+def subjects(questions: Sequence[int], contexts: Sequence[Context]) -> list[int]:
+    """For each row, a hash of the context that another row must share to be a copy of it.
+
+    A system message is mostly an instruction, and a test question under another one is still that
+    question. But "Is this review positive?" is a new problem under each review.
+    """
+    systems = defaultdict(set)
+    for question, context in zip(questions, contexts, strict=True):
+        if context.system:
+            systems[question].add(context.system)
+    return [
+        hash(context) if len(systems.get(question, ())) > MOST_SYSTEMS else context.turns
+        for question, context in zip(questions, contexts, strict=True)
+    ]
+
+
+def drop_leaking_conversations(table: CurationTable, rows: Sequence[int]) -> None:
+    """Drop each training conversation that begins with a held-out problem and a reply to it.
+
+    SFT takes loss on that reply too. A demonstration leaks only with its own reply, since many
+    conversations may open with the same greeting.
+    """
+    held_out: dict[tuple[object, ...], int] = {}
+    # Rows are numbered by priority, so every held-out row comes before the first of train.
+    for row, fields in zip(rows, table.read(rows, [*PROBLEMS.names, "split"]), strict=True):
+        problem = row_problem(fields)
+        if fields["split"] != "train":
+            reply = normalise(problem.answer) if problem.is_demonstration else None
+            held_out.setdefault((_key(problem.messages), reply), row)
+            continue
+        for opening, reply in _exchanges(problem):
+            match = held_out.get((opening, reply), held_out.get((opening, None)))
+            if match is not None:
+                table.drop(row, Reason.CONTAMINATION, "an earlier turn answers it", match)
+
+
+def _exchanges(problem: Problem) -> Iterator[tuple[int, str]]:
+    for place, message in enumerate(problem.messages):
+        if message.role == "assistant":
+            yield _key(problem.messages[:place]), normalise(message.content)
+
+
+def _key(messages: Sequence[Message]) -> int:
+    return hash(tuple((m.role, normalise(m.content)) for m in messages if m.role != "system"))
