@@ -40,7 +40,9 @@ def run(
         drop_over_caps(table, curate.splits)
         # A teacher is asked last, so that it is not paid for rows that would be dropped.
         unlabelled = table.unlabelled()
-        if model_labelled := label_or_drop(table, partial(teacher_labels, workspace, runtime, graders)):
+        if model_labelled := label_or_drop(
+            table, partial(teacher_labels, workspace, runtime, graders)
+        ):
             say(f"{model_labelled:,} problems are now model-labelled.")
             drop_bad_references(table, graders, unlabelled)
             drop_copies(table, curate, graders)

@@ -46,13 +46,16 @@ def teacher_labels(
         prompt = PromptSettings(system="\n\n".join(filter(None, [settings.system, guidance])))
         model = _model(workspace, settings, teacher.get("hash"))
         examples = as_turns((shot.question, shot.response) for shot in settings.few_shot)
-        say(f"{_name(settings)} labels {len(batch):,} inputs, from {settings.samples} answers each.")
+        say(
+            f"{_name(settings)} labels {len(batch):,} inputs, from {settings.samples} answers each."
+        )
         with open_policy(workspace, model, prompt, runtime) as policy:
             for part in filter(None, (batch[:TRIAL], batch[TRIAL:])):
                 groups = policy.sample(
                     part, settings, SEED, samples=settings.samples, examples=examples
                 )
-                groups = graded(groups, graders, lenient=True)
+                # Lenient grading would take a one-word apology for an answer.
+                groups = graded(groups, graders, lenient=False)
                 outcomes |= {group[0].problem: voted(group, settings, graders) for group in groups}
                 if all(isinstance(outcomes.get(problem, ""), str) for problem in batch):
                     raise _no_label(settings, groups, outcomes[part[0]])

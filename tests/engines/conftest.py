@@ -1,74 +1,16 @@
-"""Servers on loopback: a scripted one for faults, and llama.cpp's for the real thing."""
+"""llama.cpp's server on loopback, as a real OpenAI-compatible endpoint."""
 
-import json
 import secrets
 import shutil
 import socket
 import subprocess
-import threading
 import time
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
 
 from nightschool.config.endpoint import EndpointSettings
-
-
-class ScriptedServer(ThreadingHTTPServer):
-    """`script` takes each `Exchange`, and answers it or not."""
-
-    request_queue_size = 128
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Exchange)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.script = Exchange.complete
-        self.exchanges = []
-        self.lock = threading.Lock()
-
-
-class Exchange(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.question = self.body["messages"][-1]["content"]
-        with self.server.lock:
-            self.number = len(self.server.exchanges)
-            self.server.exchanges.append(self)
-        with suppress(ConnectionError):
-            self.server.script(self)
-
-    def complete(self, content=None, finish="stop", **changes):
-        """One choice, whatever `n` says. By default its text tells the question and the seed."""
-        message = {"content": content or f"{self.question}/{self.body.get('seed')}"}
-        choice = {"message": changes.pop("message", message), "finish_reason": finish}
-        usage = {"prompt_tokens": 10, "completion_tokens": 20}
-        self.answer(200, json.dumps({"choices": [choice], "usage": usage} | changes))
-
-    def answer(self, status, text="", headers=()):
-        self.send_response(status)
-        for name, value in ({"Content-Length": len(text.encode())} | dict(headers)).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(text.encode())
-
-    def hang(self):
-        """Until the client hangs up."""
-        self.rfile.read(1)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("nightschool.engines.openai.limits.FIRST_PAUSE_SECONDS", 0.002)
-    with ScriptedServer() as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture(scope="session")

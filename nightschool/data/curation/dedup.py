@@ -50,7 +50,9 @@ def drop_copies(table: CurationTable, curate: CurateSettings, graders: Graders) 
     question_keys = list(map(hash, zip(questions, contexts, strict=True)))
     arithmetic_keys = list(map(hash, zip(numbers, subjects(questions, contexts), strict=True)))
     calculation_keys = list(map(hash, zip(arithmetic_keys, answers, strict=True)))
-    unlabelled_keys = {k for k, answer in zip(arithmetic_keys, answers, strict=True) if answer is None}
+    unlabelled_keys = {
+        k for k, answer in zip(arithmetic_keys, answers, strict=True) if answer is None
+    }
 
     for group in _groups(table, rows, question_keys, PROBLEMS.names, "Comparing answers"):
         _drop_exact_copies(table, group, graders)

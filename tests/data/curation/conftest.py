@@ -59,7 +59,7 @@ def curate(tmp_path):
     """Run the stage in a new workspace. `filler` adds a row to each split that needs one."""
     numbers = itertools.count()
 
-    def run(rows, *, filler=True, expectations=None, files=None, **settings):
+    def run(rows, *, filler=True, expectations=None, files=None, runtime=None, **settings):
         workspace = Workspace(tmp_path / str(next(numbers)))
         needed = ("train", "dev", "test") if filler else ()
         fill = [ingested_row(f"{role}?", len(role), role, source="filler") for role in needed]
@@ -67,7 +67,7 @@ def curate(tmp_path):
         for name, text in (files or {}).items():
             (workspace.root / name).write_text(text)
         chosen = CurateSettings.model_validate({"audit": 0} | settings)
-        stage.run(workspace, chosen, expectations or Expectations(), RuntimeSettings())
+        stage.run(workspace, chosen, expectations or Expectations(), runtime or RuntimeSettings())
         return Curated(workspace)
 
     return run
