@@ -56,6 +56,14 @@ class Trajectory:
         return self.turns[-1].sample.finish
 
     @property
+    def prompt_too_long(self) -> bool:
+        """Whether the prompt filled a local model's context, so that nothing was sampled.
+
+        A served model refuses such a prompt instead.
+        """
+        return bool(self.prompt) and self.finish == "length" and not self.length
+
+    @property
     def calls(self) -> int:
         """The number of tool calls that were answered."""
         return sum(message.role == "tool" for turn in self.turns for message in turn.observation)
