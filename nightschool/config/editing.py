@@ -23,7 +23,7 @@ def edited(path: Path, assignments: Sequence[str]) -> str:
         key, equals, text = assignment.partition("=")
         if not (equals and all(key.split("."))):
             raise InputError(f"{assignment} is not of the form KEY=VALUE, as in rl.steps=200.")
-        _assign(document, key, text if key in _TEXT_KEYS else _value(key, text))
+        _assign(document, key, text if _is_text(key, text) else _value(key, text))
 
     codec = yaml_codec(keep_comments=True)
     codec.representer.add_representer(
@@ -34,6 +34,10 @@ def edited(path: Path, assignments: Sequence[str]) -> str:
     values = yaml_codec(keep_comments=False).load(result.getvalue())
     parse_whole(values, f"{path.name} is unchanged. The new version")
     return result.getvalue()
+
+
+def _is_text(key: str, text: str) -> bool:
+    return key in _TEXT_KEYS or (key.endswith(".answer_format") and text != "null")
 
 
 def _value(key: str, text: str) -> Any:

@@ -1,23 +1,23 @@
 """Reading and validating params.yaml, with a plain message for each mistake in it."""
 
-import difflib
 import reprlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from nightschool.config.answer_format import instruction
 from nightschool.config.base import Section
 from nightschool.config.compression import DistillSettings, MergeSettings, QuantizeSettings
-from nightschool.config.data import CurateSettings, DataSettings, Source
+from nightschool.config.data import CurateSettings, DataSettings
 from nightschool.config.general import ModelSettings, PromptSettings, Seed
+from nightschool.config.implied import with_implied
 from nightschool.config.nightly import NightlySettings, ReleaseSettings
 from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import DifficultySettings, EvaluateSettings, SynthesizeSettings
+from nightschool.config.suggestions import suggestion
 from nightschool.config.training import PreferSettings, SftSettings
 from nightschool.config.yaml import read_yaml
 from nightschool.core.errors import InputError
@@ -102,7 +102,7 @@ def read_section(path: Path, name: str) -> Settings:
 
 def parse_whole(values: object, origin: str) -> Settings:
     """Validate each section of params.yaml, and then that the sections agree with each other."""
-    settings = _with_implied(parse_settings(values, origin))
+    settings = with_implied(parse_settings(values, origin))
     if faults := list(_disagreements(settings)):
         raise _to_correct(origin, faults)
     return settings
@@ -128,40 +128,6 @@ def parse_settings(values: object, origin: str) -> Settings:
 
 def _to_correct(origin: str, faults: list[str]) -> InputError:
     return InputError("\n  ".join([f"{origin} has settings to correct:", *faults]))
-
-
-def _with_implied(settings: Settings) -> Settings:
-    """Fill in what one section implies for another, since a stage reads only its own sections."""
-    sources, prompt = settings.data.sources, settings.prompt
-    checked = [source for source in sources if source.grader != "none"]
-    forms = {source.answer_format for source in checked if source.role != "benchmark"}
-    if "answer" not in prompt.model_fields_set and len(forms) == 1 and None not in forms:
-        prompt = prompt.model_copy(update={"answer": forms.pop()})
-    if "system" not in prompt.model_fields_set:
-        asks = any(source.role != "benchmark" for source in checked)
-        prompt = prompt.model_copy(update={"system": instruction(prompt.answer) if asks else ""})
-    data = settings.data.model_copy(update={"sources": [_under(prompt, s) for s in sources]})
-    implied: dict[str, Section] = {"prompt": prompt, "data": data}
-
-    if not any(source.role in ("split", "train") for source in checked) and checked != sources:
-        # Demonstrations have no reward and no right samples, so these stages have nothing to do.
-        implied["rl"] = settings.rl.model_copy(update={"enabled": False})
-        if not settings.prefer.pairs:
-            implied["prefer"] = settings.prefer.model_copy(update={"enabled": False})
-    return settings.model_copy(update=implied)
-
-
-def _under(prompt: PromptSettings, source: Source) -> Source:
-    """The source with the answer's form, and its teacher's system message, taken from `prompt`."""
-    implied: dict[str, object] = {}
-    if source.answer_format is None:
-        if prompt.answer != PromptSettings().answer:
-            implied["answer_format"] = prompt.answer
-    elif source.answer_format != prompt.answer and source.instruction is None:
-        implied["instruction"] = instruction(source.answer_format)
-    if source.teacher and source.teacher.system is None:
-        implied["teacher"] = source.teacher.model_copy(update={"system": prompt.system})
-    return source.model_copy(update=implied)
 
 
 def _disagreements(settings: Settings) -> Iterator[str]:
@@ -192,11 +158,7 @@ def _disagreements(settings: Settings) -> Iterator[str]:
 def _describe(fault: ErrorDetails) -> str:
     key = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        *section, name = fault["loc"]
-        known = _keys_under(section)
-        if nearest := difflib.get_close_matches(str(name), known, n=1, cutoff=0.5):
-            return f"{key} is not a setting. Did you mean {nearest[0]}?"
-        return f"{key} is not a setting. The choices are {', '.join(known)}."
+        return f"{key} is not a setting. {suggestion(Settings, fault['loc'])}"
     if fault["type"] == "missing":
         return f"{key} is required."
     if fault["type"] == "value_error":
@@ -205,18 +167,3 @@ def _describe(fault: ErrorDetails) -> str:
     if fault["type"] == "model_type":
         wanted = "should be a section of `key: value` lines"
     return f"{key} is {reprlib.repr(fault['input'])}, and {wanted[0].lower()}{wanted[1:]}."
-
-
-def _keys_under(section: list[int | str]) -> list[str]:
-    model: type[BaseModel] = Settings
-    for name in section:
-        if name in model.model_fields:
-            model = next(_models_in(model.model_fields[str(name)].annotation), model)
-    return list(model.model_fields)
-
-
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models_in(argument)

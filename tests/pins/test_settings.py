@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel, TypeAdapter
 
-from nightschool.config.settings import Settings, _models_in, parse_settings, read_settings
+from nightschool.config.settings import Settings, parse_settings, read_settings
+from nightschool.config.suggestions import _models_in
 from nightschool.core.stages import STAGES
 from nightschool.pins.settings import FIRST_DEFAULTS, pinned_settings
 
@@ -14,7 +15,7 @@ SECTIONS = {section for stage in STAGES.values() for section in stage.settings}
 
 def defaults(model, prefix=""):
     for name, field in model.model_fields.items():
-        key, sections = prefix + name, list(_models_in(field.annotation))
+        key, sections = prefix + name, [inner for _, inner in _models_in(field.annotation)]
         for section in sections:
             yield from defaults(section, f"{key}.")
         if not (field.is_required() or isinstance(field.default, BaseModel)):

@@ -1,0 +1,45 @@
+"""What one section of params.yaml implies for another."""
+
+from typing import TYPE_CHECKING
+
+from nightschool.config.answer_format import instruction
+from nightschool.config.base import Section
+from nightschool.config.data import Source
+from nightschool.config.general import PromptSettings
+
+if TYPE_CHECKING:
+    from nightschool.config.settings import Settings
+
+
+def with_implied(settings: "Settings") -> "Settings":
+    """Fill in the implied values, since a stage reads only its own sections."""
+    sources, prompt = settings.data.sources, settings.prompt
+    checked = [source for source in sources if source.grader != "none"]
+    forms = {source.answer_format for source in checked if source.role != "benchmark"}
+    if "answer" not in prompt.model_fields_set and len(forms) == 1 and None not in forms:
+        prompt = prompt.model_copy(update={"answer": forms.pop()})
+    if "system" not in prompt.model_fields_set:
+        asks = checked == sources or any(source.role != "benchmark" for source in checked)
+        prompt = prompt.model_copy(update={"system": instruction(prompt.answer) if asks else ""})
+    data = settings.data.model_copy(update={"sources": [_under(prompt, s) for s in sources]})
+    implied: dict[str, Section] = {"prompt": prompt, "data": data}
+
+    if not any(source.role in ("split", "train") for source in checked) and checked != sources:
+        # Demonstrations have no reward and no right samples, so these stages have nothing to do.
+        implied["rl"] = settings.rl.model_copy(update={"enabled": False})
+        if not settings.prefer.pairs:
+            implied["prefer"] = settings.prefer.model_copy(update={"enabled": False})
+    return settings.model_copy(update=implied)
+
+
+def _under(prompt: PromptSettings, source: Source) -> Source:
+    """The source with the answer's form, and its teacher's system message, taken from `prompt`."""
+    implied: dict[str, object] = {}
+    if source.answer_format is None:
+        if prompt.answer != PromptSettings().answer:
+            implied["answer_format"] = prompt.answer
+    elif source.answer_format != prompt.answer and source.instruction is None:
+        implied["instruction"] = instruction(source.answer_format)
+    if source.teacher and source.teacher.system is None:
+        implied["teacher"] = source.teacher.model_copy(update={"system": prompt.system})
+    return source.model_copy(update=implied)
