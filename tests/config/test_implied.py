@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -112,6 +113,7 @@ def test_settings_from_before_answer_forms_are_pinned_as_they_were(values):
 )
 def test_after_set_each_stage_finds_the_implied_values_in_its_pin(assignment, form, tiny, tmp_path):
     workspace = Workspace(tmp_path)
+    shutil.copy(ROOT / "dvc.yaml", tmp_path)
     (tmp_path / "a.csv").write_text("question,answer\n1 + 1?,2\n")
     workspace.params.write_text(f"model: {{name: '{tiny.location}'}}\ndata: {{sources: [a.csv]}}\n")
     workspace.params.write_text(edited(workspace.params, [assignment]))
