@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
-from nightschool.grading.graders import Graders
+from nightschool.grading.graders import Graders, with_each_reference
 from nightschool.types.problem import Problem, normalise
 
 MOST_OPTIONS = 20
@@ -39,7 +40,7 @@ def audit(
     grader = graders[problems[0].grader]
     scores = {}
     for name, answers in _attempts(graders, problems, others):
-        forms = zip(*map(grader.answer_forms, answers), strict=True)
+        forms = zip_longest(*map(grader.answer_forms, problems, answers), fillvalue="")
         verdicts = (graders.grade_all(problems, responses, lenient=lenient) for responses in forms)
         right = max(([verdict.correct for verdict in each] for each in verdicts), key=sum)
         unearned = sum(
@@ -54,8 +55,10 @@ def _is_lucky(graders: Graders, problem: Problem, answer: str, attempt: str) -> 
     """Whether the attempt happens to be the reference, in its own or an equivalent form."""
     grader = graders[problem.grader]
     if attempt in _GUESSES and grader.references_are_answers:
-        return graders.same_answer(problem, answer)
-    return normalise(answer) == normalise(grader.right_answer(problem))
+        # A structured reference may have many right answers, as a ranking with ties has.
+        return grader.structured or graders.same_answer(problem, answer)
+    rights = map(grader.right_answer, with_each_reference(problem))
+    return normalise(answer) in map(normalise, rights)
 
 
 def _attempts(
@@ -71,7 +74,7 @@ def _attempts(
     known = [(other.id, answer) for other in others if (answer := grader.right_answer(other))]
     common = [answer for answer, _ in Counter(answer for _, answer in known).most_common()]
     options = sorted([each for each in common if len(each) <= LONGEST_OPTION][:MOST_OPTIONS])
-    if len(options) > 1:
+    if len(options) > 1 and not grader.structured:
         yield "a list of every option", [", ".join(options)] * count
     if len(known) > 1:
         yield _COMMONEST, [common[0]] * count

@@ -62,7 +62,7 @@ class BaseGrader(ABC):
         """Figures beyond accuracy, from each problem's reference and the answer extracted."""
         return {}
 
-    def answer_forms(self, answer: str) -> list[str]:
+    def answer_forms(self, problem: Problem, answer: str) -> list[str]:
         """Responses that give `answer` and nothing else, in each form that the grader may read."""
         return [answer]
 

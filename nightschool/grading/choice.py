@@ -4,10 +4,10 @@ import re
 from string import ascii_uppercase
 
 from nightschool.grading.exact import canonical_text
-from nightschool.grading.extract.boxed_grader import BoxedGrader
 from nightschool.grading.extract.latex import squeeze, tidy
 from nightschool.grading.extract.numbers import WRITTEN_NUMBER, number_spelling
 from nightschool.grading.extract.prose import sentences, stated_answers, without_question
+from nightschool.grading.extract.short_answer import ShortAnswerGrader
 from nightschool.types.problem import Problem
 
 Options = dict[str, str]
@@ -31,7 +31,7 @@ _OPENING_LETTER = re.compile(r"([A-Z]),? (?:because|since|as|which|is)\b")
 _DENIAL = re.compile(r"(?:\bnot|n't|\bn?or) (?:option )?$")
 
 
-class ChoiceGrader(BoxedGrader):
+class ChoiceGrader(ShortAnswerGrader):
     def difference(self, problem: Problem, answer: str) -> str | None:
         options = _read_options(problem)
         wanted = _chosen_letter(problem.answer, options)

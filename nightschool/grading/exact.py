@@ -2,9 +2,9 @@
 
 import re
 
-from nightschool.grading.extract.boxed_grader import BoxedGrader
 from nightschool.grading.extract.latex import plain, unwrap
 from nightschool.grading.extract.prose import last_number, numbers_in, stated_answers
+from nightschool.grading.extract.short_answer import ShortAnswerGrader
 from nightschool.types.problem import Problem, normalise
 
 _ESCAPE = re.compile(r"\\([ %$&#_{}])")
@@ -15,7 +15,7 @@ _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u02bc\u201c\u201d。", "'''\"\"."
 _QUOTED = re.compile(r"\"(.+)\"|'(.+)'")
 
 
-class ExactGrader(BoxedGrader):
+class ExactGrader(ShortAnswerGrader):
     def difference(self, problem: Problem, answer: str) -> str | None:
         return (
             None if canonical_text(answer) == canonical_text(problem.answer) else "different text"

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -11,24 +13,35 @@ from nightschool.config.base import is_plugin
 from nightschool.config.graders import CHOICES
 from nightschool.core.errors import InputError, TransientError
 from nightschool.core.host import MOST_AT_ONCE
+from nightschool.core.text import excerpt
 from nightschool.grading.base import BaseGrader
 from nightschool.grading.choice import ChoiceGrader
 from nightschool.grading.code.grader import CodeGrader
 from nightschool.grading.exact import ExactGrader
+from nightschool.grading.json import JsonGrader
 from nightschool.grading.judge import PENDING, BatchJudge, JudgeGrader
+from nightschool.grading.label import LabelGrader
 from nightschool.grading.math.grader import MathGrader
+from nightschool.grading.none import NoGrader
 from nightschool.grading.plugin import PluginGrader
+from nightschool.grading.ranking import RankingGrader
+from nightschool.grading.set import SetGrader
 from nightschool.grading.sql.grader import SqlGrader
-from nightschool.types.problem import Problem
+from nightschool.types.problem import ACCEPTED, Problem
 from nightschool.types.verdict import UndecidedError, Verdict
 
 GRADERS: dict[str, type[BaseGrader]] = {
     "math": MathGrader,
     "choice": ChoiceGrader,
     "exact": ExactGrader,
+    "label": LabelGrader,
+    "set": SetGrader,
+    "json": JsonGrader,
+    "ranking": RankingGrader,
     "code": CodeGrader,
     "sql": SqlGrader,
     "judge": JudgeGrader,
+    "none": NoGrader,
 }
 
 Result = TypeVar("Result")
@@ -40,6 +53,15 @@ def grader_class(name: str) -> type[BaseGrader]:
     if is_plugin(name):
         return PluginGrader
     raise InputError(f"There is no grader named {name!r}. Use {CHOICES}.")
+
+
+def with_each_reference(problem: Problem) -> list[Problem]:
+    """The problem once for each answer that it accepts, with that as its only reference."""
+    if ACCEPTED not in problem.extra:
+        return [problem]
+    extra = {key: value for key, value in problem.extra.items() if key != ACCEPTED}
+    answers = dict.fromkeys([problem.answer, *filter(str.strip, problem.extra[ACCEPTED])])
+    return [replace(problem, answer=answer, extra=extra) for answer in answers]
 
 
 class Graders:
@@ -76,23 +98,34 @@ class Graders:
 
     def grade(self, problem: Problem, response: str, *, lenient: bool = False) -> Verdict:
         """Grade one response. Programs and judge models are much faster through `grade_all`."""
-        return self._judged([problem], [self._grade(problem, response, lenient=lenient)])[0]
+        each = with_each_reference(problem)
+        verdicts = [self._grade(one, response, lenient=lenient) for one in each]
+        return _best(self._judged(each, verdicts))
 
     def grade_all(
         self, problems: Sequence[Problem], responses: Iterable[str], *, lenient: bool = False
     ) -> Iterator[Verdict]:
-        """The verdict on each problem's response, in order."""
-        verdicts = self._map(partial(self._grade, lenient=lenient), problems, responses)
+        """The verdict on each problem's response, in order. Of several references, the best."""
+        groups = [with_each_reference(problem) for problem in problems]
+        each = [one for group in groups for one in group]
+        repeated = (text for group, text in zip(groups, responses, strict=False) for _ in group)
+        verdicts = self._map(partial(self._grade, lenient=lenient), each, repeated)
         if any(self[problem.grader].needs_judge for problem in problems):
-            return iter(self._judged(problems, list(verdicts)))
-        return verdicts
+            verdicts = iter(self._judged(each, list(verdicts)))
+        return (_best(islice(verdicts, len(group))) for group in groups)
 
     def reference_fault(self, problem: Problem) -> str | None:
         """Why the problem's grader cannot use its reference answer, or None if it can."""
         if not problem.answer.strip():
             return "the reference is empty"
+        grader, (first, *others) = self[problem.grader], with_each_reference(problem)
         try:
-            return self[problem.grader].reference_fault(problem)
+            faults = (
+                f"of the accepted answer `{excerpt(other.answer)}`: {fault}"
+                for other in others
+                if (fault := grader.reference_fault(other))
+            )
+            return grader.reference_fault(first) or next(faults, None)
         except UndecidedError as error:  # The machine's fault, for which no problem may be dropped.
             raise TransientError(f"A reference could not be checked: {error}. Run again.") from None
 
@@ -100,9 +133,12 @@ class Graders:
         return self._map(self.reference_fault, problems)
 
     def same_answer(self, problem: Problem, other: str) -> bool:
-        """Whether another reference answer agrees with the problem's, under its grader."""
+        """Whether another reference answer agrees with any of the problem's, under its grader."""
         grader = self[problem.grader]
-        return other == problem.answer or grader.same_answer(problem, other)
+        return any(
+            other == each.answer or grader.same_answer(each, other)
+            for each in with_each_reference(problem)
+        )
 
     def as_response(self, problem: Problem, solution: str) -> str:
         """A worked solution in the form that the problem's grader asks for."""
@@ -144,3 +180,8 @@ class Graders:
             yield from (result() for result in results)
         finally:
             threads.shutdown(cancel_futures=True)
+
+
+def _best(verdicts: Iterable[Verdict]) -> Verdict:
+    """An answer is not known to be wrong while one of its comparisons is undecided."""
+    return max(verdicts, key=lambda verdict: (verdict.score, verdict.failed))

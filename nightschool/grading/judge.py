@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Protocol
 
+from nightschool.config.answer_format import PLAIN
 from nightschool.config.judge import Judging
 from nightschool.grading.base import BaseGrader
+from nightschool.grading.extract.forms import forms_of
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
 from nightschool.types.sampling import Sample
@@ -68,6 +70,10 @@ class JudgeGrader(BaseGrader):
         if judging(problem).against == "reference" and answer.split() == problem.answer.split():
             return Verdict(1.0, answer, "matches the reference")
         return Verdict(0.0, answer, PENDING, failed=True)
+
+    def bare_response(self, problem: Problem) -> str | None:
+        is_an_answer = judging(problem).against == "reference"
+        return problem.answer if is_an_answer and forms_of(problem)[0] == PLAIN else None
 
 
 def judging(problem: Problem) -> Judging:

@@ -7,10 +7,12 @@ from functools import cache, partial
 from numbers import Real
 from pathlib import Path
 
+from nightschool.config.answer_format import BOXED, PLAIN, SLOT
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import explain, failed_on, load_plugin, plugin_digest
 from nightschool.grading.base import BaseGrader, changed_since_ingest
 from nightschool.grading.extract.code_blocks import fenced
+from nightschool.grading.extract.forms import forms_of, in_form
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
 from nightschool.types.verdict import NO_REFERENCE, Verdict
@@ -49,8 +51,12 @@ class PluginGrader(BaseGrader):
         failed = bool(verdict.failed)
         return replace(verdict, score=0.0 if failed else float(verdict.score), failed=failed)
 
-    def answer_forms(self, answer: str) -> list[str]:
-        return [answer, f"\\boxed{{{answer}}}", f"Answer: {answer}", fenced(answer, "")]
+    def bare_response(self, problem: Problem) -> str | None:
+        return problem.answer if forms_of(problem)[0] == PLAIN else None
+
+    def answer_forms(self, problem: Problem, answer: str) -> list[str]:
+        forms = dict.fromkeys([PLAIN, BOXED, f"Answer: {SLOT}", *forms_of(problem)])
+        return [*(in_form(form, answer) for form in forms), fenced(answer, "")]
 
     def reference_fault(self, problem: Problem) -> str | None:
         return "the grader accepts an empty response" if self(problem, "").correct else None

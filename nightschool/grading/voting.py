@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from nightschool.grading.graders import Graders
+from nightschool.grading.graders import Graders, with_each_reference
 from nightschool.types.problem import Problem
 
 
@@ -16,6 +16,7 @@ def ballots(problem: Problem, answers: Sequence[str | None], graders: Graders) -
     """
     if not graders[problem.grader].references_are_answers:
         return [answer or None for answer in answers]
+    problem = with_each_reference(problem)[0]  # Its accepted answers must not join two ballots.
     forms: dict[str, str] = {}
     for answer in dict.fromkeys(filter(None, answers)):
         rivals = dict.fromkeys(forms.values())

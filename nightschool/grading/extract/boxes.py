@@ -49,6 +49,14 @@ def last_boxed(text: str) -> str | None:
     return next((box.contents for box in reversed(find_boxes(text)) if box.closed), None)
 
 
+def unboxed(text: str) -> str:
+    """The text with each complete box replaced by its contents."""
+    for box in reversed(find_boxes(text)):
+        if box.closed:
+            text = text[: box.start] + box.contents + text[box.end :]
+    return text
+
+
 def offered_answer(text: str, boxes: list[Box]) -> str:
     r"""The last box, joined to any listed with it: `\boxed{1} or \boxed{2}` gives "1 or 2"."""
     *earlier, last = boxes

@@ -89,7 +89,7 @@ class BlockGrader(BaseGrader):
             reason = f"the last code block is {'empty' if block.closed else 'not closed'}"
         return Verdict(0.0, None, reason)
 
-    def answer_forms(self, answer: str) -> list[str]:
+    def answer_forms(self, problem: Problem, answer: str) -> list[str]:
         return [fenced(answer, self.languages[0])]
 
     def _verdict(self, problem: Problem, code: str) -> Verdict:

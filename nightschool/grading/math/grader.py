@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
-from nightschool.grading.extract.boxed_grader import RESTATED, BoxedGrader
 from nightschool.grading.extract.latex import MATH_SPAN, tidy
 from nightschool.grading.extract.prose import (
     last_number,
@@ -14,6 +13,7 @@ from nightschool.grading.extract.prose import (
     stated_number,
     without_question,
 )
+from nightschool.grading.extract.short_answer import RESTATED, ShortAnswerGrader
 from nightschool.grading.math.collections import split_name
 from nightschool.grading.math.equivalence import Equivalence
 from nightschool.grading.math.restatement import copies, restates
@@ -28,7 +28,7 @@ _EXPLANATION = re.compile(r",? (?:because|since|which|as|so)\b")
 _PROSE_WORD = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{3,}")
 
 
-class MathGrader(BoxedGrader):
+class MathGrader(ShortAnswerGrader):
     def __init__(self, root: Path) -> None:
         super().__init__(root)
         self._worker = symbolic_worker()

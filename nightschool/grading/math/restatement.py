@@ -11,7 +11,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from fractions import Fraction
 
-from nightschool.grading.extract.boxed_grader import LONGEST_ANSWER
 from nightschool.grading.extract.latex import MATH_SPAN, squeeze, tidy, unmarked
 from nightschool.grading.extract.numbers import (
     NUMBER_WORDS,
@@ -21,6 +20,7 @@ from nightschool.grading.extract.numbers import (
     exact_value,
     number_spelling,
 )
+from nightschool.grading.extract.short_answer import LONGEST_ANSWER
 from nightschool.grading.math.collections import RELATION, read_collection, sides, split_name
 from nightschool.grading.math.inequalities import read_solution, without_set_builder
 from nightschool.grading.math.units import split_unit
