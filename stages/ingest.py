@@ -6,11 +6,9 @@ from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.outputs import export_set_aside, writing
-from nightschool.data.ingest.summary import IngestSummary
+from nightschool.data.ingest.summary import FILES_PER_NOTE, IngestSummary
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.grading.code.grader import check_sandbox
-
-FILES_PER_NOTE = 3
 
 
 def run(workspace: Workspace, data: DataSettings) -> None:
@@ -20,7 +18,7 @@ def run(workspace: Workspace, data: DataSettings) -> None:
     listing.unlink(missing_ok=True)
 
     origins = catalogue(workspace.root, data.sources)
-    summary = IngestSummary(data)
+    summary = IngestSummary(data, origins)
     with writing(folder) as write, progress("reading files", len(origins)) as advance:
         for origin in origins:
             for outcome in summary.read(origin):

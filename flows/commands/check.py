@@ -1,6 +1,7 @@
 """`nightschool check`: see what ingest would make of a file."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,9 +18,12 @@ from nightschool.core.errors import InputError
 from nightschool.core.plugins import load_plugin
 from nightschool.core.workspace import Workspace
 from nightschool.data.sources.catalogue import as_configured, catalogue
+from nightschool.data.sources.origin import Origin
 from nightschool.types.problem import Problem
 
 Option = str | None
+
+ROWS_PER_REASON = 10
 
 # JSON allows these in a string, but many programs would end the line there.
 _RARE_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -36,6 +40,26 @@ def check(
         list[str] | None, typer.Option(help="The column of the options. Repeat it for several.")
     ] = None,
     grader: Annotated[Option, typer.Option(help=f"The grader, {CHOICES}.")] = None,
+    transform: Annotated[
+        Option, typer.Option(help="Your function from a row to rows: path/to/file.py:function.")
+    ] = None,
+    answer_format: Annotated[
+        Option, typer.Option(help="The answer's form: boxed, plain, or as in 'Answer: {answer}'.")
+    ] = None,
+    instruction: Annotated[Option, typer.Option(help="A line to add to each question.")] = None,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option("--label", help="For the label grader: one of its labels. Repeat it."),
+    ] = None,
+    show_labels: Annotated[
+        bool, typer.Option("--show-labels", help="List the labels under each question.")
+    ] = False,
+    json_schema: Annotated[
+        Path | None, typer.Option(help="For the json grader: a file that holds a JSON Schema.")
+    ] = None,
+    ndcg_at: Annotated[
+        int | None, typer.Option(help="For the ranking grader: how many items are scored.")
+    ] = None,
     rubric: Annotated[
         bool, typer.Option("--rubric", help="For the judge: rows have criteria, and no reference.")
     ] = False,
@@ -51,18 +75,33 @@ def check(
     ] = None,
     encoding: Annotated[Option, typer.Option(help="Such as cp1251.")] = None,
     delimiter: Annotated[Option, typer.Option(help="What stands between cells.")] = None,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="The table has none. Its columns are 1, 2, 3...")
+    ] = False,
     sheet: Annotated[Option, typer.Option(help="The sheet of a workbook.")] = None,
     config: Annotated[Option, typer.Option(help="The config of a hub data set.")] = None,
     split: Annotated[Option, typer.Option(help="The split of a hub data set.")] = None,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="List every row set aside, and every file's warnings.")
+    ] = False,
 ) -> None:
     """Read a file as ingest would, and print each problem as a line of JSON."""
     # Imported here, so that the other commands do not wait for Arrow.
     from nightschool.data.ingest.read import Kept
-    from nightschool.data.ingest.summary import IngestSummary
+    from nightschool.data.ingest.summary import FILES_PER_NOTE, IngestSummary
+    from nightschool.grading.graders import grader_class
 
     columns = _given(question=question, answer=answer, solution=solution, choices=choices or None)
     options = _given(
         grader=grader or (database and "sql") or ("judge" if rubric else None),
+        transform=transform,
+        answer_format=answer_format,
+        instruction=instruction,
+        labels=labels or None,
+        show_labels=show_labels or None,
+        json_schema=json_schema and _schema(json_schema),
+        ndcg_at=ndcg_at,
+        header=False if no_header else None,
         judge={"against": "rubric"} if rubric else None,
         sql=database and {"database": str(database.absolute())},
         unlabelled=unlabelled or None,
@@ -76,22 +115,27 @@ def check(
     )
     asked = _source({"path": file, "columns": columns, **options})
     origins, data = catalogue(Path.cwd(), [asked]), DataSettings()
+    others: list[Origin] = []
     if workspace := _workspace():
         data = read_settings(workspace.params).data
         origins = as_configured(origins, workspace.root, data.sources)
         origins = [replace(origin, root=workspace.root) for origin in origins]
+        if any(grader_class(origin.settings.grader).needs_labels for origin in origins):
+            others = _label_files(workspace, data, origins)
     for root, name in {(origin.root, origin.settings.grader) for origin in origins}:
         if is_plugin(name):
             load_plugin(root, name)
 
-    summary = IngestSummary(data)
+    summary = IngestSummary(data, [*origins, *others])
     for origin in origins:
         for outcome in summary.read(origin):
             if isinstance(outcome, Kept):
                 typer.echo(_json_line(outcome.problem))
-            else:
+            elif show_all or summary.total.reasons[outcome.reason] <= ROWS_PER_REASON:
                 typer.echo(f"set aside: {outcome}", err=True)
-    for note in summary.notes():
+    if not show_all and max(summary.total.reasons.values(), default=0) > ROWS_PER_REASON:
+        console.print("More rows were set aside. To list them, add --all.")
+    for note in summary.notes(None if show_all else FILES_PER_NOTE):
         console.print(note)
     if objection := summary.objection():
         raise InputError(objection)
@@ -109,8 +153,25 @@ def _source(values: dict[str, Any]) -> Source:
     except ValidationError as error:
         fault = error.errors()[0]
         names = [part for part in fault["loc"] if isinstance(part, str) and part != "columns"]
+        names = ["label" if name == "labels" else name for name in names]
         option = f"--{names[0].replace('_', '-')}: " if names and names[0] != "path" else ""
         raise InputError(f"{option}{fault['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _schema(path: Path) -> object:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"--json-schema: {path} cannot be read as JSON: {error}.") from None
+
+
+def _label_files(workspace: Workspace, data: DataSettings, asked: list[Origin]) -> list[Origin]:
+    """The workspace's other files, whose labels share one set with those asked for."""
+    paths = {origin.path.resolve() for origin in asked if origin.path}
+    with suppress(InputError):  # A file can be checked while another source is missing.
+        found = catalogue(workspace.root, data.sources)
+        return [each for each in found if not (each.path and each.path.resolve() in paths)]
+    return []
 
 
 def _workspace() -> Workspace | None:
@@ -123,7 +184,8 @@ def _workspace() -> Workspace | None:
 def _json_line(problem: Problem) -> bytes:
     """The problem as UTF-8 JSON. Accents are not escaped, so that a wrong encoding shows."""
     fields = {"id": problem.id, **asdict(problem)}
-    if not problem.history:
-        del fields["history"]
+    del fields["history"], fields["followups"]
+    if len(problem.messages) > 1:
+        fields["messages"] = [message.as_record() for message in problem.messages]
     text = json.dumps(fields, ensure_ascii=False)
     return text.translate(_RARE_LINE_BREAKS).encode()

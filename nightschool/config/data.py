@@ -51,6 +51,22 @@ class Columns(Section):
     database: Text | None = None
     """The column that names the row's database for the `sql` grader, where `sql.database` is a
     folder."""
+    system: str | None = None
+    """The column that holds the row's own system message. With the empty string, none is read."""
+    history: str | None = None
+    """The column that holds earlier turns, as messages or as pairs of a question and its reply.
+    With the empty string, none are read."""
+    tools: str | None = None
+    """The column that lists the functions that the conversation offers. With the empty string, none
+    are read."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _positions_as_names(cls, column: object) -> object:
+        """The columns of a table without a header are named 1, 2 and so on."""
+        if isinstance(column, list):
+            return [str(each) if type(each) is int else each for each in column]
+        return str(column) if type(column) is int else column
 
 
 class Source(Section):
@@ -77,7 +93,8 @@ class Source(Section):
     grader: GraderName = "math"
     """The grader that decides whether a response is right: `math`, `choice`, `exact`, `label`,
     `set`, `json`, `ranking`, `code`, `sql`, `judge`, your own as `path/to/file.py:function`, or
-    `none` for demonstrations. See docs/grading.md."""
+    `none` for demonstrations. Under `math`, rows of multiple choice go to `choice`. See
+    docs/grading.md."""
     answer_format: AnswerFormat | None = None
     """The form of this source's final answers, as in `prompt.answer`. With `null`, that one."""
     instruction: str | None = None
@@ -103,6 +120,9 @@ class Source(Section):
     """The columns to read. Each value is a column's name, or a template such as `{Body}
     {Question}`. A part left `null` is looked for under its usual names. See
     docs/data.md#columns."""
+    header: bool = True
+    """Whether a CSV file or a sheet has a header. Without one, `columns` names each column by its
+    position, from 1."""
     transform: PluginName | None = None
     """Your function, as `path/to/file.py:function`, from a row as read to none, one or several
     rows. See docs/data.md#transform."""
@@ -120,7 +140,8 @@ class Source(Section):
     aside."""
     first_choice: Literal[0, 1] | None = None
     """The number of the first option, where a multiple-choice answer gives the right option by its
-    number. With `null`, a number is taken as an option's text."""
+    number. With `null` it is found from the file's answers, where they show it, and otherwise a
+    number is taken as an option's text."""
     sheet: Text | None = None
     """The sheet to read from an Excel workbook. With `null`, every visible sheet that has problems
     is read."""

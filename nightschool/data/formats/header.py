@@ -1,13 +1,14 @@
 """Finding a table's header, and naming each row's cells by it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
+from string import ascii_uppercase
 
 from nightschool.config.data import Source
 from nightschool.core.errors import InputError
 from nightschool.core.text import excerpt
 from nightschool.data.formats import reasons
-from nightschool.data.formats.columns import Layout, could_hold_problems
+from nightschool.data.formats.layout import Layout, could_hold_problems, fitting_grader
 from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable
 
 MOST_TITLE_ROWS = 50
@@ -21,7 +22,10 @@ class NoHeader(InputError):
 
 
 def is_header(cells: Sequence[object], source: Source) -> bool:
-    return could_hold_problems(_names(cells), source)
+    names = _names(cells)
+    if source.transform:  # It may read any columns, so only a title can be told from a header.
+        return 2 * sum(map(bool, names)) >= len(names) and any(names)
+    return could_hold_problems(names, source)
 
 
 def checked_layout(names: Sequence[str], reading: Reading) -> Layout:
@@ -45,14 +49,14 @@ def named_rows(
     A row with text to the right of the last named column is set aside, unless `allow_remarks`.
     """
     filled = (line for line in lines if isinstance(line, Unreadable) or _has_text(line[1]))
-    names = _header(filled, reading)
+    names, first_rows = _header(list(islice(filled, MOST_TITLE_ROWS + 1)), reading)
     places = [(name, place) for place, name in enumerate(names) if name]
-    for line in filled:
+    for line in chain(first_rows, filled):
         if isinstance(line, Unreadable):
             yield line
             continue
         number, cells = line
-        if _names(cells[: len(names)]) == names:
+        if reading.settings.header and _names(cells[: len(names)]) == names:
             reading.note("a repeated header is skipped", number)
         elif len(cells) == 1 and str(cells[0]).strip() == "```":
             reading.note("a Markdown fence is skipped", number)
@@ -63,36 +67,67 @@ def named_rows(
             yield Row(number, {n: cells[p] if p < width else None for n, p in places})
 
 
-def _header(lines: Iterator[Line | Unreadable], reading: Reading) -> list[str]:
-    above: list[Line] = []
-    for line in islice(lines, MOST_TITLE_ROWS + 1):
-        if isinstance(line, Unreadable):
-            above.append((line.line, [line.text]))
-        elif is_header(line[1], reading.settings):
-            for number, _ in above:
-                reading.note("a row above the header is skipped", number)
-            checked_layout(names := _names(line[1]), reading)
-            return names
-        else:
-            above.append(line)
-    if above:
-        candidates = (_names(cells) for _, cells in above)
-        raise _no_header(max(candidates, key=lambda names: min(2, sum(map(bool, names)))), reading)
+def _header(
+    head: list[Line | Unreadable], reading: Reading
+) -> tuple[list[str], list[Line | Unreadable]]:
+    """The names of the columns, and those of a table's first lines that are rows."""
+    if not head:
+        return [], []
+    source = reading.settings
+    table = [[line.text] if isinstance(line, Unreadable) else _names(line[1]) for line in head]
+    if not source.header:
+        names = [str(place + 1) for place in range(max(map(len, table)))]
+        return _checked(names, reading), head
+    for place, line in enumerate(head):
+        if not isinstance(line, Unreadable) and is_header(line[1], source):
+            for above in head[:place]:
+                reading.note("a row above the header is skipped", above[0])
+            return _checked(table[place], reading), head[place + 1 :]
+    if (names := _quiz_names(table)) and could_hold_problems(names, source):
+        reading.note("there is no header, so a row is read as a question, its options and a letter")
+        return names, head
+    likeliest = max(table, key=lambda names: min(2, sum(map(bool, names))))
+    raise _no_header(likeliest, reading, may_be_row=True)
+
+
+def _checked(names: list[str], reading: Reading) -> list[str]:
+    if not reading.settings.transform:
+        checked_layout(names, reading)
+    return names
+
+
+def _quiz_names(table: list[list[str]]) -> list[str]:
+    """Names for a table in which each row is a question, three or more options, and a letter."""
+    width = max((place + 1 for row in table for place, cell in enumerate(row) if cell), default=0)
+    letters = list(ascii_uppercase[: max(0, width - 2)])
+    if len(letters) > 2 and all(len(row) >= width and row[width - 1] in letters for row in table):
+        return ["question", *letters, "answer"]
     return []
 
 
-def _no_header(names: Sequence[str], reading: Reading) -> NoHeader:
-    names = [name for name in names if name]
-    layout = Layout.of(names, reading.settings)
+def _no_header(names: Sequence[str], reading: Reading, *, may_be_row: bool = False) -> NoHeader:
+    names, source = [name for name in names if name], reading.settings
+    layout = Layout.of(names, source)
     if layout.missing:
         lack, cure = f"no column {layout.missing[0]}", "Correct the source's columns"
+        if layout.missing[0].isdecimal() and may_be_row:
+            cure = "To name columns by position, set the source's header to false (--no-header)"
     elif layout.question:
         lack = "no column for the answer"
         cure = "Name it in columns.answer, or set the source's unlabelled to true if there is none"
+        if grader := fitting_grader(names, source):
+            cure = f"Set the source's grader to {grader}, or name the column in columns.answer"
     else:
         lack = "no column for the question"
         names_wanted = "question and answer" if layout.needs_answer else "question"
         cure = f"Add a header with {names_wanted}, or name the column in columns.question"
+        if not source.header:
+            cure = "Give its number in columns.question, and the answer's in columns.answer"
+        elif may_be_row:
+            cure += (
+                ". If that line is a row, name the columns by position: header: false, columns: "
+                f"{{question: 1, answer: {max(2, len(names))}}}"
+            )
     found = excerpt(", ".join(names))
     return NoHeader(f"{reading.address} has {lack}, only: {found}. {cure}.")
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from nightschool.config.data import Source
 from nightschool.core.text import excerpt
-from nightschool.data.formats.columns import could_hold_problems
 from nightschool.data.formats.json_cursor import Cursor, Value
 from nightschool.data.formats.jsonl import json_row
+from nightschool.data.formats.layout import could_hold_problems
 from nightschool.data.formats.rows import Reading, Row, Unreadable
 from nightschool.data.formats.text import Text
 
@@ -57,7 +57,9 @@ def _members(
     source, limits = reading.settings, reading.limits
     cells = {name: member.value for name, member in members}
     is_problem = _is_problem(cells, source)
-    if not is_problem and any(_is_problem(value, source) for value in cells.values()):
+    if source.transform and not is_problem:  # It may read any keys, so only the shape can tell.
+        is_problem = not all(map(_is_named_record, cells.values()))
+    if not is_problem and any(_is_row(value, source) for value in cells.values()):
         yield from (json_row(*member, limits) for _, member in members)
     elif is_problem and (rows := _transposed(cells)):
         reading.note("the file is stored by column, so rows are counted in place of lines")
@@ -68,7 +70,16 @@ def _members(
 
 
 def _starts_rows(name: str, first: object, source: Source) -> bool:
-    return _is_problem(first, source) or (name.lower() in _USUAL_LISTS and isinstance(first, dict))
+    return _is_row(first, source) or (name.lower() in _USUAL_LISTS and isinstance(first, dict))
+
+
+def _is_row(value: object, source: Source) -> bool:
+    return isinstance(value, dict) if source.transform else _is_problem(value, source)
+
+
+def _is_named_record(value: object) -> bool:
+    """Whether a value is an object, other than a column that pandas has keyed by row number."""
+    return isinstance(value, dict) and not all(map(str.isdecimal, value))
 
 
 def _is_problem(value: object, source: Source) -> bool:

@@ -1,5 +1,6 @@
 """Reading Parquet files and hub data sets, which both come as Arrow batches."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -10,7 +11,9 @@ from nightschool.core.text import excerpt
 from nightschool.data.formats import reasons
 from nightschool.data.formats.compressed import check_size
 from nightschool.data.formats.header import checked_layout
+from nightschool.data.formats.nested import is_nest
 from nightschool.data.formats.rows import Reading, Row, Unreadable
+from nightschool.grading.graders import grader_class
 
 ROWS_PER_BATCH = 256
 
@@ -20,34 +23,55 @@ def read_parquet(stream: IO[bytes], reading: Reading) -> Iterator[Row | Unreadab
         file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         check_size(sum(group.total_byte_size for group in groups), reading)
-        columns = _needed(file.schema_arrow.names, reading)
-        yield from _rows(file.iter_batches(ROWS_PER_BATCH, columns=columns), reading)
+        schema = file.schema_arrow
+        rows = _rows(file.iter_batches(ROWS_PER_BATCH, columns=_needed(schema, reading)), reading)
+        is_classes = grader_class(reading.settings.grader).needs_labels
+        yield from _named(rows, _class_names(schema) if is_classes else {})
     except (pa.ArrowException, OSError, ValueError):
         raise reading.refusal("is a damaged or unfinished Parquet file. Copy it again.") from None
 
 
 def read_dataset(dataset: Any, reading: Reading) -> Iterator[Row | Unreadable]:
     """The rows of a `datasets.Dataset`, with each class label's name in place of its number."""
-    dataset = dataset.select_columns(_needed(dataset.column_names, reading))
-    labels = {
-        column: dict(enumerate(feature.names))
+    dataset = dataset.select_columns(_needed(dataset.features.arrow_schema, reading))
+    classes = {
+        column: feature.names
         for column, feature in dataset.features.items()
         if hasattr(feature, "int2str")
     }
-    for row in _rows(dataset.with_format("arrow").iter(ROWS_PER_BATCH), reading):
-        if isinstance(row, Row) and labels:
-            numbers: dict[str, Any] = dict(row.cells)
-            named = {column: names.get(numbers[column]) for column, names in labels.items()}
-            row = row._replace(cells=numbers | named)
+    return _named(_rows(dataset.with_format("arrow").iter(ROWS_PER_BATCH), reading), classes)
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """The names of each column's classes, which `datasets` leaves in a Parquet file's metadata."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: list(each["names"]) for name, each in features.items() if "names" in each}
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
+
+
+def _named(
+    rows: Iterable[Row | Unreadable], classes: dict[str, list[str]]
+) -> Iterator[Row | Unreadable]:
+    names: dict[str, dict[Any, str]] = {c: dict(enumerate(each)) for c, each in classes.items()}
+    for row in rows:
+        if isinstance(row, Row) and names:
+            cells = {c: names[c].get(cell) if c in names else cell for c, cell in row.cells.items()}
+            row = row._replace(cells=cells)
         yield row
 
 
-def _needed(names: list[str], reading: Reading) -> list[str]:
-    """The columns that problems are made from. The others may hold images, and are not read."""
-    needed = checked_layout(names, reading).names
-    if unused := [name for name in names if name not in needed]:
-        reading.note(f"columns not used: {excerpt(', '.join(unused))}")
-    return [name for name in names if name in needed]
+def _needed(schema: pa.Schema, reading: Reading) -> list[str]:
+    """The columns that problems are made from, and those of text, which may belong to them."""
+    if reading.settings.transform or any(map(is_nest, schema.names)):
+        return list(schema.names)
+    used = checked_layout(schema.names, reading).names
+    texts = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}
+    needed = [name for name in schema.names if name in used or name in texts]
+    if unread := [name for name in schema.names if name not in needed]:
+        reading.note(f"columns not used: {excerpt(', '.join(unread))}")
+    return needed
 
 
 def _rows(batches: Iterable[Any], reading: Reading) -> Iterator[Row | Unreadable]:

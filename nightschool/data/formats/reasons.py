@@ -21,8 +21,31 @@ EXTRA_CELLS = _reason(
 )
 DAMAGED_TEXT = _reason("damaged text", "Save the file as UTF-8, or set the source's encoding.")
 NOT_TEXT = _reason(
-    "a cell holds no single text",
-    "Name the part that you want, as in columns.answer: answers.text.0.",
+    "a cell holds no single text", "Name the part that you want in columns, or use a transform."
+)
+STRUCTURED = _reason(
+    "the answer is an object",
+    "If it describes a check, write a grader of your own, as in grader: plugins/mine.py:grade. "
+    "If a reply should be that object, set the source's grader to json.",
+)
+SEVERAL_NUMBERS = _reason(
+    "the answer lists different numbers",
+    "Set the source's grader to set if a reply must give them all, or to exact if any one will do.",
+)
+PLACEHOLDER = _reason(
+    "a placeholder stands for the answer",
+    "Such rows have nothing to check. If the word is a real answer, set the grader to exact.",
+)
+LEFT_OUT = _reason("left out by the transform", "It returned no row for them.")
+NO_SUCH_LABEL = _reason("the label is not in labels", "Add it to the source's labels, or mend it.")
+NOT_JSON = _reason("the answer is not JSON", "Mend it, or name another column in columns.answer.")
+NOT_RANKING = _reason(
+    "the ranking repeats an item",
+    "List each item once, best first, or give an object from each item to its relevance.",
+)
+NO_REPLY = _reason(
+    "no reply",
+    "End the conversation with the assistant's turn, or name the reply's column in columns.answer.",
 )
 NO_QUESTION = _reason("no question", "Fill it in, or name its column in columns.question.")
 NO_ANSWER = _reason(
@@ -35,11 +58,18 @@ NO_REFERENCE = _reason(
 )
 PROSE = _reason(
     "the answer is prose",
-    "End it with \\boxed{} or ####, or name the column of the final answer in columns.answer.",
+    "End it with \\boxed{} or ####, or name the column of the final answer in columns.answer. "
+    "To train on such replies as they are, set the source's grader to none.",
 )
 TWO_ANSWERS = _reason("the solution ends in another answer", "Correct one of the two.")
 BAD_CHAT = _reason(
-    "not a single exchange", "Give one user message, with at most one reply, and text only."
+    "not a usable conversation",
+    "Give messages whose roles are system, user, assistant or tool, or mend them in a transform.",
+)
+MEDIA = _reason(
+    "the row has an image or other media",
+    "Only text is read. Leave such rows out with a transform, or remove the media there if the "
+    "question can be answered without it.",
 )
 DECIMAL_COMMA = _reason(
     "ambiguous decimal comma",
@@ -76,3 +106,6 @@ NO_DATABASE = _reason(
     "the row names no single database",
     "Give the name of one file under sql.database, in a column db_id or in columns.database.",
 )
+
+INTENDED = (PLACEHOLDER, LEFT_OUT)
+"""The reasons that show no fault in the data, and so do not count towards `data.max_set_aside`."""

@@ -31,10 +31,13 @@ class Unreadable(NamedTuple):
 class BadRow(Exception):
     """Raised to set one row aside. `reason` is one of `reasons`, by which rows are counted."""
 
-    def __init__(self, reason: str, shown: str = "") -> None:
+    def __init__(self, reason: str, shown: str = "", *, column: str = "", cure: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
         self.shown = shown
+        self.cure = cure
+        """Advice for this very row, where it is better than the reason's own."""
+        self.column = column
 
 
 @dataclass

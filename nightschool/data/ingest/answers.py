@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nightschool.data.formats import reasons
 from nightschool.data.formats.rows import BadRow
-from nightschool.grading.extract.boxes import last_boxed
+from nightschool.grading.extract.boxes import find_boxes, last_boxed, offered_answer
 
 _MOST_WORDS = 12
 _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0")
@@ -32,6 +32,12 @@ _DATE = re.compile(
          ) (?:[ T] \d\d?:\d\d [\d:.]* (?:Z|\ [AP]M)?)?""",
     re.IGNORECASE | re.VERBOSE,
 )
+_PLACEHOLDER = re.compile(
+    r"proof|not[ _]?found|no[ _]answer|see (?:the )?solution|tbd|todo|\?+", re.IGNORECASE
+)
+_BRACKETED_UNIT = re.compile(
+    r"(?<=\d) \((?!hundred|thousand|[mb]illion)(?:[^\W\d]|[ /.'$%°-])+\)(?=$|[;,] )"
+)
 _CELL_ERROR = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!|#{2,})")
 
 
@@ -41,13 +47,16 @@ def refuse_cell_error(text: str) -> None:
 
 
 def math_answer(text: str, decimal: str | None) -> str:
-    """A math answer without a final `.0`, and with a point for the comma if `decimal` says so.
+    """A math answer without a final `.0` or a unit in brackets, and with a decimal point.
 
-    Raises BadRow for prose, a date, or an ambiguous sign or comma.
+    Raises BadRow for a placeholder, prose, a date, or an ambiguous sign or comma.
     """
     if text.isdecimal():
         return text
-    if sum(word.isalpha() for word in text.split()) > _MOST_WORDS:
+    if _PLACEHOLDER.fullmatch(text):
+        raise BadRow(reasons.PLACEHOLDER, text)
+    text = _BRACKETED_UNIT.sub("", text)
+    if is_prose(text):
         raise BadRow(reasons.PROSE, text)
     if _DATE.fullmatch(text):
         raise BadRow(reasons.DATE, text)
@@ -62,6 +71,10 @@ def math_answer(text: str, decimal: str | None) -> str:
             raise BadRow(reasons.DECIMAL_COMMA, text)
     whole_float = _WHOLE_FLOAT.fullmatch(text)
     return whole_float[1] if whole_float else text
+
+
+def is_prose(text: str) -> bool:
+    return sum(word.isalpha() for word in text.split()) > _MOST_WORDS
 
 
 def reads_two_ways(text: str) -> bool:
@@ -118,3 +131,12 @@ def split_solution(text: str) -> Worked:
     if boxed and _WRAPPING.sub("", text) == _WRAPPING.sub("", boxed):
         return Worked("", boxed, is_boxed=True)
     return Worked(text, boxed, is_boxed=True)
+
+
+def final_boxes(text: str) -> list[str]:
+    r"""The contents of the boxes that end a solution as one list: `\boxed{4} and \boxed{7}`."""
+    boxes = [box for box in find_boxes(text) if box.closed and box.contents]
+    first = len(boxes) - 1
+    while first > 0 and offered_answer(text, boxes[first:]) != offered_answer(text, boxes):
+        first -= 1
+    return [box.contents for box in boxes[first:]]

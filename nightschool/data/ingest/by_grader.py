@@ -1,32 +1,27 @@
-"""Reading a row as its source's grader needs it: for code, SQL, a judge or a plug-in."""
+"""What a source's settings add to its problems: for a grader, a teacher or a database."""
 
-import ast
-import json
 from collections import defaultdict
-from contextlib import suppress
-from decimal import Decimal
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from nightschool.config.base import is_plugin
 from nightschool.config.data import Source
-from nightschool.config.graders import CodeSettings, Queries, Sandbox
+from nightschool.config.graders import Queries
 from nightschool.config.judge import Judging
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import plugin_digest
 from nightschool.core.workspace import Workspace
 from nightschool.data.formats import reasons
-from nightschool.data.formats.cells import cell_structure, cell_text
+from nightschool.data.formats.cells import cell_json, cell_structure, cell_text
 from nightschool.data.formats.rows import BadRow
 from nightschool.data.sources.origin import is_clutter
-from nightschool.grading.code.test_cases import PYTHON, parse_python, written_tests
 from nightschool.grading.extract.code_blocks import fenced, last_block
 from nightschool.grading.graders import grader_class
 from nightschool.grading.sql.database import ContentHashes, on_disk, read_schema, require_whole
 from nightschool.grading.sql.query_text import SQL, is_query
 from nightschool.models.checkpoint import named_checkpoint
-from nightschool.types.problem import OWN_WORDS
+from nightschool.types.problem import OWN_WORDS, TEACHER
 
 
 class Posed(NamedTuple):
@@ -34,26 +29,39 @@ class Posed(NamedTuple):
     answer: str
     solution: str
     extra: dict[str, Any]
-    """The problem's `extra`, built from the source's settings and never from a row's cells."""
+    """The problem's `extra`. No key of it comes from a row's cells."""
 
     def between(self, before: str, after: str) -> "Posed":
         """Add text that the whole source shares, and record the span of the row's own words."""
         before, after = before and f"{before}\n\n", after and f"\n\n{after}"
-        own_words = [len(before), len(before) + len(self.question)]
-        extra = self.extra | {OWN_WORDS: own_words}
+        start, end = self.extra.get(OWN_WORDS, (0, len(self.question)))
+        extra = self.extra | {OWN_WORDS: [len(before) + start, len(before) + end]}
         return self._replace(question=before + self.question + after, extra=extra)
 
 
-def grader_extra(root: Path, source: Source) -> dict[str, object] | None:
-    """The `extra` for a plug-in or a judge. Its hash makes stages stale when the grader changes."""
+def source_extra(root: Path, source: Source) -> dict[str, object]:
+    """The `extra` of all the source's problems. Its hashes let a changed file be noticed."""
+    extra: dict[str, object] = {}
     if is_plugin(source.grader):
-        return {"hash": plugin_digest(root, source.grader)}
-    if not grader_class(source.grader).needs_judge:
-        return None
-    extra: dict[str, object] = {"judge": source.judge.model_dump(include=set(Judging.model_fields))}
-    if isinstance(source.judge.model, str):
-        extra["hash"] = named_checkpoint(Workspace(root), source.judge.model).content
+        extra["hash"] = plugin_digest(root, source.grader)
+    if grader_class(source.grader).needs_judge:
+        extra["judge"] = source.judge.model_dump(include=set(Judging.model_fields))
+        extra |= _model_hash(root, source.judge.model)
+    if source.teacher:
+        settings = source.teacher.model_dump(mode="json")
+        extra[TEACHER] = {"settings": settings, **_model_hash(root, source.teacher.model)}
+    if source.json_schema:
+        extra["schema"] = source.json_schema
+    if source.ndcg_at:
+        extra["k"] = source.ndcg_at
     return extra
+
+
+def _model_hash(root: Path, model: object) -> dict[str, str]:
+    """The hash of a local model. A served one has none."""
+    return (
+        {"hash": named_checkpoint(Workspace(root), model).content} if isinstance(model, str) else {}
+    )
 
 
 def written_rubric(cell: object, shared: list[str]) -> str:
@@ -66,62 +74,7 @@ def written_rubric(cell: object, shared: list[str]) -> str:
 
 def written_answer(cell: object) -> str:
     """The cell as text. A list or an object becomes JSON, for the user's grader to read back."""
-    if not isinstance(cell, list | dict):
-        return cell_text(cell)
-    return cell_text(json.dumps(cell, ensure_ascii=False, default=_plain))
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, Decimal):
-        return json.loads(str(value))
-    return cell_text(value)
-
-
-def pose_program(
-    settings: CodeSettings, question: str, tests: object, solution: str, entry_point: str
-) -> Posed:
-    """`solution` keeps its first line's indent, since it may be only the body of a function."""
-    answer = _answer(tests, entry_point)
-    extra: dict[str, object] = {"sandbox": settings.model_dump(include=set(Sandbox.model_fields))}
-    if _is_stub(question):
-        if solution.startswith((" ", "\t")):
-            solution = f"{question}\n{solution}"
-        extra["stub"], question = question, fenced(question, "python")
-    solution = solution.strip()
-    if not last_block(solution, PYTHON) and _statements(solution):
-        solution = fenced(solution, "python")
-    return Posed(question, answer, solution, extra).between("", settings.instruction)
-
-
-def _answer(tests: object, entry_point: str) -> str:
-    if isinstance(tests, str | bytes):
-        tests = cell_text(tests)
-    if not tests:
-        raise BadRow(reasons.NO_TESTS)
-    try:
-        answer = cell_text(written_tests(tests))
-    except ValueError as error:
-        raise BadRow(reasons.BAD_TESTS, f"they are {error}") from None
-    return f"{answer}\n\ncheck({entry_point})" if entry_point and _awaits_call(answer) else answer
-
-
-def _awaits_call(tests: str) -> bool:
-    """Whether they define `check(candidate)` and never call it, as HumanEval's do."""
-    nodes = [node for statement in _statements(tests) for node in ast.walk(statement)]
-    defined = any(isinstance(node, ast.FunctionDef) and node.name == "check" for node in nodes)
-    return defined and not any(isinstance(node, ast.Name) and node.id == "check" for node in nodes)
-
-
-def _is_stub(question: str) -> bool:
-    """Whether the question is itself Python, and ends in a function or a class to finish."""
-    statements = _statements(question)
-    return bool(statements) and isinstance(statements[-1], ast.FunctionDef | ast.ClassDef)
-
-
-def _statements(text: str) -> list[ast.stmt]:
-    with suppress(ValueError):
-        return parse_python(text).body
-    return []
+    return cell_json(cell) if isinstance(cell, list | dict) else cell_text(cell)
 
 
 ENDINGS = (".sqlite", ".sqlite3", ".db")

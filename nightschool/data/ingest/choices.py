@@ -1,17 +1,19 @@
 """Multiple-choice rows: adding the options to the question, and making the answer a letter."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Self
 
+from nightschool.core.hashing import digest
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_structure, cell_text
 from nightschool.data.formats.rows import BadRow
 
 _LETTERED = re.compile(r"\(?([A-Za-z])\s?[).:]\s*(.+)", re.DOTALL)
 _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
+_MARK = re.compile(r"(?<![^\s,;])\(?([A-Za-z])(?: ?\)|[.:](?=\s))")
 
 
 @dataclass(frozen=True)
@@ -27,18 +29,35 @@ class Options:
         match cell_structure(cells[0]) if len(cells) == 1 else list(cells):
             case {"text": list(items), "label": list(given)}:
                 labels = given
+            case [dict(), *_] as objects:
+                fields = [each if isinstance(each, dict) else {"text": each} for each in objects]
+                labels = [_field(each, ("label", "key", "id")) for each in fields]
+                items = [_field(each, ("text", "value", "content")) for each in fields]
             case list(items):
                 pass
             case dict(labelled):
                 labels, items = list(labelled), list(labelled.values())
             case other:
-                items = cell_text(other).split("\n")
+                items = listed_options(text := cell_text(other), from_start=True) or text.split(
+                    "\n"
+                )
         texts = [cell_text(item) for item in items]
         while texts and not texts[-1]:
             texts.pop()
         if not all(texts) or len(texts) == 1 or len(texts) > len(ascii_uppercase):
             raise BadRow(reasons.BAD_CHOICES)
         return cls(_without_letters(texts), tuple(map(cell_text, labels[: len(texts)])))
+
+    @classmethod
+    def shuffled(cls, question: str, right: str, wrong: Sequence[object]) -> Self:
+        """The options in an order that a hash decides, so that no letter is always right."""
+        listed = cell_structure(wrong[0]) if len(wrong) == 1 else wrong
+        others = map(cell_text, listed if isinstance(listed, list) else wrong)
+        texts = {right, *filter(None, others)}
+        if len(texts) > len(ascii_uppercase):
+            raise BadRow(reasons.BAD_CHOICES)
+        in_order = sorted(texts, key=lambda text: digest(question, text))
+        return cls(tuple(in_order) if len(texts) > 1 else ())
 
     def shown_in(self, question: str) -> str:
         """The question with the options under it, unless it already lists them."""
@@ -72,6 +91,42 @@ class Options:
         if names.count(answer) != 1:
             raise BadRow(reasons.NO_SUCH_CHOICE, f"{answer}, among {', '.join(self.texts)}")
         return letters[names.index(answer)]
+
+
+def named_letter(answer: str) -> str:
+    """The letter that an answer such as `B` or `(b)` is, in upper case, or else ""."""
+    return letter[1].upper() if (letter := _LETTER.fullmatch(answer)) else ""
+
+
+def listed_options(text: str, *, from_start: bool = False) -> list[str]:
+    """The options that a text lists after A, B, C and so on, within a line or on several."""
+    marks: list[re.Match[str]] = []
+    for mark in _MARK.finditer(text):
+        if mark[1].upper() == ascii_uppercase[len(marks) : len(marks) + 1]:
+            marks.append(mark)
+    if len(marks) < 2 or (from_start and marks[0].start()):
+        return []
+    ends = [mark.start() for mark in marks[1:]] + [len(text)]
+    return [text[mark.end() : end].strip(" \n,;") for mark, end in zip(marks, ends, strict=True)]
+
+
+def first_number(numbered: Iterable[tuple[str, Options]]) -> int | None:
+    """The number of the first option, if a file's answers are positions and show which it is."""
+    numbers: set[int] = set()
+    reaches_count, are_texts = False, True
+    for answer, options in numbered:
+        if not (answer.isdecimal() and len(answer) < 3 and int(answer) <= len(options.texts)):
+            return None
+        numbers.add(int(answer))
+        reaches_count |= int(answer) == len(options.texts)
+        are_texts &= answer in options.texts
+    if are_texts or (0 in numbers) == reaches_count:
+        return None
+    return 0 if 0 in numbers else 1
+
+
+def _field(fields: dict[str, object], names: Sequence[str]) -> object:
+    return next((fields[name] for name in names if name in fields), None)
 
 
 def _without_letters(texts: list[str]) -> tuple[str, ...]:

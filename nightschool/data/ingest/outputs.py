@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightschool.config.data import UNLABELLED
+from nightschool.config.data import UNLABELLED, Source
 from nightschool.data.ingest.read import Kept, SetAside
 from nightschool.data.sources.origin import Origin
 from nightschool.data.tables import INGESTED, problem_row
@@ -36,11 +36,16 @@ def writing(folder: Path) -> Iterator[Callable[[Origin, Kept | SetAside], None]]
                 return
             file, line, problem = outcome
             row = problem_row(problem)
-            role = UNLABELLED if origin.settings.unlabelled else origin.settings.role
-            row.update(role=role, cap=origin.settings.cap, file=file, line=line)
-            keep(row, len(problem.question) + len(problem.answer) + len(problem.solution or ""))
+            row.update(role=_role(origin.settings), cap=origin.settings.cap, file=file, line=line)
+            keep(row, sum(len(cell) for cell in row.values() if isinstance(cell, str)))
 
         yield write
+
+
+def _role(source: Source) -> str:
+    if not source.unlabelled:
+        return source.role
+    return UNLABELLED if source.role == "train" else f"{UNLABELLED} {source.role}"
 
 
 def export_set_aside(folder: Path, target: Path) -> None:

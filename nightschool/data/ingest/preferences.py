@@ -7,7 +7,7 @@ from nightschool.config.data import DataSettings, Source
 from nightschool.core.errors import InputError
 from nightschool.data.formats.cells import cell_text
 from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable
-from nightschool.data.ingest.messages import Exchange, exchange
+from nightschool.data.ingest.messages import cell_messages
 from nightschool.data.ingest.read import read_rows
 from nightschool.data.sources.catalogue import catalogue
 
@@ -41,18 +41,24 @@ def read_preferences(root: Path, path: str) -> list[Preference]:
 
 def _preference(row: Row) -> Preference:
     cells = {name.strip().lower(): cell for name, cell in row.cells.items()}
-    chosen, rejected = (
-        exchange(cells.get(name)) or Exchange(assistant=cell_text(cells.get(name)))
-        for name in ("chosen", "rejected")
-    )
+    chosen, rejected = (_exchange(cells.get(name), "assistant") for name in ("chosen", "rejected"))
     asked = next((cells[name] for name in _QUESTION if name in cells), None)
-    question = (exchange(asked) or Exchange(user=cell_text(asked))).user or chosen.user
-    preference = Preference(question, chosen.assistant, rejected.assistant)
+    question = _exchange(asked, "user")["user"] or chosen["user"]
+    preference = Preference(question, chosen["assistant"], rejected["assistant"])
     for name, text in zip(("prompt", "chosen", "rejected"), preference, strict=True):
         if not text:
             raise BadRow(f"it has no `{name}`")
-    if chosen.user != rejected.user:
+    if chosen["user"] != rejected["user"]:
         raise BadRow("its responses answer different prompts")
     if preference.chosen == preference.rejected:
         raise BadRow("its responses are the same")
     return preference
+
+
+def _exchange(cell: object, speaker: str) -> dict[str, str]:
+    """What each role says in a cell of one exchange. Plain text is said by `speaker`."""
+    messages = cell_messages(cell)
+    said: dict[str, str] = {m.role: m.content for m in messages} or {speaker: cell_text(cell)}
+    if len(said) < len(messages) or "tool" in said:
+        raise BadRow("not a single exchange")
+    return {"user": "", "assistant": ""} | said

@@ -2,18 +2,21 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO, NamedTuple
 
 from nightschool.config.data import HUB
 from nightschool.core.text import excerpt
-from nightschool.data.formats import detect, parquet
+from nightschool.data.formats import detect, parquet, reasons
 from nightschool.data.formats.compressed import gunzip, is_gzipped
+from nightschool.data.formats.nested import unnested
 from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable
 from nightschool.data.ingest.convert import Converter
+from nightschool.data.ingest.transform import Transform
 from nightschool.data.sources import hub, local, s3
 from nightschool.data.sources.origin import KINDS_READ, Origin, unzipped
+from nightschool.grading.graders import Graders
 from nightschool.types.problem import Problem
 
 
@@ -28,29 +31,61 @@ class SetAside(NamedTuple):
     line: int
     reason: str
     excerpt: str
+    column: str = ""
+    cure: str = ""
+    """Advice for this very row, where it is better than the reason's own."""
 
     def __str__(self) -> str:
         return f"{self.file}, line {self.line}: {self.reason}: {self.excerpt}".removesuffix(": ")
 
 
-def read(origin: Origin, reading: Reading) -> Iterator[Kept | SetAside]:
-    """Yield each row as kept or set aside, in order. Warnings are added to `reading.notes`."""
+def read(origin: Origin, reading: Reading, labels: Sequence[str] = ()) -> Iterator[Kept | SetAside]:
+    """Yield each row as kept or set aside, in order. Warnings are added to `reading.notes`.
+
+    `labels` is the closed set of a source of labels. Without it, each label is kept as written.
+    """
     if not origin.readable:
         reading.note(f"skipped, since it is not named as {KINDS_READ}")
         return
     if not origin.named and _is_named_like_a_test_set(origin):
         reading.note("this will be trained on. To hold it out, list it with role: test")
-    converter = Converter(reading, origin.source, origin.root)
+
+    def reread() -> Iterator[Row]:
+        rows = _shaped_rows(origin, Reading(origin.address, origin.settings, reading.limits))
+        return (row for row in rows if isinstance(row, Row))
+
+    with Graders(origin.root) as graders:
+        converter = Converter(origin, reading, graders, labels, reread)
+        for row in _shaped_rows(origin, reading):
+            file = _file(origin, row)
+            if isinstance(row, Unreadable):
+                yield SetAside(file, row.line, row.reason, excerpt(row.text))
+                continue
+            try:
+                yield Kept(file, row.line, converter.problem(row))
+            except BadRow as bad:
+                shown = excerpt(bad.shown or _shown(row))
+                yield SetAside(file, row.line, bad.reason, shown, bad.column, bad.cure)
+        converter.finish()
+
+
+def _shaped_rows(origin: Origin, reading: Reading) -> Iterator[Row | Unreadable]:
+    """The rows that each hold one problem, after the source's transform if it has one."""
+    name = origin.settings.transform
+    transform = Transform(origin.root, name) if name else None
     for row in read_rows(origin, reading):
-        file = f"{origin.address}[{row.sheet}]" if row.sheet else origin.address
         if isinstance(row, Unreadable):
-            yield SetAside(file, row.line, row.reason, excerpt(row.text))
+            yield row
             continue
-        try:
-            yield Kept(file, row.line, converter.problem(row))
-        except BadRow as bad:
-            yield SetAside(file, row.line, bad.reason, excerpt(bad.shown or _shown(row)))
-    converter.finish()
+        made = transform(row.cells, f"{_file(origin, row)}, line {row.line}") if transform else None
+        if made == []:
+            yield Unreadable(row.line, reasons.LEFT_OUT, _shown(row), row.sheet)
+        for cells in [row.cells] if made is None else made:
+            yield from (Row(row.line, each, row.sheet) for each in unnested(cells))
+
+
+def _file(origin: Origin, row: Row | Unreadable) -> str:
+    return f"{origin.address}[{row.sheet}]" if row.sheet else origin.address
 
 
 def read_rows(origin: Origin, reading: Reading) -> Iterator[Row | Unreadable]:

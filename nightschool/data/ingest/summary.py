@@ -1,15 +1,17 @@
 """Counting the rows that were kept and set aside, by source and by reason."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from nightschool.config.data import DataSettings
-from nightschool.data.formats.reasons import CURES
+from nightschool.data.formats.reasons import CURES, INTENDED
 from nightschool.data.formats.rows import Note, Reading
+from nightschool.data.ingest.labels import LabelSets
 from nightschool.data.ingest.read import Kept, SetAside, read
 from nightschool.data.sources.origin import Origin
 
 EXAMPLES_PER_REASON = 3
+FILES_PER_NOTE = 3
 
 
 class Account:
@@ -19,12 +21,14 @@ class Account:
         self.kept = 0
         self.reasons: Counter[str] = Counter()
         self._examples: defaultdict[str, list[SetAside]] = defaultdict(list)
+        self._advice: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
 
     def enter(self, outcome: Kept | SetAside) -> None:
         if isinstance(outcome, Kept):
             self.kept += 1
             return
         self.reasons[outcome.reason] += 1
+        self._advice[outcome.reason][outcome.column, outcome.cure] += 1
         if self.reasons[outcome.reason] <= EXAMPLES_PER_REASON:
             self._examples[outcome.reason].append(outcome)
 
@@ -34,9 +38,10 @@ class Account:
         return {"read": self.kept + set_aside, "kept": self.kept, "set_aside": set_aside}
 
     def explanation(self, *, with_rows: bool = True) -> Iterator[str]:
-        """Lines for the user: each reason with its count and its cure, and example rows."""
+        """Lines for the user: each reason with its count, column and cure, and example rows."""
         for reason, rows in self.reasons.most_common():
-            yield f"{reason} ({rows:,}). {CURES[reason]}"
+            column, cure = self._advice[reason].most_common(1)[0][0]
+            yield f"{reason} ({rows:,}){column and f', in {column}'}. {cure or CURES[reason]}"
             if with_rows:
                 yield from (f"  {example}" for example in self._examples[reason])
 
@@ -47,8 +52,10 @@ class Account:
 class IngestSummary:
     """Reads sources, and collects their counts and warnings."""
 
-    def __init__(self, data: DataSettings) -> None:
+    def __init__(self, data: DataSettings, origins: Sequence[Origin] | None = None) -> None:
+        """`origins` are the files that share one set of labels. By default, all of `data`'s."""
         self.total = Account()
+        self._labels = LabelSets(data, origins)
         self._data = data
         self._places: defaultdict[str, list[str]] = defaultdict(list)
         self._accounts: defaultdict[str, Account] = defaultdict(Account)
@@ -58,7 +65,7 @@ class IngestSummary:
         """Read a file or a data set, counting each row that is yielded."""
         reading = Reading(origin.address, origin.settings, self._data.limits)
         before = self.total.counts["read"]
-        for outcome in read(origin, reading):
+        for outcome in read(origin, reading, self._labels.of(origin)):
             self.total.enter(outcome)
             self._accounts[origin.source].enter(outcome)
             yield outcome
@@ -99,9 +106,11 @@ class IngestSummary:
             if not account.kept and not (is_spare and self.total.kept):
                 return f"{where} has no rows. Put problems in it, or name another source."
         counts, most = self.total.counts, self._data.max_set_aside
-        if counts["read"] and (share := counts["set_aside"] / counts["read"]) > most:
+        intended = sum(self.total.reasons[reason] for reason in INTENDED)
+        faulty, rows = counts["set_aside"] - intended, counts["read"] - intended
+        if rows and (share := faulty / rows) > most:
             return _explained(
-                f"{counts['set_aside']:,} of {counts['read']:,} rows ({share:.1%}) were set aside, "
+                f"{faulty:,} of {rows:,} rows ({share:.1%}) were set aside, "
                 f"and data.max_set_aside allows {most:.1%}. Mend them, or raise it.",
                 self.total,
             )

@@ -96,7 +96,7 @@ def test_bad_json_lines_are_set_aside_and_the_rest_is_kept(read):
         b'{"question": "Q", "answer": 1, "answer": 2}',
         b'{"question": "Q", "answer": NaN}',
         b'{"question": " ", "answer": 1}',
-        b'{"question": "Q", "answer": [1, 2]}',
+        b'{"question": "Q", "answer": [[1, 2]]}',
         b'{"question": "half \\ud83d a pair", "answer": 1}',
         b'{"question": "Q", "answer": 0}',
     ]
@@ -176,7 +176,7 @@ def test_a_file_that_cannot_be_read_says_why(read, content, message):
 
 def test_parquet_numbers_are_written_as_they_were_meant(read):
     answers = pa.array([0.1, 72.0, None], pa.float32())
-    table = pa.table({"Problem": ["A", "B", "C"], "Target": answers, "image": [b"\xff"] * 3})
+    table = pa.table({"Problem": ["A", "B", "C"], "Target": answers, "blob": [b"\xff"] * 3})
     result = read("a.parquet", parquet(table))
     assert (result.answers, result.set_aside) == (["0.1", "72"], [(3, reasons.NO_ANSWER)])
 

@@ -59,10 +59,11 @@ def test_the_usual_shapes_need_no_settings(convert, row, solution):
         ({"question": "Q", "answer": "She then buys one more. " * 4}, reasons.PROSE),
         ({"question": "Q", "solution": "#### 1. Count\nIt is 3."}, reasons.NO_ANSWER),
         ({"question": "Q", "answer": "So\n####"}, reasons.NO_ANSWER),
-        ({"question": "Q", "options": ["A)1", "B)2"], "correct": "B"}, reasons.HIDDEN_CHOICES),
+        ({"question": "Q", "answer": [1, 2]}, reasons.SEVERAL_NUMBERS),
+        ({"question": "Q", "answer": '{"inputs": ["1"], "outputs": ["2"]}'}, reasons.STRUCTURED),
         ({"question": "Q", "answer": 1, "Answer": 2}, reasons.TWIN_COLUMNS),
-        ({"messages": said(user="Q", assistant="1") + said(user="And?")}, reasons.BAD_CHAT),
-        ({"messages": said(user=[{"type": "image"}]), "answer": 1}, reasons.BAD_CHAT),
+        ({"messages": said(user="Q", assistant="1") + said(user="And?")}, reasons.NO_ANSWER),
+        ({"messages": said(user=[{"type": "image"}]), "answer": 1}, reasons.MEDIA),
     ],
 )
 def test_a_row_without_one_clear_answer_is_set_aside(convert, row, reason):

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nightschool.core.errors import InputError
-from nightschool.data.formats import columns
+from nightschool.data.formats import names
 from nightschool.data.tables import PROBLEMS, problem_row
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -30,7 +30,7 @@ values = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=3),
     max_leaves=6,
 )
-OTHER_COLUMNS = (*columns.CHAT[:1], *columns.CHOICES, "solution", "tags", "body", "reward_model")
+OTHER_COLUMNS = (*names.CHAT[:1], *names.CHOICES, "solution", "tags", "body", "reward_model")
 any_rows = st.fixed_dictionaries(
     {"question": st.just("Q") | values, "answer": values},
     optional=dict.fromkeys(OTHER_COLUMNS, values),

@@ -1,0 +1,176 @@
+"""Which of a row's columns hold the question, the answer and the rest."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from string import ascii_lowercase
+from typing import Self
+
+from nightschool.config.data import Source
+from nightschool.data.formats import names as usual
+from nightschool.data.formats.columns import Column, FirstFilled, Getter, Header, Joined, key
+from nightschool.data.formats.rows import BadRow
+from nightschool.grading.graders import grader_class
+from nightschool.types.problem import DEMONSTRATIONS
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each part of a problem is found in a row. A part that the row lacks is None."""
+
+    question: Getter | None
+    answer: Getter | None
+    solution: Getter | None
+    thinking: Getter | None
+    """The reasoning that led to the reply, where it has a column of its own."""
+    system: Getter | None
+    history: Getter | None
+    tools: Getter | None
+    tags: Getter | None
+    choices: tuple[Getter, ...]
+    """The options of a multiple-choice question: one column that lists them, or a column each."""
+    distractors: tuple[Getter, ...]
+    """The wrong options, where the right one is the answer's text."""
+    media: tuple[Getter, ...]
+    entry_point: Getter | None
+    starter_code: Getter | None
+    test_setup: tuple[Getter, ...]
+    database: Getter | None
+    missing: tuple[str, ...]
+    """Columns that the settings name and the row lacks."""
+    needs_answer: bool
+
+    @classmethod
+    def of(cls, names: Collection[str], source: Source) -> Self:
+        """Find the layout of rows with these column names.
+
+        Raises BadRow if two columns share a name that is needed.
+        """
+        header, given, grader = Header(names), source.columns, grader_class(source.grader)
+        choices = _choices(header, source)
+        question = header.given(given.question) if given.question else _question(header, source)
+        answer = solution = thinking = None
+        if not source.unlabelled:
+            asked = question.columns if question else ()
+            if given.answer:
+                answer = header.given(given.answer)
+            else:
+                answer = _answer(header, source, asked, has_choices=bool(choices))
+            solutions = usual.OWN_SOLUTION.get(source.grader, ()) + usual.SOLUTION
+            solution = header.find(given.solution, solutions)
+            # A column is its own solution only if the settings say so, as training on a bare
+            # number would teach guessing.
+            taken = (*asked, *(answer.columns[:1] if answer else ()))
+            if solution in taken and not given.solution:
+                solution = None
+            if not (answer or solution or given.question):
+                question = header.first(usual.CHAT) or question
+            if given.solution is None:
+                thinking = header.first(usual.THINKING)
+        return cls(
+            question=question,
+            answer=answer,
+            solution=solution,
+            thinking=thinking,
+            system=header.find(given.system, usual.SYSTEM),
+            history=header.find(given.history, usual.HISTORY),
+            tools=header.find(given.tools, usual.TOOLS),
+            tags=header.find(given.tags, usual.TAGS),
+            choices=choices,
+            distractors=() if choices else _distractors(header),
+            media=tuple(header.each(usual.MEDIA)),
+            entry_point=header.find(given.entry_point, usual.ENTRY_POINT * grader.runs_code),
+            starter_code=header.first(usual.STARTER_CODE * grader.runs_code),
+            test_setup=tuple(header.each(usual.TEST_SETUP * grader.runs_code)),
+            database=header.find(given.database, usual.DATABASE * grader.needs_database),
+            missing=tuple(header.missing),
+            needs_answer=not (source.unlabelled or source.judge.criteria),
+        )
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether rows with these columns can give problems."""
+        is_chat = isinstance(self.question, Column) and key(self.question.name) in usual.CHAT
+        has_answer = self.answer or self.solution or is_chat
+        return bool(self.question and (has_answer or not self.needs_answer))
+
+    @property
+    def names(self) -> set[str]:
+        """The names of the columns that this layout reads."""
+        parts = (getattr(self, field.name) for field in fields(self))
+        getters = (each for part in parts for each in (part if type(part) is tuple else (part,)))
+        return {
+            column.name for each in getters if isinstance(each, Getter) for column in each.columns
+        }
+
+
+def could_hold_problems(names: Collection[str], source: Source) -> bool:
+    try:
+        return Layout.of(names, source).is_complete
+    except BadRow:
+        return True
+
+
+def fitting_grader(names: Collection[str], source: Source) -> str | None:
+    """A grader that would find its answers in these columns, where the source's finds none."""
+    for grader in usual.OWN_ANSWER:
+        if could_hold_problems(names, source.model_copy(update={"grader": grader})):
+            return grader
+    return None
+
+
+def _question(header: Header, source: Source) -> Getter | None:
+    """The question's column, with those that it cannot be answered without."""
+    for pair in usual.PAIRS:
+        if len(both := header.series(pair)) > 1 and header.first(usual.QUESTION) in (None, *both):
+            return Joined(both, "\n", labelled=True)
+    question = header.first(usual.QUESTION + usual.CHAT + usual.INPUT)
+    if question is None or key(question.name) in usual.CHAT:
+        return question
+    name = key(question.name)
+    if name == "question" and (body := header.column("body")):
+        return Joined((body, question), " ")
+    before = usual.CONTEXT + usual.OWN_CONTEXT.get(source.grader, ())
+    if name in usual.INPUT:
+        before = ("title", *before)
+    own = header.series(["instruction", "input"]) if name == "instruction" else (question,)
+    columns = tuple(dict.fromkeys((*header.each(before), *own)))
+    return Joined(columns) if len(columns) > 1 else question
+
+
+def _answer(
+    header: Header, source: Source, asked: Collection[Column], *, has_choices: bool
+) -> Getter | None:
+    if source.judge.against == "rubric":
+        return header.first(usual.RUBRIC)
+    names = usual.OWN_ANSWER.get(source.grader, ()) + usual.ANSWER
+    names += usual.RIGHT_CHOICE * has_choices + usual.LAST_RESORT.get(source.grader, ())
+    # `query` may be the question, or the answer.
+    found = (column for column in header.each(names) if column not in asked)
+    if source.grader == DEMONSTRATIONS:
+        return None if header.first(usual.CHAT) in asked else next(found, None)
+    if (first := next(found, None)) is None:
+        return None
+    # A file that merges several data sets has a column for the answers of each.
+    spare = header.each(usual.ANSWER + usual.RIGHT_CHOICE * has_choices)
+    columns = tuple(dict.fromkeys((first, *spare)))
+    return FirstFilled(columns) if len(columns) > 1 else first
+
+
+def _choices(header: Header, source: Source) -> tuple[Getter, ...]:
+    if given := source.columns.choices:
+        return tuple(filter(None, map(header.given, [given] if isinstance(given, str) else given)))
+    if listed := header.first(usual.CHOICES + usual.OWN_CHOICES.get(source.grader, ())):
+        return (listed,)
+    for prefix in usual.OPTION_PREFIXES:
+        for marks in (ascii_lowercase, range(26), range(1, 27))[: 3 if prefix else 1]:
+            if len(columns := header.series(f"{prefix}{mark}" for mark in marks)) > 1:
+                return columns
+    return ()
+
+
+def _distractors(header: Header) -> tuple[Getter, ...]:
+    for name in usual.DISTRACTOR:
+        numbered = header.series(f"{name}{number}" for number in range(1, 26))
+        if columns := numbered or header.series([f"{name}s"]):
+            return columns
+    return ()

@@ -1,0 +1,60 @@
+"""The usual names of columns. Of those that a row has, the first listed is used."""
+
+QUESTION = ("question", "problem", "prompt", "query", "instruction", "input", "questions")
+CHAT = ("messages", "conversations", "conversation")
+INPUT = ("text", "sentence", "utterance", "review", "comment", "message", "content", "inputs")
+"""Names of the text to classify or to extract from, in a row that has no question."""
+PAIRS = (
+    *(("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2")),
+    *(("text1", "text2"), ("question", "sentence")),
+)
+"""Two texts that are to be compared."""
+CONTEXT = (
+    *("context", "passage", "paragraph", "paragraphs", "article", "story", "document"),
+    *("pre_text", "table_title", "table", "post_text"),
+)
+"""What a question is about. Each that a row has is put before it."""
+
+ANSWER = (
+    *("final_answer", "answer", "expected_answer", "correct_answer", "ground_truth"),
+    *("reward_model.ground_truth", "target", "answers", "golden_answers"),
+)
+RIGHT_CHOICE = ("answer_key", "correct", "label", "answer_idx", "answer_index", "gold")
+"""Names of the answer in a row with options. Without options, they more likely hold a verdict."""
+REPLY = ("response", "completion", "output")
+SOLUTION = ("solution", "rationale", "reasoning", "explanation", *REPLY)
+THINKING = ("reasoning_content", "thinking", "chain_of_thought", "complex_cot", "reasoning")
+RUBRIC = ("rubric", "criteria")
+
+CHOICES = ("choices", "options", "endings", "answer_choices")
+OPTION_PREFIXES = ("", "option", "choice", "answer", "ending", "op")
+"""What stands before the letter or the number, where each option has a column."""
+DISTRACTOR = ("incorrect_answer", "wrong_answer", "distractor")
+
+SYSTEM = ("system", "system_prompt", "system_message")
+HISTORY = ("history", "chat_history")
+TOOLS = ("tools", "functions")
+TAGS = ("tags", "data_source")
+MEDIA = ("image", "images", "image_1", "image_url", "image_path", "audio", "video", "videos")
+
+ENTRY_POINT = ("entry_point",)
+STARTER_CODE = ("starter_code",)
+TEST_SETUP = ("test_imports", "test_setup_code")
+DATABASE = ("db_id", "database", "db")
+
+# Names that are particular to a grader. Those of answers and solutions come before the usual ones.
+OWN_ANSWER = {
+    "label": ("label_text", "label_name", "label", "intent"),
+    "set": ("labels",),
+    "json": ("json", "slots", "entities"),
+    "ranking": ("ranking", "relevance"),
+    "code": ("tests", "test", "test_list", "test_code", "unit_tests", "test_cases", "input_output"),
+    "sql": ("sql_query", "gold_sql", "query", "sql"),
+    "judge": ("reference", "reference_answer"),
+    "none": (*REPLY, "reply", "solution", "summary"),
+}
+LAST_RESORT = {"label": (*REPLY, "category", "class", "sentiment", "topic"), "set": ("label",)}
+"""Names of the answer that come after the usual ones."""
+OWN_SOLUTION = {"code": ("canonical_solution", "solution", "code", "solutions")}
+OWN_CONTEXT = {"sql": ("evidence", "external_knowledge")}
+OWN_CHOICES = {"ranking": ("candidates", "items", "documents", "passages")}

@@ -1,0 +1,131 @@
+"""Putting together a row's conversation, from its question, system message, history and tools."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from nightschool.data.formats import reasons
+from nightschool.data.formats.cells import cell_structure, cell_text, is_blank
+from nightschool.data.formats.columns import key
+from nightschool.data.formats.names import REPLY
+from nightschool.data.formats.rows import BadRow
+from nightschool.data.ingest.messages import cell_messages, cell_tools, with_reasoning
+from nightschool.data.ingest.record import Record
+from nightschool.types.message import Message, as_turns
+
+
+class Conversation(NamedTuple):
+    history: tuple[Message, ...]
+    question: str
+    followups: tuple[Message, ...]
+    reply: str
+    """The assistant's last message if it ends the conversation, or else ""."""
+
+    @property
+    def system(self) -> str:
+        return "\n".join(message.content for message in self.history if message.role == "system")
+
+
+def conversation(record: Record) -> Conversation:
+    """The row's messages, divided at the last turn of the user's."""
+    _refuse_media(record)
+    messages = record.read("question", _asked)
+    if messages[-1].role != "assistant":
+        messages = _continued(messages, record)
+    messages = _with_system(record, [*record.read("history", _history), *messages])
+    reply = messages.pop().content if messages[-1].role == "assistant" else ""
+    asked = [place for place, message in enumerate(messages) if message.role == "user"]
+    if not asked or not messages[asked[-1]].content:
+        raise record.lacking(reasons.NO_QUESTION, "question")
+    last = asked[-1]
+    return Conversation(
+        tuple(messages[:last]), messages[last].content, tuple(messages[last + 1 :]), reply
+    )
+
+
+def reply_text(cell: object) -> str:
+    """A cell as the text of a reply. Of messages, that is the last if it is the assistant's."""
+    if messages := cell_messages(cell):
+        return messages[-1].content if messages[-1].role == "assistant" else ""
+    return cell_text(cell)
+
+
+def worked_reply(record: Record, said: Conversation) -> str:
+    """The row's solution, or else its conversation's reply, after any reasoning that led to it."""
+    solution = record.read("solution", lambda cell: reply_text(_steps(cell)))
+    if solution and key(str(record.layout.solution)) not in REPLY:
+        return solution
+    return after_thinking(record, solution or said.reply) or record.read("thinking", _thinking)
+
+
+def after_thinking(record: Record, reply: str) -> str:
+    return reply and with_reasoning(record.read("thinking", _thinking), reply)
+
+
+def _thinking(cell: object) -> str:
+    steps = _steps(cell)
+    return cell_text(steps) if isinstance(steps, str) else ""  # It may be only a flag.
+
+
+def _steps(cell: object) -> object:
+    """Join a solution that is a list of steps into one text. Any other cell is unchanged."""
+    if isinstance(cell, list) and all(isinstance(step, str) for step in cell):
+        return "\n".join(cell)
+    return cell
+
+
+def _refuse_media(record: Record) -> None:
+    for column in record.layout.media:
+        cell = column.of(record.row.cells)
+        if not is_blank(cell) and cell_structure(cell):
+            raise BadRow(reasons.MEDIA, column=str(column))
+
+
+def _asked(cell: object) -> list[Message]:
+    return cell_messages(cell) or [Message("user", cell_text(cell))]
+
+
+def _continued(prompt: list[Message], record: Record) -> list[Message]:
+    """The prompt with the turns that its completion takes before the last reply, if any."""
+    for part in ("solution", "answer"):
+        completion = record.read(part, turns)
+        if sum(message.role == "assistant" for message in completion) > 1:
+            repeats_prompt = completion[0].role != "assistant"
+            return completion[:-1] if repeats_prompt else prompt + completion[:-1]
+    return prompt
+
+
+def turns(cell: object) -> list[Message]:
+    """The messages in a cell that may instead hold a structured answer with the same keys."""
+    try:
+        return cell_messages(cell)
+    except BadRow:
+        return []
+
+
+def _history(cell: object) -> list[Message]:
+    """Earlier turns: messages, or Alpaca's pairs of a question and its reply."""
+    items = cell_structure(cell)
+    if is_blank(items) or items == []:
+        return []
+    if isinstance(items, list) and all(isinstance(i, list) and len(i) == 2 for i in items):
+        return as_turns((cell_text(asked), cell_text(replied)) for asked, replied in items)
+    if messages := cell_messages(items):
+        return messages
+    raise BadRow(
+        reasons.BAD_CHAT,
+        cure="Give messages, or pairs of a question and its reply. If the column holds no turns, "
+        "set columns.history to '', and name it in columns.question if it belongs there.",
+    )
+
+
+def _with_system(record: Record, messages: list[Message]) -> list[Message]:
+    """The messages after one system message, which has the row's own system text and tools."""
+    opening = next((p for p, m in enumerate(messages) if m.role != "system"), len(messages))
+    texts = [record.read("system", cell_text), *(each.content for each in messages[:opening])]
+    listed = record.cell("tools")
+    tools = cell_tools(listed) + tuple(tool for message in messages for tool in message.tools)
+    if not tools and not is_blank(listed) and cell_structure(listed) != []:
+        record.note(f"{record.layout.tools} is left out, since it lists no functions with names")
+    text = "\n\n".join(dict.fromkeys(filter(None, texts)))
+    system = [Message("system", text, tools=tuple(dict.fromkeys(tools)))] if text or tools else []
+    return system + [replace(m, tools=()) if m.tools else m for m in messages[opening:]] or messages
