@@ -2,49 +2,38 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from datetime import date
+from functools import cached_property
 from itertools import groupby
+from os.path import commonprefix
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
-
-from jinja2 import TemplateError
 
 from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.types.message import Message, as_messages, split_system
-from nightschool.types.reasoning import (
-    FAMILIES,
-    THINK_CLOSE,
-    THINK_OPEN,
-    broken_up,
-    with_think_tags,
+from nightschool.models.function_calls import uses_tools, with_one_system
+from nightschool.models.rendering import Rendering, render
+from nightschool.models.reply_frame import ReplyFrame
+from nightschool.models.template import (
+    ANSWERED,
+    ASKED,
+    PLAIN_TEMPLATE,
+    REPLY,
+    Template,
+    TemplateMessage,
 )
+from nightschool.types.message import Message, as_messages
+from nightschool.types.reasoning import FAMILIES, THINK_CLOSE, THINK_OPEN, with_think_tags
 from nightschool.types.sampling import Tokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-TemplateMessage = dict[str, Any]
-"""A message as a chat template takes it."""
-
-PLAIN_TEMPLATE = (
-    "{{ bos_token or '' }}{% for m in messages %}"
-    "{% if m.role == 'system' %}{{ m.content }}\n\n"
-    "{% elif m.role == 'user' %}Question: {{ m.content }}\nAnswer:\n"
-    "{% else %}{{ m.content }}{{ eos_token }}{% endif %}{% endfor %}"
-)
-"""The template of a base model that comes without one."""
-
-_PROBE = "a probing reply"
-TEMPLATE_DATE = date(2025, 1, 1)
-"""The date that templates are given. The real one would change every prompt each day."""
-
 
 class Target(NamedTuple):
-    """The tokens that a model is trained to continue a prompt with."""
+    """Tokens that a model is trained on."""
 
     tokens: Tokens
     loss_mask: tuple[bool, ...]
-    """For each token, whether it takes a loss. The tokens of a tool's result do not."""
+    """For each token, whether it takes a loss. Only those that the assistant writes do."""
 
 
 class ChatFormat:
@@ -56,23 +45,14 @@ class ChatFormat:
     def __init__(
         self, tokenizer: "PreTrainedTokenizerBase", system: str, stop_tokens: Iterable[int] = ()
     ) -> None:
-        tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
-        self.tokenizer = tokenizer
-        self.system = system
-        self._control = {
-            token.content: number
-            for number, token in tokenizer.added_tokens_decoder.items()
-            if token.special and token.content not in (THINK_OPEN, THINK_CLOSE)
-        }
+        self.tokenizer, self.system = tokenizer, system
+        self.template = Template(tokenizer, stop_tokens)
+        self.stop_tokens = self.template.stop_tokens
+        pad = tokenizer.pad_token_id
+        self.pad_token: int = self.template.end_of_turn if pad is None else pad
+        self._frame = ReplyFrame.of(self.template, system)
         added = {token.content for token in tokenizer.added_tokens_decoder.values()}
         self._marks = next((marks for marks in FAMILIES if marks.tokens[0] in added), None)
-        self._end_of_turn = self._find_end_of_turn()
-        prompt = with_think_tags(self._render([Message("user", "?")]))
-        self._opens_reasoning = prompt.rstrip().endswith(THINK_OPEN)
-        self.stop_tokens: Tokens = tuple(sorted({self._end_of_turn, *stop_tokens}))
-        self.pad_token: int = (
-            self._end_of_turn if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-        )
 
     @classmethod
     def load(
@@ -87,16 +67,33 @@ class ChatFormat:
 
     def prompt(self, messages: str | Sequence[Message]) -> Tokens:
         """The tokens that the model reads before it replies. A string is one user turn."""
-        return self._encode(self._render(as_messages(messages)))
+        return self.template.encode(self._render(as_messages(messages)).text)
+
+    def masked_prompt(self, messages: Sequence[Message]) -> Target:
+        """The tokens of `prompt`, of which those of earlier assistant turns take a loss."""
+        rendering = self._render(messages)
+        tokens = self.template.encode(rendering.text)
+        loss_mask = [False] * len(tokens)
+        for span in rendering.replies():
+            starts = (self.template.encode(rendering.text[:offset]) for offset in span)
+            start, end = (len(commonprefix([each, tokens])) for each in starts)  # noqa: RUF071
+            loss_mask[start:end] = [True] * (end - start)
+        return Target(tokens, tuple(loss_mask))
 
     def observation(self, messages: Sequence[Message]) -> Tokens:
         """The tokens from the end of one reply to the start of the next, holding `messages`."""
-        return self._between_replies([self._for_template(message) for message in messages])
+        return self._between_replies([{"role": m.role, "content": m.content} for m in messages])
 
-    def target(self, response: str) -> Target:
-        """What a model should write after the prompt in order to give `response`, and stop."""
-        text = self._as_text(self._after_opening(with_think_tags(response)))
-        tokens = *self._encode(self._in_own_marks(text)), self._end_of_turn
+    def target(self, response: str, after: Sequence[Message] = ()) -> Target:
+        """What a model should write after the prompt in order to give `response`, and stop.
+
+        `after` is the prompt's conversation, whose tools the response may call.
+        """
+        response = with_think_tags(response)
+        if uses_tools(after) and (calls := self._render(after).written_calls(response)):
+            tokens = self._calls(response, calls)
+        else:
+            tokens = self._reply(self.template.as_text(self._frame.after_opening(response)))
         return Target(tokens, (True,) * len(tokens))
 
     def completion(self, response: str) -> Tokens:
@@ -104,8 +101,10 @@ class ChatFormat:
 
     def response(self, completion: Sequence[int]) -> str:
         """The text of sampled tokens, with reasoning in `<think>`, which the prompt may open."""
-        text = self._text(completion)
-        return f"{THINK_OPEN}\n{text}" if self._opens_reasoning else text
+        text = self._text(completion).removesuffix(self._frame.trailer)
+        if self._frame.opens_reasoning:
+            return f"{THINK_OPEN}\n{text}"
+        return text.removeprefix(self._decoded_header)
 
     def context_needed(self, max_tokens: int) -> int:
         """How many tokens of context an episode may need after its prompt."""
@@ -115,18 +114,36 @@ class ChatFormat:
         """The part of a response that comes before its first tool call."""
         return response
 
-    def _after_opening(self, response: str, cut: int | None = None) -> str:
-        """Adapt `response` to follow the prompt, for templates whose prompt ends in `<think>`.
+    def _render(self, conversation: Sequence[Message]) -> Rendering:
+        return render(self.template, with_one_system(self.system, conversation), self.schemas)
 
-        The response's own `<think>` is removed. If it has no `</think>`, one is inserted at the
-        offset `cut`, or by default before the answer.
-        """
-        if not self._opens_reasoning:
-            return response
-        if THINK_CLOSE not in response:
-            cut = _start_of_answer(response) if cut is None else cut
-            response = f"{response[:cut]}{THINK_CLOSE}\n\n{response[cut:].lstrip()}"
-        return response.removeprefix(THINK_OPEN).lstrip()
+    def _reply(self, text: str) -> Tokens:
+        """The tokens of a reply, with what the template writes around it and the stop token."""
+        header = self._frame.header_for(text)
+        text = header + self._in_own_marks(text) + self._frame.trailer
+        tokens = self._after_prompt(text) if header else self.template.encode(text)
+        return *tokens, self.template.end_of_turn
+
+    def _calls(self, response: str, written: str) -> Tokens:
+        """The tokens of `written`, the template's text for a response with calls."""
+        reasoning, closed, _ = response.partition(THINK_CLOSE)
+        thought = self.template.as_text(reasoning + closed) if closed else ""
+        is_open = self._frame.opens_reasoning and THINK_CLOSE not in written
+        if is_open or thought.removeprefix(THINK_OPEN).removesuffix(closed).strip() not in written:
+            written = self._in_own_marks(self._frame.after_opening(thought)) + written
+        if ended := self.template.through_stop(written):
+            return self._after_prompt(ended)
+        return *self._after_prompt(written), self.template.end_of_turn
+
+    def _after_prompt(self, text: str) -> Tokens:
+        """Encode `text` as it follows a prompt. Alone, SentencePiece would put a space first."""
+        before = self.template.encode(self._frame.prompt_end)
+        both = self.template.encode(self._frame.prompt_end + text)
+        return both[len(before) :] if both[: len(before)] == before else self.template.encode(text)
+
+    @cached_property
+    def _decoded_header(self) -> str:
+        return self._text(self._after_prompt(self._frame.header))
 
     def _in_own_marks(self, text: str) -> str:
         """Replace `<think>` tags by the marks of the model's family, if its template has them."""
@@ -138,7 +155,7 @@ class ChatFormat:
     def _text(self, tokens: Sequence[int]) -> str:
         """Decode without control tokens. Those that mark reasoning become `<think>` tags."""
         marks = self._marks.tokens if self._marks else ()
-        dropped = {number for name, number in self._control.items() if name not in marks}
+        dropped = {number for name, number in self.template.control.items() if name not in marks}
         dropped.update(self.stop_tokens)
         runs = [[*run] for drop, run in groupby(tokens, dropped.__contains__) if not drop]
         text = self._joined(runs)
@@ -163,63 +180,17 @@ class ChatFormat:
             parts[-1] += run
         return "\n".join(map(decode, parts))
 
-    def _render(self, conversation: Sequence[Message]) -> str:
-        """Render the conversation as text, with a generation prompt unless it ends in a reply."""
-        system, turns = split_system(self.system, conversation)
-        system, messages = self._as_text(system), [self._for_template(turn) for turn in turns]
-        if not system:
-            return self._apply_template(messages)
-        try:
-            return self._apply_template([{"role": "system", "content": system}, *messages])
-        except TemplateError:  # Some templates have no system role.
-            messages[0]["content"] = f"{system}\n\n{messages[0]['content']}"
-            return self._apply_template(messages)
-
-    def _for_template(self, message: Message) -> TemplateMessage:
-        return {"role": message.role, "content": self._as_text(message.content)}
-
-    def _between_replies(self, messages: Sequence[TemplateMessage]) -> Tokens:
+    def _between_replies(self, messages: list[TemplateMessage]) -> Tokens:
         """The template's tokens for `messages`, from one reply's stop token to the next reply."""
-        opening = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _PROBE}]
-        rendered = self._apply_template([*opening, *messages])
-        return self._around_stop(rendered.partition(_PROBE)[2])[1]
+        conversation = [ASKED, ANSWERED, *self.template.as_text(messages)]
+        rendered = self.template.apply(conversation, self.schemas)
+        return self._around_stop(rendered.partition(REPLY)[2])[1]
 
     def _around_stop(self, text: str) -> tuple[Tokens, Tokens]:
         """The tokens before and after the first stop token. Without one, all come after."""
-        tokens = self._encode(text)
+        tokens = self.template.encode(text)
         stop = next((n for n, token in enumerate(tokens) if token in self.stop_tokens), None)
         return ((), tokens) if stop is None else (tokens[:stop], tokens[stop + 1 :])
-
-    def _apply_template(self, messages: list[TemplateMessage]) -> str:
-        return str(
-            self.tokenizer.apply_chat_template(
-                messages,
-                tools=self.schemas,
-                tokenize=False,
-                add_generation_prompt=messages[-1]["role"] != "assistant",
-                strftime_now=TEMPLATE_DATE.strftime,
-            )
-        )
-
-    def _encode(self, text: str) -> Tokens:
-        # The template has already put in any BOS token.
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
-
-    def _as_text(self, text: str) -> str:
-        """Break up any control token that `text` spells, so that it cannot end a turn."""
-        return broken_up(text, self._control)
-
-    def _find_end_of_turn(self) -> int:
-        rendered = self._render([Message("user", "?"), Message("assistant", _PROBE)])
-        after_reply = self._encode(rendered.rpartition(_PROBE)[2])
-        closers = [token for token in after_reply if token in self._control.values()]
-        end: int | None = closers[0] if closers else self.tokenizer.eos_token_id
-        if end is None:
-            raise InputError(
-                f"{self.tokenizer.name_or_path} has no token that ends a reply. "
-                "Give its tokenizer an eos_token."
-            )
-        return end
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> "PreTrainedTokenizerBase":
@@ -233,11 +204,3 @@ def load_tokenizer(checkpoint: Checkpoint) -> "PreTrainedTokenizerBase":
         raise InputError(f"{checkpoint.location} has no usable tokenizer: {error}") from error
     tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
     return tokenizer
-
-
-def _start_of_answer(response: str) -> int:
-    """Where the last code block, or the paragraph of the last box, starts. In prose that is 0."""
-    if response.count("```") >= 2 and response.rfind("```") > response.rfind("\\boxed"):
-        return len(response.rsplit("```", 2)[0])
-    before = response.rpartition("\\boxed")[0]
-    return before.rfind("\n\n" if "\n\n" in before else "\n") + 1

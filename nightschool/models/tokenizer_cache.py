@@ -18,8 +18,9 @@ from jinja2 import TemplateError
 from tokenizers import AddedToken
 
 from nightschool.core.hashing import digest
-from nightschool.models.chat_template import TEMPLATE_DATE, TemplateMessage, load_tokenizer
+from nightschool.models.chat_template import load_tokenizer
 from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.template import TEMPLATE_DATE, TEMPLATE_FAULTS, TemplateMessage
 
 _MOST_UNSAVED = 4096
 
@@ -53,10 +54,10 @@ class CachedTokenizer:
         self, messages: list[TemplateMessage], strftime_now: Callable[[str], str], **options: Any
     ) -> Any:
         def render() -> dict[str, str]:
+            real = self._real.apply_chat_template
             try:
-                real = self._real.apply_chat_template
                 return {"text": real(messages, strftime_now=strftime_now, **options)}
-            except TemplateError as error:  # `ChatFormat` probes a template by what it refuses.
+            except TEMPLATE_FAULTS as error:  # A template is probed by what it refuses.
                 return {"error": str(error)}
 
         # The key uses JSON text, because the order of keys in a tool's schema affects the result.

@@ -6,11 +6,12 @@ from itertools import groupby
 from typing import Any, Protocol
 
 from nightschool.models.chat_template import ChatFormat
+from nightschool.models.function_calls import tools_as_text, with_one_system
 from nightschool.rollouts.tools.chat_template import ToolChat
 from nightschool.rollouts.tools.env import ToolUse
 from nightschool.rollouts.tools.toolbox import Toolbox
 from nightschool.rollouts.tools.transcript import turns_of
-from nightschool.types.message import Message, split_system
+from nightschool.types.message import Message
 from nightschool.types.reasoning import RESULT_CLOSE, RESULT_OPEN
 from nightschool.types.sampling import AnyRequest, ChatRequest, Request, Sample, Tokens
 
@@ -71,10 +72,9 @@ class ServedRenderer:
     def request(self, messages: Sequence[Message], prefix: Tokens = ()) -> ChatRequest:
         if prefix:
             raise ValueError("A served model cannot continue from token ids.")
-        system, turns = split_system(self.system, messages)
-        opening = [("system", system)] if system else []
+        turns = tools_as_text(with_one_system(self.system, messages))
         expanded = [message for turn in turns for message in self._expanded(turn)]
-        return ChatRequest((*opening, *self._pairs(expanded)))
+        return ChatRequest(tuple(self._pairs(expanded)))
 
     def extend(
         self, request: ChatRequest, reply: Sample, observation: Sequence[Message]

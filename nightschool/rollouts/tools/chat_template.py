@@ -1,9 +1,8 @@
 """A chat format with tools, in the chat template's own call format if it has one, or in tags."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from os.path import commonprefix
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,15 @@ from typing import Any
 from jinja2 import TemplateError
 
 from nightschool.config.general import PromptSettings
-from nightschool.models.chat_template import ChatFormat, Target, TemplateMessage
+from nightschool.models.chat_template import ChatFormat, Target
 from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.function_calls import split_calls, uses_tools
+from nightschool.models.rendering import Rendering
+from nightschool.models.template import ASKED, TemplateMessage
 from nightschool.rollouts.tools.calls import CallFormat, JsonCalls, calls_in, json_at, rewritten
 from nightschool.rollouts.tools.toolbox import Toolbox
 from nightschool.rollouts.tools.transcript import turns_of
-from nightschool.types.message import Message, as_messages
+from nightschool.types.message import Message, written_call
 from nightschool.types.reasoning import (
     RESULT_CLOSE,
     RESULT_OPEN,
@@ -28,7 +30,6 @@ from nightschool.types.reasoning import (
 from nightschool.types.sampling import Tokens
 
 _PROBE, _ID = "ProbeCallProbe", "probecall"
-_ASKED: TemplateMessage = {"role": "user", "content": "?"}
 _SAID: TemplateMessage = {"role": "assistant", "content": _PROBE}
 _CALL = {"id": _ID, "type": "function", "function": {"name": "f", "arguments": {"x": _PROBE}}}
 _CALLED: TemplateMessage = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
@@ -70,12 +71,13 @@ class ToolChat(ChatFormat):
             self._results(["0 " * (limits.output_bytes // 2)])
         )
 
-    def target(self, response: str) -> Target:
+    def target(self, response: str, after: Sequence[Message] = ()) -> Target:
+        if uses_tools(after) and split_calls(response)[1]:
+            return super().target(response, after)
         tokens: list[int] = []
         loss_mask: list[bool] = []
         for said, outputs in turns_of(with_think_tags(response)):
-            reply = *self._encode(self._in_own_marks(self._spoken(said))), self._end_of_turn
-            results = self._results(outputs) if outputs else ()
+            reply, results = self._spoken(said), self._results(outputs) if outputs else ()
             tokens += reply + results
             loss_mask += [True] * len(reply) + [False] * len(results)
         return Target(tuple(tokens), tuple(loss_mask))
@@ -84,42 +86,62 @@ class ToolChat(ChatFormat):
         # What leads up to a call is reasoning, and must not be taken for an answer in prose.
         said = turns_of(with_think_tags(response))[0].said
         call = self._first_call(said)
-        return self._after_opening(said[:call], call)
-
-    def prompt(self, messages: str | Sequence[Message]) -> Tokens:
-        """The prompt's tokens, with earlier tool calls and results in this model's format."""
-        messages = as_messages(messages)
-        said = [message.content for message in messages if message.role == "assistant"]
-        marked = [replace(m, content=_PROBE) if m.role == "assistant" else m for m in messages]
-        first, *after = self._render(marked).split(_PROBE, len(said))
-        replies = (self._decode(self.target(each).tokens[:-1]) for each in said)
-        return self._encode(first + "".join(f"{r}{a}" for r, a in zip(replies, after, strict=True)))
+        return self._frame.after_opening(said[:call], call)
 
     def observation(self, messages: Sequence[Message]) -> Tokens:
         if messages and all(message.role == "tool" for message in messages):
             return self._results([message.content for message in messages])
         return super().observation(messages)
 
-    def _spoken(self, said: str) -> str:
-        """One turn of a transcript, with its tool calls rewritten in this model's format."""
+    def _render(self, conversation: Sequence[Message]) -> Rendering:
+        return super()._render([each for said in conversation for each in self._expanded(said)])
+
+    def _expanded(self, message: Message) -> Iterator[Message]:
+        """An earlier reply that used the toolbox as its turns, each followed by its results."""
+        if message.role != "assistant":
+            yield message
+            return
         tags = self.toolbox.tags
-        said = self._as_text(self._after_opening(said, self._first_call(said)))
-        return said if self.calls is tags else rewritten(said, tags, self.calls.write)
+        for said, outputs in turns_of(message.content):
+            safe = [broken_up(output, self.result_marks) for output in outputs]
+            if self._own:
+                written = rewritten(
+                    said, tags, lambda call: written_call(call.name, call.arguments)
+                )
+                yield Message("assistant", written)
+                yield from (Message("tool", output) for output in safe)
+            else:
+                yield Message("assistant", said)
+                yield from [Message("user", tags.results(safe))] if safe else ()
+
+    def _spoken(self, said: str) -> Tokens:
+        """One turn of a transcript, with its tool calls rewritten in this model's format."""
+        call = self._first_call(said)
+        said = self.template.as_text(self._frame.after_opening(said, call))
+        if not self._own or call is None:
+            return self._reply(said)
+        said = self._in_own_marks(rewritten(said, self.toolbox.tags, self._own.write))
+        return *self.template.encode(said), self.template.end_of_turn
 
     def _first_call(self, said: str) -> int | None:
         return next((start for _, start, _ in calls_in(said, self.toolbox.tags)), None)
 
     def _results(self, outputs: list[str]) -> Tokens:
         """The tokens from the end of a reply that called tools to the start of the next."""
-        outputs = [broken_up(self._as_text(output), self.result_marks) for output in outputs]
+        outputs = [
+            broken_up(self.template.as_text(output), self.result_marks) for output in outputs
+        ]
         if not self.schemas:
             results = {"role": "user", "content": self.toolbox.tags.results(outputs)}
             return self._between_replies([results])
         try:
-            rendered = self._apply_template([_ASKED, _CALLED, *map(_result, outputs)])
+            rendered = self._apply([ASKED, _CALLED, *map(_result, outputs)])
         except TemplateError:  # Some templates take one result at a time.
-            rendered = self._apply_template([_ASKED, _CALLED, _result("\n".join(outputs))])
+            rendered = self._apply([ASKED, _CALLED, _result("\n".join(outputs))])
         return self._around_stop(rendered.partition(_PROBE)[2])[1]
+
+    def _apply(self, messages: list[TemplateMessage]) -> str:
+        return self.template.apply(messages, self.schemas)
 
     def _decode(self, tokens: Tokens) -> str:
         return str(self.tokenizer.decode(list(tokens)))
@@ -129,8 +151,8 @@ class ToolChat(ChatFormat):
 
         Returns None unless the template writes calls as JSON and describes the tools itself.
         """
-        with suppress(TemplateError, TypeError, KeyError):
-            said, called = (self._apply_template([_ASKED, each]) for each in (_SAID, _CALLED))
+        with suppress(TemplateError):
+            said, called = (self._apply([ASKED, each]) for each in (_SAID, _CALLED))
             start = called.rfind('{"name"')
             value, end = json_at(called, start) if start >= 0 else (None, 0)
             keys = [key for key, each in (value or {}).items() if each == {"x": _PROBE}]
@@ -139,7 +161,7 @@ class ToolChat(ChatFormat):
             if keys and described and "1234" in self._decode(self._results(["1234"])):
                 shared = commonprefix([said, called[:start]])  # noqa: RUF071
                 opening = called[len(shared) : start]
-                seen = self._text(self._encode(opening)), self._text(closing)
+                seen = self._text(self.template.encode(opening)), self._text(closing)
                 return JsonCalls(opening, self._decode(closing), keys[0], seen)
         return None
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from nightschool.core.errors import InputError
+from nightschool.data.tables import trace_messages
 from nightschool.models.chat_template import ChatFormat
 
 NO_LOSS = -100
@@ -15,10 +16,15 @@ class Example(TypedDict):
 
 
 def encode(trace: Mapping[str, Any], chat: ChatFormat) -> Example:
-    """Tokenize a trace. Labels are masked by position, so an EOS that also pads keeps its loss."""
-    prompt, target = chat.prompt(trace["question"]), chat.target(trace["response"])
-    labels = [token if counts else NO_LOSS for token, counts in zip(*target, strict=True)]
-    return {"input_ids": [*prompt, *target.tokens], "labels": [NO_LOSS] * len(prompt) + labels}
+    """Tokenize a trace's conversation and response, with a label for what the assistant writes.
+
+    Labels are masked by position, so an EOS that also pads keeps its loss.
+    """
+    messages = trace_messages(trace)
+    prompt, target = chat.masked_prompt(messages), chat.target(trace["response"], messages)
+    tokens = [*prompt.tokens, *target.tokens]
+    counted = zip(tokens, prompt.loss_mask + target.loss_mask, strict=True)
+    return {"input_ids": tokens, "labels": [token if own else NO_LOSS for token, own in counted]}
 
 
 def fitting_examples(

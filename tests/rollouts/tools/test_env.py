@@ -29,7 +29,8 @@ class Scripted:
     def __init__(self, chat, *turns):
         self.chat, self.asked = chat, []
         self.turns = [
-            chat._encode(t) + chat.completion("")[-1:] if type(t) is str else t for t in turns
+            chat.template.encode(t) + chat.completion("")[-1:] if type(t) is str else t
+            for t in turns
         ]
 
     def generate(self, requests, sampling):
@@ -163,12 +164,12 @@ def test_an_example_is_shown_with_its_turns(tool_chat):
 
 def test_a_hint_stops_before_the_first_call(tool_chat):
     chat = tool_chat()
-    assert hints(f"Ask it: {WORKED}", "HI", [1], chat) == [chat._encode("Ask it:")]
+    assert hints(f"Ask it: {WORKED}", "HI", [1], chat) == [chat.template.encode("Ask it:")]
 
 
 def test_a_hint_leaves_open_the_reasoning_that_the_prompt_opened(published):
     chat = published("qwen3_thinking_2507")
     trace = f"So.\nAsk it: {WORKED}"
     (hint,) = hints(trace, "HI", [1], chat)
-    assert hint == chat._encode("So.\nAsk it: ")
+    assert hint == chat.template.encode("So.\nAsk it: ")
     assert chat._decode(chat.completion(trace)[len(hint) :]).startswith("</think>")
