@@ -22,8 +22,8 @@ from nightschool.core.host import share_cores
 from nightschool.core.telemetry import disable_telemetry
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
-from nightschool.evaluation.report.metrics import read_scores
 from nightschool.evaluation.report.model_card import as_markdown, score_table
+from nightschool.evaluation.report.stored import read_scores
 from nightschool.release.gate.candidate import Candidate, check_gate_split, released_stage
 from nightschool.release.promote import Outcome, decide
 from nightschool.release.registry.registry import Registry, open_store

@@ -11,40 +11,58 @@ from rich.console import Console
 from rich.table import Table
 
 from nightschool.core.errors import InputError
+from nightschool.core.text import excerpt
 from nightschool.core.workspace import Workspace
-from nightschool.evaluation.report import figures
+from nightschool.evaluation.report import figures, tables
 from nightschool.evaluation.report.audit import without_solving
-from nightschool.evaluation.report.metrics import read_metrics, read_scores
+from nightschool.evaluation.report.stored import every_form, read_metrics
+from nightschool.types.measure import AGREEMENT, leading_measure
 
 results = Console(markup=False, highlight=False, emoji=False)
 
 
 def print_scores(workspace: Workspace) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    table.add_column("model")
-    headings = ("accuracy", "95% interval", "gain on base", "format", "tokens", "size", "tok/s")
-    for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
-    models = read_scores(workspace)
-    for name, model in models.items():
-        table.add_row(
-            name,
-            figures.percent(model["accuracy"]),
-            figures.interval(model["ci95"]),
-            "" if name == "base" else figures.gain(model["gain_ci95"]),
-            f"{model['format_rate']:.0%}",
-            f"{model['mean_tokens']:.0f}",
-            figures.size(model["bytes"]),
-            f"{model['tokens_per_second']:.0f}" if model["tokens_per_second"] else "",
-        )
-    results.print("", table, "")
     metrics = read_metrics(workspace)
-    if (audit := metrics.get("audit")) and audit["accuracy"]:
+    models = every_form(metrics)
+    measure = leading_measure(models["base"])
+    scored = tables.measure_table(measure, models, "test")
+    headings = [*scored.headings, *(["format", "tokens"] if measure.is_share else [])]
+    rows = [
+        [
+            *row,
+            *([f"{m['format_rate']:.0%}", f"{m['mean_tokens']:.0f}"] if measure.is_share else []),
+            figures.size(m["bytes"]),
+            f"{m['tokens_per_second']:.0f}" if m["tokens_per_second"] else "",
+        ]
+        for row, m in zip(scored.rows, models.values(), strict=True)
+    ]
+    results.print("", _drawn(tables.Table("", [*headings, "size", "tok/s"], rows)), "")
+    for table in tables.further_tables(models):
+        results.print(excerpt(table.title), style="bold", soft_wrap=True)
+        results.print(_drawn(table), "")
+
+    for caution in tables.cautions(models):
+        results.print(caution, soft_wrap=True)
+    if (audit := metrics.get("audit")) and audit[measure.key]:
         results.print(without_solving(audit), soft_wrap=True)
     if (gguf := metrics.get("gguf")) and not gguf["evaluated"]:
         results.print("The GGUF file was not evaluated: llama-server was not on the PATH.")
     page = os.path.relpath(workspace.reports / "report.html")
-    results.print(f"On {models['base']['n']} test problems. The report is {page}.", soft_wrap=True)
+    opening = "Agreement with the teacher, on" if measure == AGREEMENT else "On"
+    problems = measure.problems(models["base"]["n"], "test")
+    results.print(f"{opening} {problems}. The report is {page}.", soft_wrap=True)
+
+
+def _drawn(table: tables.Table) -> Table:
+    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for place, heading in enumerate(table.headings):
+        if place < table.text_columns:
+            drawn.add_column(heading, overflow="fold")
+        else:  # A heading such as `loss per token` takes two lines, which leaves numbers whole.
+            drawn.add_column(heading.replace(" per ", " per\n"), justify="right", no_wrap=True)
+    for row in table.rows:
+        drawn.add_row(*map(excerpt, row))
+    return drawn
 
 
 @contextmanager

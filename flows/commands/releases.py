@@ -14,6 +14,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.text import printable
 from nightschool.core.workspace import GGUF, Workspace
 from nightschool.evaluation.report import figures
+from nightschool.types.measure import ACCURACY, MEASURES, Measure, leading_measure
 
 from ..terminal import results, stdout_to_stderr
 
@@ -56,6 +57,13 @@ def releases(
         if gguf := each["gguf"]:
             table.add_row("  its GGUF file", "" if gguf["gate"] else "not judged", *_cells(gguf))
     results.print(table if listed else "No release yet. `nightschool nightly --once` makes one.")
+    for measure in MEASURES:
+        if measure != ACCURACY and any(
+            measure.key in each["gate"] | each["test"] for each in listed
+        ):
+            print(
+                f"{_mark(measure).strip()}: {measure.name}, on {measure.noun.format('held-out')}."
+            )
     if latest:
         print(printable(f"The last decision, on {latest['at'][:10]}, was {latest['decision']}."))
         print(printable(latest["why"]))
@@ -119,11 +127,22 @@ def _describe(ledger: "Ledger", entry: "Entry", manifest: Mapping[str, Any]) -> 
 
 def _cells(form: Mapping[str, Any]) -> list[str]:
     """The table's figures for one form of a release. Those that were not measured are blank."""
-    cells = [figures.percent(form["gate"]["accuracy"]) if form["gate"] else ""]
+    cells = [_score(form["gate"]) if form["gate"] else ""]
     if test := form["test"]:
-        cells += [figures.percent(test["accuracy"]), figures.interval(test["ci95"])]
-        cells += [f"{test['mean_tokens']:.0f}", figures.size(test["bytes"])]
+        cells += [_score(test), leading_measure(test).interval(test["ci95"])]
+        tokens = f"{test['mean_tokens']:.0f}" if "mean_tokens" in test else ""
+        cells += [tokens, figures.size(test["bytes"])]
     return cells
+
+
+def _score(scores: Mapping[str, Any]) -> str:
+    measure = leading_measure(scores)
+    return measure.text(scores[measure.key]) + _mark(measure)
+
+
+def _mark(measure: Measure) -> str:
+    """A letter that tells another measure from accuracy, since one store may hold several."""
+    return "" if measure == ACCURACY else f" {measure.key[0].upper()}"
 
 
 def _registry(store: str | None) -> "Registry":

@@ -81,9 +81,19 @@ ANSWERS = pa.schema(
         ("truncated", pa.bool_()),
         ("tokens", pa.int64()),
         ("calls", pa.int64()),
+        ("grader", pa.string()),
+        ("score", pa.float64()),
+        ("model_labelled", pa.bool_()),
+        ("prompt_too_long", pa.bool_()),
+        ("loss", pa.float64()),
+        ("bytes", pa.int64()),
     ]
 )
-"""A model's response to a test or benchmark problem, graded leniently."""
+"""A model's response to a test or benchmark problem, graded leniently.
+
+A demonstration has no response or verdict. It has the `loss` on its assistant turns, summed in
+nats, with the number of their `tokens` and `bytes`.
+"""
 
 
 def problem_row(problem: Problem) -> dict[str, Any]:

@@ -30,13 +30,7 @@ def as_answer(trajectory: Trajectory, split: str, graders: Graders) -> Answer:
     problem, verdict = trajectory.problem, trajectory.verdict
     if verdict.reason == NO_WORKER:  # The machine's fault, which must not be held against a model.
         raise TransientError(f"The answers could not be graded, because {NO_WORKER}. Run again.")
-    return {
-        "id": problem.id,
-        "split": split,
-        "source": problem.source,
-        "tags": problem.tags,
-        "question": problem.question,
-        "answer": problem.answer,
+    return _about(problem, split) | {
         "response": trajectory.text,
         "extracted": verdict.extracted,
         "reason": verdict.reason,
@@ -46,4 +40,19 @@ def as_answer(trajectory: Trajectory, split: str, graders: Graders) -> Answer:
         "truncated": trajectory.finish == "length",
         "tokens": trajectory.length,
         "calls": trajectory.calls,
+        "score": min(max(verdict.score, 0.0), 1.0),
+        "prompt_too_long": trajectory.prompt_too_long,
+    }
+
+
+def _about(problem: Problem, split: str) -> dict[str, Any]:
+    return {
+        "id": problem.id,
+        "split": split,
+        "source": problem.source,
+        "tags": problem.tags,
+        "question": problem.question,
+        "answer": problem.answer,
+        "grader": problem.grader,
+        "model_labelled": problem.model_labelled,
     }

@@ -14,12 +14,13 @@ from nightschool.grading.graders import Graders
 from nightschool.grading.voting import ballots, majority_at_k
 from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.policy import Policy
+from nightschool.types.measure import Measure, by_measure, problem_measure
 from nightschool.types.problem import Problem
 
 AGAIN = "{question}\n\nYour previous answer was: {answer}\nSolve the problem again."
 
 Curve = dict[str, dict[str, Any]]
-"""For each k or round: `accuracy`, `ci95`, and the `mean_tokens` spent on a problem in all."""
+"""For each k or round: the score, its `ci95`, and the `mean_tokens` spent on a problem in all."""
 
 
 def scaling_curves(
@@ -29,7 +30,13 @@ def scaling_curves(
     settings: EvaluateSettings,
     seed: int,
 ) -> dict[str, Any]:
-    """The curves that the settings ask for, if any, measured on a sample of the problems."""
+    """The curves that the settings ask for, if any, measured on a sample of the problems.
+
+    Only the problems of the leading measure are used, and demonstrations have no curves.
+    """
+    measure, problems = next(iter(by_measure(problems).items()))
+    if not measure.is_share:
+        return {}
     by_hash = sorted(problems, key=lambda problem: unit_interval("scaling", problem.id))
     chosen = by_hash[: settings.scaling.problems]
     curves: dict[str, Curve] = {}
@@ -59,11 +66,14 @@ def _sampled_curves(
     tokens = fmean(answer["tokens"] for group in groups for answer in group)
 
     ks = sorted({2**power for power in range(n.bit_length())} | {n})
-    pass_rates, majorities = {}, {}
+    measure, pass_rates, majorities = problem_measure(problems[0]), {}, {}
     for k in ks:
-        pass_rates[str(k)] = _point([pass_at_k(n, sum(each), k) for each in correct], k * tokens)
+        passes = [pass_at_k(n, sum(each), k) for each in correct]
+        pass_rates[str(k)] = _point(measure, passes, k * tokens)
         polls = zip(votes, correct, strict=True)
-        majorities[str(k)] = _point([majority_at_k(*poll, k) for poll in polls], k * tokens)
+        majorities[str(k)] = _point(
+            measure, [majority_at_k(*poll, k) for poll in polls], k * tokens
+        )
     return {"pass_at_k": pass_rates, "majority_at_k": majorities}
 
 
@@ -75,7 +85,7 @@ def _rounds_curve(
     seed: int,
 ) -> Curve:
     answers = evaluate_policy(policy, graders, problems, "test", settings, seed)
-    curve, spent = {}, 0.0
+    measure, curve, spent = problem_measure(problems[0]), {}, 0.0
     for number in range(1, settings.scaling.rounds + 1):
         if number > 1:
             pairs = zip(problems, answers, strict=True)
@@ -92,13 +102,13 @@ def _rounds_curve(
                 for (each,) in graded(groups, graders, lenient=True)
             ]
         spent += fmean(answer["tokens"] for answer in answers)
-        curve[str(number)] = _point([answer["correct"] for answer in answers], spent)
+        curve[str(number)] = _point(measure, [answer["correct"] for answer in answers], spent)
     return curve
 
 
-def _point(chances: Sequence[float], tokens: float) -> dict[str, Any]:
+def _point(measure: Measure, chances: Sequence[float], tokens: float) -> dict[str, Any]:
     return {
-        "accuracy": round(fmean(chances), 4),
+        measure.key: round(fmean(chances), 4),
         "ci95": rounded(mean_interval(chances)),
         "mean_tokens": round(tokens, 2),
     }

@@ -8,8 +8,8 @@ from typing import Any
 
 from nightschool.core.records import record_text
 from nightschool.core.workspace import GGUF
-from nightschool.evaluation.report.metrics import Scores, read_scores
 from nightschool.evaluation.report.model_card import card
+from nightschool.evaluation.report.stored import Scores, read_scores
 from nightschool.pins.pins import differences
 from nightschool.release.gate.candidate import Candidate
 from nightschool.release.registry import records

@@ -4,23 +4,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from nightschool.core.stats import wilson_interval
-from nightschool.evaluation.report import figures
-from nightschool.evaluation.scores import rounded
+from nightschool.types.measure import Measure, leading_measure
 
 
-def best_without_solving(curate: Mapping[str, Any]) -> dict[str, Any]:
+def best_without_solving(curate: Mapping[str, Any], measure: Measure) -> dict[str, Any]:
     """The audit's best attempt on the test split, from curate's manifest. Empty with no audit."""
-    if not (test := curate.get("audit", {}).get("test")):
+    if not (measure.is_share and (test := curate.get("audit", {}).get("test"))):
         return {}
-    attempt, accuracy = max(test["attempts"].items(), key=lambda item: item[1])
-    interval = wilson_interval(round(accuracy * test["n"]), test["n"])
-    return {"attempt": attempt, "accuracy": accuracy, "ci95": rounded(interval), "n": test["n"]}
+    attempt, share = max(test["attempts"].items(), key=lambda item: item[1])
+    ends = [round(end, 4) for end in wilson_interval(round(share * test["n"]), test["n"])]
+    return {"attempt": attempt, measure.key: share, "ci95": ends, "n": test["n"]}
 
 
 def without_solving(audit: Mapping[str, Any]) -> str:
     """A sentence on the best score that the audit reached, given its part of metrics.json."""
-    problems = f"{audit['n']:,} test problems"
-    if not audit["accuracy"]:
+    measure = leading_measure(audit)
+    problems = measure.problems(audit["n"], "test")
+    if not audit[measure.key]:
         return f"None of the audit's answers that solve nothing is accepted on {problems}."
-    share = figures.percent(audit["accuracy"])
+    share = measure.text(audit[measure.key])
     return f"Without solving anything, {audit['attempt']} scores {share} of {problems}."

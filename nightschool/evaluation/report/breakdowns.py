@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from nightschool.evaluation.report.lineage import training_sources
-from nightschool.evaluation.report.metrics import Scores, scores_by
+from nightschool.evaluation.report.metrics import scores_by
 from nightschool.evaluation.report.results import RunResults
+from nightschool.evaluation.report.stored import Scores
 from nightschool.evaluation.scores import Answer
+from nightschool.types.measure import ACCURACY, AGREEMENT
 
 Groupings = dict[str, dict[str, Scores]]
 
@@ -13,14 +15,21 @@ MOST_LISTED = 300
 MOST_CHARACTERS = 4000
 """This and MOST_LISTED keep the page small. The Parquet files of answers hold everything."""
 
+VERDICTS = {ACCURACY: ("wrong", "right"), AGREEMENT: ("at odds with the teacher", "in agreement")}
+_CHANGES = {
+    ACCURACY: ("Fixed", "Broken", "Still wrong"),
+    AGREEMENT: ("Now agrees", "No longer agrees", "Still disagrees"),
+}
+
 
 def groupings(results: RunResults) -> Groupings:
     trained_on = training_sources(results.workspace)
     sources = scores_by(results.test, lambda row: [row["source"]])
+    verdicts = VERDICTS.get(results.measure)
     return {
         # The difficulty stage sees no test problem, so the base model's answer stands in for it.
         "difficulty": scores_by(
-            results.test, lambda row: ["base is right" if row["correct"] else "base is wrong"]
+            results.leading, lambda row: [f"base is {verdicts[row['correct']]}"] if verdicts else []
         ),
         "tags": scores_by(results.test, lambda row: row["tags"]),
         "trained_sources": {name: sources[name] for name in sources if name in trained_on},
@@ -41,17 +50,21 @@ class Change:
 
 
 def changes(results: RunResults) -> list[Change]:
+    if not results.measure.is_share:
+        return []
+
     def change(name: str, earlier: str, was: bool, now: bool) -> Change:
-        pairs = zip(results.test[earlier], results.test[results.final], strict=True)
+        pairs = zip(results.leading[earlier], results.leading[results.final], strict=True)
         found = [(old, new) for old, new in pairs if (old["correct"], new["correct"]) == (was, now)]
-        verdicts = ("wrong", "right")
+        verdicts = VERDICTS[results.measure]
         meaning = f"{earlier} is {verdicts[was]}, and {results.final} is {verdicts[now]}"
         return Change(name, meaning, earlier, len(found), found[:MOST_LISTED])
 
-    kinds = [change("Fixed", "base", False, True), change("Broken", "base", True, False)]
+    won, lost, neither = _CHANGES[results.measure]
+    kinds = [change(won, "base", False, True), change(lost, "base", True, False)]
     if results.best not in ("base", results.final):
         kinds.append(change(f"Lost since {results.best}", results.best, True, False))
-    return [*kinds, change("Still wrong", "base", False, False)]
+    return [*kinds, change(neither, "base", False, False)]
 
 
 def shortened(text: str) -> str:

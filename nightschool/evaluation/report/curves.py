@@ -9,6 +9,7 @@ from nightschool.core.stages import MODELS
 from nightschool.evaluation.report import figures
 from nightschool.evaluation.report.charts import Axis, Chart, Point, Series
 from nightschool.evaluation.report.results import RunResults
+from nightschool.types.measure import leading_measure
 
 MOST_POINTS = 200
 
@@ -34,18 +35,22 @@ _SHARES = {"accuracy", "flat", "truncated"}
 
 
 def cost_charts(results: RunResults) -> list[Chart]:
+    measure = results.measure
+
     def chart(title: str, unit: str, cost: Callable[[Mapping[str, Any]], float]) -> Chart:
         series = [
             Series(name, results.tone(name), [_scored(cost(model), model, name)])
             for name, model in results.models.items()
         ]
-        return Chart(title, Axis.covering(_xs(series), unit), _shares(series), series)
+        up = _shares(series) if measure.is_share else Axis.covering(_tops(series))
+        title = f"{measure.heading.capitalize()} against {title}"
+        return Chart(title, Axis.covering(_xs(series), unit), up, series)
 
     unit, scale = ("GB", 10**9) if results.models["base"]["bytes"] >= 10**9 else ("MB", 10**6)
-    return [
-        chart("Accuracy against tokens", "mean tokens in an answer", lambda m: m["mean_tokens"]),
-        chart("Accuracy against size", f"{unit} as stored", lambda m: m["bytes"] / scale),
-    ]
+    by_size = chart("size", f"{unit} as stored", lambda m: m["bytes"] / scale)
+    if not measure.is_share:
+        return [by_size]
+    return [chart("tokens", "mean tokens in an answer", lambda m: m["mean_tokens"]), by_size]
 
 
 def scaling_charts(results: RunResults) -> list[Chart]:
@@ -77,9 +82,11 @@ def scaling_charts(results: RunResults) -> list[Chart]:
 
 
 def training_charts(results: RunResults) -> list[Chart]:
-    charts = []
+    charts, titles = [], _TRAINING
+    if results.model_labelled:  # RL counts real labels and a teacher's together.
+        titles = titles | {"accuracy": "answers that match the label"}
     for stage in MODELS[1:]:
-        for key, title in _TRAINING.items():
+        for key, title in titles.items():
             series = _training_series(results.manifests[stage], key)
             values = [point.y for each in series for point in each.points]
             # RL's loss is near 0 by construction.
@@ -113,14 +120,19 @@ def _thinned(history: Sequence[Mapping[str, Any]], key: str) -> list[Point]:
 
 
 def _scored(x: float, scores: Mapping[str, Any], name: str) -> Point:
-    tip = f"{name}: {figures.percent(scores['accuracy'])} ({figures.interval(scores['ci95'])})"
-    return Point(x, scores["accuracy"], scores["ci95"], tip)
+    measure = leading_measure(scores)
+    value, ends = scores[measure.key], scores["ci95"]
+    tip = f"{name}: {measure.text(value)}" + (f" ({measure.interval(ends)})" if ends else "")
+    return Point(x, value, ends, tip)
 
 
 def _xs(series: Sequence[Series]) -> list[float]:
     return [point.x for each in series for point in each.points]
 
 
+def _tops(series: Sequence[Series]) -> list[float]:
+    return [max(point.interval or [point.y]) for each in series for point in each.points]
+
+
 def _shares(series: Sequence[Series]) -> Axis:
-    tops = (max(p.interval or [p.y]) for each in series for p in each.points)
-    return Axis.covering(tops, label="{:.0%}".format, finest=0.01)
+    return Axis.covering(_tops(series), label="{:.0%}".format, finest=0.01)

@@ -1,18 +1,8 @@
 """Number formats shared by the HTML report, the model card and the terminal."""
 
-from collections.abc import Sequence
-
 
 def percent(share: float) -> str:
     return f"{share:.1%}"
-
-
-def interval(ends: Sequence[float]) -> str:
-    return f"{100 * ends[0]:.1f} to {100 * ends[1]:.1f}"
-
-
-def gain(ends: Sequence[float]) -> str:
-    return f"{100 * ends[0]:+.1f} to {100 * ends[1]:+.1f}"
 
 
 def size(count: int) -> str:

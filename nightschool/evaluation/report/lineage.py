@@ -1,5 +1,6 @@
 """Where a model came from: its stages, its parents with their licences, and its data."""
 
+import json
 import re
 from collections import Counter
 from contextlib import suppress
@@ -18,6 +19,7 @@ from nightschool.core.records import read_manifest
 from nightschool.core.stages import lineage
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import REFERENCE, Checkpoint, named_checkpoint
+from nightschool.types.problem import LABELLED_BY
 
 
 @dataclass(frozen=True)
@@ -46,21 +48,31 @@ def parents(workspace: Workspace, settings: Settings, last: str) -> list[Parent]
     stages = stages_behind(workspace, last)
     student = settings.distill.student if "distill" in stages else None
     found = [parent(settings.model.name, "base model", not student)]
-    teacher = settings.synthesize.teacher if settings.synthesize.enabled else None
-    if isinstance(teacher, ServedModel):
-        found.append(Parent(teacher.model, "teacher, behind an endpoint", False))
-    elif teacher:
-        found.append(parent(teacher, "teacher", False))
+    teachers = [(teacher, "teacher that labelled") for teacher in settings.data.teachers()]
+    if settings.synthesize.enabled and settings.synthesize.teacher:
+        teachers.append((settings.synthesize.teacher, "teacher"))
+    for teacher, role in teachers:
+        if isinstance(teacher, ServedModel):
+            found.append(Parent(teacher.model, f"{role}, behind an endpoint", False))
+        else:
+            found.append(parent(teacher, role, False))
     if "merge" in stages:
         found += [parent(name, "merged in", not student) for name in _merged(workspace, settings)]
     if student:
         found.append(parent(student, "student", True))
-    return found
+    return list(dict.fromkeys(found))
 
 
 def training_sources(workspace: Workspace) -> Counter[str]:
     train = pq.read_table(workspace.split("train"), columns=["source"])
     return Counter(train["source"].to_pylist())
+
+
+def model_labelled(workspace: Workspace) -> int:
+    """How many training problems have a teacher's label."""
+    with pq.ParquetFile(workspace.split("train")) as train:
+        batches = train.iter_batches(256, columns=["extra"])
+        return sum(LABELLED_BY in json.loads(each.as_py()) for b in batches for each in b["extra"])
 
 
 def hub_datasets(settings: Settings) -> list[str]:

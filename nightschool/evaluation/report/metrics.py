@@ -1,20 +1,18 @@
 """From graded answers to the figures of metrics.json."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from nightschool.core.stats import gain_interval
-from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report.audit import best_without_solving
-from nightschool.evaluation.scores import Answer, rounded, score
+from nightschool.evaluation.report.stored import Scores
+from nightschool.evaluation.scores import Answer, score
+from nightschool.types.measure import leading_measure
 
 Answers = Mapping[str, Sequence[Answer]]
 """Each model's answers: the same problems, in the same order."""
 
 Manifests = Mapping[str, Mapping[str, Any]]
-Scores = dict[str, dict[str, Any]]
 
 
 def collect_metrics(answers: Answers, manifests: Manifests) -> dict[str, Any]:
@@ -37,7 +35,7 @@ def collect_metrics(answers: Answers, manifests: Manifests) -> dict[str, Any]:
         "models": models,
         "benchmarks": scores_by(in_split(answers, "benchmark"), lambda row: [row["source"]]),
         "gguf": gguf,
-        "audit": best_without_solving(manifests["curate"]),
+        "audit": best_without_solving(manifests["curate"], leading_measure(models["base"])),
         **{
             part: {name: each[part] for name, each in evaluations.items() if each.get(part)}
             for part in ("speed", "scaling")
@@ -46,35 +44,8 @@ def collect_metrics(answers: Answers, manifests: Manifests) -> dict[str, Any]:
     return {name: part for name, part in metrics.items() if part}
 
 
-def read_metrics(workspace: Workspace) -> dict[str, Any]:
-    metrics: dict[str, Any] = json.loads((workspace.reports / "metrics.json").read_bytes())
-    return metrics
-
-
-def read_scores(workspace: Workspace) -> Scores:
-    """Each model's figures on the test split, from the last report."""
-    return every_form(read_metrics(workspace))
-
-
-def every_form(metrics: Mapping[str, Any]) -> Scores:
-    """The scores of each model and of an evaluated GGUF file, with `tokens_per_second` or None."""
-    forms = dict(metrics["models"])
-    if metrics.get("gguf", {}).get("evaluated"):
-        forms["gguf"] = metrics["gguf"]
-    speeds = {name: each["tokens_per_second"] for name, each in metrics.get("speed", {}).items()}
-    return {name: form | {"tokens_per_second": speeds.get(name)} for name, form in forms.items()}
-
-
 def scores(answers: Answers) -> Scores:
-    return {
-        model: score(rows)
-        | {"gain_ci95": [0.0, 0.0] if model == "base" else gain(answers["base"], rows)}
-        for model, rows in answers.items()
-    }
-
-
-def gain(before: Sequence[Answer], after: Sequence[Answer]) -> list[float]:
-    return rounded(gain_interval([a["correct"] for a in before], [a["correct"] for a in after]))
+    return {model: score(rows, answers["base"]) for model, rows in answers.items()}
 
 
 def in_split(answers: Answers, split: str) -> Answers:

@@ -14,11 +14,14 @@ from nightschool.evaluation.report import figures
 from nightschool.evaluation.report.lineage import (
     Parent,
     hub_datasets,
+    model_labelled,
     parents,
     stages_behind,
     training_sources,
 )
-from nightschool.evaluation.report.metrics import Scores
+from nightschool.evaluation.report.stored import Scores
+from nightschool.evaluation.report.tables import cautions, further_tables
+from nightschool.types.measure import AGREEMENT, figures_by_measure, leading_measure
 
 _TOOLS = (
     "It was trained and scored with tools. When a turn ends in a call, run the call and send back "
@@ -32,7 +35,8 @@ def card(
     """The model card, in Markdown, of the model that `stage` made."""
     stages, outside = stages_behind(workspace, stage), parents(workspace, settings, stage)
     forms = ["base", *stages, *(["gguf"] if stage == "quantize" and "gguf" in scores else [])]
-    sources = training_sources(workspace)
+    sources, shown = training_sources(workspace), {name: scores[name] for name in forms}
+    measure = leading_measure(scores["base"])
     blocks = [
         f"---\n{_metadata(title, outside, hub_datasets(settings), scores[stage]).to_yaml()}\n---",
         f"# {as_markdown(title)}",
@@ -42,10 +46,15 @@ def card(
         "## Use",
         *_use(workspace, settings, stage),
         *([f"`{GGUF}` is for llama.cpp and Ollama."] if "gguf" in forms else []),
-        f"## On {scores['base']['n']:,} test problems",
-        score_table({name: scores[name] for name in forms}),
+        f"## On {measure.problems(scores['base']['n'], 'test')}",
+        score_table(shown),
         "Each row is the model after that stage. No stage trained on these problems or chose by "
         "them. The intervals do not cover the training seed.",
+        *map(as_markdown, cautions(shown)),
+        *(
+            f"### {as_markdown(table.title)}\n\n{_table(table.headings, table.rows)}"
+            for table in further_tables(shown)
+        ),
         "## Parents",
         _table(["Model", "Role", "Revision", "Licence"], map(_parent_row, outside)),
         "Each licence is the one that the parent's own card declares. This card declares none: "
@@ -53,23 +62,30 @@ def card(
         "## Training data",
         _table(["Source", "Problems"], ([name, f"{n:,}"] for name, n in sources.most_common())),
     ]
+    if count := model_labelled(workspace):
+        blocks.append(
+            f"{count:,} of the training problems are model-labelled: their answers are a "
+            "teacher's, and may be wrong."
+        )
     if "prefer" in stages and settings.prefer.pairs:
         blocks.append(f"The preference pairs are those of {as_markdown(settings.prefer.pairs)}.")
     return "\n\n".join(blocks) + "\n"
 
 
 def score_table(scores: Scores) -> str:
+    measure = leading_measure(scores["base"])
     rows = (
         [
             name,
-            figures.percent(each["accuracy"]),
-            figures.interval(each["ci95"]),
-            f"{each['mean_tokens']:.0f}",
+            measure.text(each[measure.key]),
+            measure.interval(each["ci95"]),
+            f"{each['mean_tokens']:.0f}" if measure.is_share else f"{each['loss_per_token']:.4f}",
             figures.size(each["bytes"]),
         ]
         for name, each in scores.items()
     )
-    return _table(["Model", "Accuracy", "95% interval", "Tokens", "Size"], rows)
+    tokens = "Tokens" if measure.is_share else "Loss per token"
+    return _table(["Model", measure.name.capitalize(), "95% interval", tokens, "Size"], rows)
 
 
 def as_markdown(text: str) -> str:
@@ -82,14 +98,18 @@ def as_markdown(text: str) -> str:
 def _metadata(
     title: str, outside: Sequence[Parent], datasets: list[str], scores: Mapping[str, Any]
 ) -> ModelCardData:
-    result = EvalResult(
-        task_type="text-generation",
-        dataset_type="held-out",
-        dataset_name=f"{scores['n']:,} held-out problems",
-        dataset_split="test",
-        metric_type="accuracy",
-        metric_value=scores["accuracy"],
-    )
+    results = [
+        EvalResult(
+            task_type="text-generation",
+            dataset_type=f"held-out-{measure.part}" if place else "held-out",
+            dataset_name=measure.problems(part["n"], "held-out"),
+            dataset_split="test",
+            metric_type=measure.key,
+            metric_name=measure.name if measure == AGREEMENT else None,
+            metric_value=part[measure.key],
+        )
+        for place, (measure, part) in enumerate(figures_by_measure(scores).items())
+    ]
     return ModelCardData(
         model_name=" ".join(title.split()),
         library_name="transformers",
@@ -97,7 +117,7 @@ def _metadata(
         tags=["reasoning", "nightschool"],
         base_model=[each.name for each in outside if each.gave_weights and each.revision] or None,
         datasets=datasets or None,
-        eval_results=[result],
+        eval_results=results,
     )
 
 

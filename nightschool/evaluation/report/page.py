@@ -9,11 +9,14 @@ from typing import Any
 from jinja2 import DictLoader, Environment, StrictUndefined
 
 from nightschool.core.console import duration
-from nightschool.evaluation.report import bars, curves, figures, verdict
+from nightschool.evaluation.report import bars, curves, figures, tables, verdict
 from nightschool.evaluation.report.audit import without_solving
-from nightschool.evaluation.report.breakdowns import Groupings, changes, shortened
-from nightschool.evaluation.report.metrics import Manifests, gain
+from nightschool.evaluation.report.breakdowns import VERDICTS, Groupings, changes, shortened
+from nightschool.evaluation.report.charts import Axis
+from nightschool.evaluation.report.metrics import Manifests
 from nightschool.evaluation.report.results import RunResults
+from nightschool.evaluation.scores import gain
+from nightschool.types.measure import MEASURES, leading_measure
 
 MOST_GROUPS = 30
 
@@ -30,17 +33,21 @@ def render(results: RunResults, groups: Groupings) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    formats = figures.percent, figures.interval, figures.gain, figures.size, figures.number
-    environment.filters |= {
-        each.__name__: each for each in (*formats, figures.ratio, duration, shortened)
-    }
+    formats = figures.percent, figures.size, figures.number, figures.ratio, duration, shortened
+    environment.filters |= {each.__name__: each for each in (*formats, leading_measure)}
 
-    manifests, test = results.manifests, results.test
+    manifests, test = results.manifests, results.leading
     return environment.get_template("report.html").render(
         style=files["report.css"],
         script=files["search.js"],
         script_hash=b64encode(sha256(files["search.js"].encode()).digest()).decode(),
         results=results,
+        measure=results.measure,
+        measures=MEASURES,
+        verdicts=VERDICTS.get(results.measure),
+        further=_further(results),
+        cautions=tables.cautions(results.models),
+        scale=_scale(results),
         tools=results.settings.prompt.tools,
         headline=verdict.headline(results),
         lost=verdict.what_was_lost(results),
@@ -63,6 +70,19 @@ def render(results: RunResults, groups: Groupings) -> str:
             for stage, manifest in manifests.items()
         },
     )
+
+
+def _further(results: RunResults) -> list[tables.Table]:
+    splits = [("test", results.models), *results.metrics.get("benchmarks", {}).items()]
+    return [table for name, scores in splits for table in tables.further_tables(scores, name)]
+
+
+def _scale(results: RunResults) -> float:
+    """The top of the scale on which the scores are drawn."""
+    if results.measure.is_share:
+        return 1.0
+    tops = (max(each["ci95"] or [each[results.measure.key]]) for each in results.models.values())
+    return Axis.covering(tops).high
 
 
 def _choices(manifests: Manifests) -> list[tuple[str, list[dict[str, Any]], str]]:

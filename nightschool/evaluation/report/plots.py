@@ -8,7 +8,9 @@ from nightschool.evaluation.report.results import RunResults
 
 def write_plots(folder: Path, results: RunResults) -> None:
     with (folder / "models.csv").open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["model", "accuracy", "mean_tokens", "megabytes"])
+        # dvc.yaml plots `accuracy`, which stays empty where another measure leads.
+        columns = ["model", "accuracy", "mean_tokens", "megabytes", results.measure.key]
+        table = csv.DictWriter(file, dict.fromkeys(columns), extrasaction="ignore")
+        table.writeheader()
         for name, model in results.models.items():
-            table.writerow([name, model["accuracy"], model["mean_tokens"], model["bytes"] / 10**6])
+            table.writerow(model | {"model": name, "megabytes": model["bytes"] / 10**6})

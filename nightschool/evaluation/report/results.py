@@ -11,14 +11,10 @@ from nightschool.core.records import read_manifest
 from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
-from nightschool.evaluation.report.metrics import (
-    Answers,
-    Manifests,
-    Scores,
-    collect_metrics,
-    every_form,
-    in_split,
-)
+from nightschool.evaluation.report.metrics import Answers, Manifests, collect_metrics, in_split
+from nightschool.evaluation.report.stored import Scores, every_form
+from nightschool.evaluation.scores import answers_by_measure
+from nightschool.types.measure import Measure, leading_measure
 
 
 @dataclass(frozen=True)
@@ -69,6 +65,22 @@ class RunResults:
     def test(self) -> Answers:
         return in_split(self.answers, "test")
 
+    @cached_property
+    def measure(self) -> Measure:
+        """The measure that leads on the test split."""
+        return leading_measure(self.models["base"])
+
+    @cached_property
+    def leading(self) -> Answers:
+        """The answers to the test problems of the leading measure."""
+        return {name: answers_by_measure(rows)[self.measure] for name, rows in self.test.items()}
+
+    @property
+    def model_labelled(self) -> int:
+        """How many problems, of any split, have a teacher's label."""
+        count: int = self.manifests["curate"]["counts"].get("model_labelled", 0)
+        return count
+
     @property
     def final(self) -> str:
         """The last model that was evaluated. Nothing is chosen by its score on the test split."""
@@ -76,8 +88,9 @@ class RunResults:
 
     @property
     def best(self) -> str:
-        """The name of the most accurate model. A tie goes to the later stage."""
-        return max(reversed(self.models), key=lambda name: self.models[name]["accuracy"])
+        """The name of the model with the best score. A tie goes to the later stage."""
+        merit, key = self.measure.merit, self.measure.key
+        return max(reversed(self.models), key=lambda name: merit(self.models[name][key]))
 
     @property
     def sources(self) -> dict[str, str]:

@@ -3,34 +3,50 @@
 from nightschool.core.workspace import GGUF
 from nightschool.evaluation.report import figures
 from nightschool.evaluation.report.lineage import stages_behind
-from nightschool.evaluation.report.metrics import gain
 from nightschool.evaluation.report.results import RunResults
+from nightschool.evaluation.scores import gain
+from nightschool.types.measure import ACCURACY, AGREEMENT, LOSS
+
+_SCORED = {
+    ACCURACY: "solves {} of {}",
+    AGREEMENT: "agrees with the teacher on {} of {}",
+    LOSS: "has a loss per byte of {} on {}",
+}
 
 
 def headline(results: RunResults) -> str:
-    base, final = results.models["base"], results.models[results.final]
-    solves = f"solves {figures.percent(final['accuracy'])} of {final['n']:,} test problems"
+    base, final, measure = results.models["base"], results.models[results.final], results.measure
+    problems = measure.problems(final["n"], "test")
+    scored = _SCORED[measure].format(measure.text(final[measure.key]), problems)
     if results.final == "base":
-        return f"The base model {solves}, and no stage made another."
-    low, high = final["gain_ci95"]
-    change = "up from" if low > 0 else "down from" if high < 0 else "no clear change from"
+        return f"The base model {scored}, and no stage made another."
+    low, high = final["gain_ci95"] or (0, 0)
+    better, worse = ("up", "down") if measure.is_share else ("down", "up")
+    change = better if low > 0 else worse if high < 0 else "no clear change"
     share = figures.ratio(final["bytes"], base["bytes"])
     size = "the same" if share == "100% of" else f"{share} the"
     subject = "The final model's GGUF file" if results.final == "gguf" else "The final model"
-    return f"{subject} {solves}, {change} {figures.percent(base['accuracy'])}, at {size} size."
+    return f"{subject} {scored}, {change} from {measure.text(base[measure.key])}, at {size} size."
 
 
 def what_was_lost(results: RunResults) -> str:
-    """A sentence that compares the final model with the most accurate one."""
-    best, final = results.best, results.final
+    """A sentence that compares the final model with the one that scores best."""
+    best, final, measure = results.best, results.final, results.measure
     if best == final:
-        return "" if final == "base" else "No earlier stage scores higher."
-    kept = results.models[final]["accuracy"] / results.models[best]["accuracy"]
-    ends = gain(results.test[best], results.test[final])
+        better = "scores higher" if measure.is_share else "has a lower loss"
+        return "" if final == "base" else f"No earlier stage {better}."
+    ours, theirs = (results.models[name][measure.key] for name in (final, best))
+    ends = gain(results.leading[best], results.leading[final])
+    is_clear = ends and ends[1] < 0
+    if not measure.is_share:
+        return (
+            f"Its loss is {measure.text(ours - theirs)} above that of the best stage, {best}: "
+            f"{'a clear rise' if is_clear else 'a rise that may be chance'}."
+        )
     return (
-        f"It keeps {kept:.0%} of the accuracy of the best stage, {best}: "
-        f"{'a clear loss' if ends[1] < 0 else 'a loss that may be chance'} "
-        f"({figures.gain(ends)} points)."
+        f"It keeps {ours / theirs:.0%} of the {measure.heading} of the best stage, {best}: "
+        f"{'a clear loss' if is_clear else 'a loss that may be chance'} "
+        f"({measure.gain(ends)} points)."
     )
 
 
