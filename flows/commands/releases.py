@@ -57,13 +57,11 @@ def releases(
         if gguf := each["gguf"]:
             table.add_row("  its GGUF file", "" if gguf["gate"] else "not judged", *_cells(gguf))
     results.print(table if listed else "No release yet. `nightschool nightly --once` makes one.")
+    shown = {leading_measure(each[split]) for each in listed for split in ("gate", "test")}
     for measure in MEASURES:
-        if measure != ACCURACY and any(
-            measure.key in each["gate"] | each["test"] for each in listed
-        ):
-            print(
-                f"{_mark(measure).strip()}: {measure.name}, on {measure.noun.format('held-out')}."
-            )
+        if measure in shown - {ACCURACY}:
+            problems = measure.noun.format("held-out")
+            print(f"{_mark(measure).strip()} marks the {measure.name}, on {problems}.")
     if latest:
         print(printable(f"The last decision, on {latest['at'][:10]}, was {latest['decision']}."))
         print(printable(latest["why"]))

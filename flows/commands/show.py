@@ -13,6 +13,7 @@ from nightschool.core.records import read_manifest
 from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
+from nightschool.types.measure import LOSS
 
 from ..terminal import named_stages, print_scores, results
 
@@ -85,6 +86,21 @@ def _brief(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else printable(str(value))
 
 
+def _verdict(answer: Mapping[str, Any]) -> str:
+    if (loss := answer.get("loss")) is not None:
+        return f"a {LOSS.name} of {LOSS.text(loss / answer['bytes'])}"
+    by_teacher = answer.get("model_labelled")
+    words = (
+        ("differs from the teacher", "agrees with the teacher")
+        if by_teacher
+        else ("wrong", "right")
+    )
+    reason = (
+        "the prompt overfills the context" if answer.get("prompt_too_long") else answer["reason"]
+    )
+    return f"{words[answer['correct']]}: {reason}"
+
+
 def _rows(workspace: Workspace, path: Path) -> Iterator[Mapping[str, Any]]:
     """The table's rows, alternating by kind, so that a few show both right and wrong."""
     import pyarrow.parquet as pq
@@ -98,7 +114,7 @@ def _rows(workspace: Workspace, path: Path) -> Iterator[Mapping[str, Any]]:
         questions = dict(zip(train["id"], train["question"], strict=True))
         rows = [row | {"question": questions.get(row["id"])} for row in rows]
     if path.stem == "answers":
-        rows = [r | {"verdict": f"{('wrong', 'right')[r['correct']]}: {r['reason']}"} for r in rows]
+        rows = [row | {"verdict": _verdict(row)} for row in rows]
 
     kinds: dict[object, list[Mapping[str, Any]]] = {}
     for row in rows:

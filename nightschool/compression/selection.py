@@ -1,7 +1,7 @@
 """Evaluating candidate models on the dev split, and choosing among them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -16,7 +16,9 @@ from nightschool.data.tables import read_problems
 from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.held_out_loss import held_out_losses
 from nightschool.rollouts.policy import GgufFile, open_policy
+from nightschool.types.measure import ACCURACY, Measure, by_measure, problem_measure
 from nightschool.types.problem import Problem
 
 _ROUNDING = 1e-9
@@ -28,9 +30,15 @@ class Trial:
     """One candidate's results on the dev split."""
 
     name: str
-    dev_accuracy: float
+    score: float
     mean_tokens: float
+    """The mean length of its answers, which is 0 for demonstrations, since none is sampled."""
     bytes: int
+    measure: Measure = ACCURACY
+
+    @property
+    def merit(self) -> float:
+        return self.measure.merit(self.score)
 
 
 @dataclass(frozen=True)
@@ -45,37 +53,56 @@ class DevEvaluation:
 
     @cached_property
     def problems(self) -> list[Problem]:
-        return read_problems(self.workspace.split("dev"))
+        """The dev problems of the leading measure."""
+        return next(iter(by_measure(read_problems(self.workspace.split("dev"))).values()), [])
 
     def evaluate(self, name: str, model: Checkpoint | GgufFile) -> Trial:
+        measure = problem_measure(self.problems[0])
+        opening = self.workspace, model, self.prompt, self.runtime
+        if not measure.is_share:
+            losses = held_out_losses(*opening, self.problems)
+            loss = sum(each.nats for each in losses) / sum(each.bytes for each in losses)
+            say(f"{name}: a {measure.name} of {measure.text(loss)} on dev.")
+            return Trial(name, loss, 0.0, model.size(), measure)
+
         greedy = Decoding(temperature=0.0, max_tokens=self.settings.max_tokens)
-        with open_policy(self.workspace, model, self.prompt, self.runtime) as policy:
+        with open_policy(*opening) as policy:
             groups = policy.sample(self.problems, greedy, seed=0)
         trajectories = [each for (each,) in graded(groups, self.graders, lenient=True)]
-        accuracy = fmean(each.verdict.correct for each in trajectories)
+        share = fmean(each.verdict.correct for each in trajectories)
         length = fmean(each.length for each in trajectories)
-        say(f"{name}: {accuracy:.1%} on dev, in {length:.1f} tokens.")
-        return Trial(name, accuracy, length, model.size())
+        say(f"{name}: {share:.1%} {measure.name} on dev, in {length:.1f} tokens.")
+        return Trial(name, share, length, model.size(), measure)
 
 
 def briefest(trials: Sequence[Trial], margin: float) -> Trial:
-    """The trial with the fewest tokens among those within `margin` of the most accurate."""
-    good = _reaching(trials, max(each.dev_accuracy for each in trials) - margin)
-    return min(good, key=lambda each: (each.mean_tokens, -each.dev_accuracy))
+    """The trial with the fewest tokens among those within `margin` of the best."""
+    good = _within(trials, max(trials, key=lambda each: each.merit), margin)
+    return min(good, key=lambda each: (each.mean_tokens, -each.merit))
 
 
 def smallest(trials: Sequence[Trial], original: Trial, margin: float) -> Trial:
-    """The smallest trial within `margin` of the original, or the most accurate if none is."""
-    good = _reaching(trials, original.dev_accuracy - margin)
+    """The smallest trial within `margin` of the original, or the best if none is."""
+    good = _within(trials, original, margin)
     if not good:
-        say(f"None is within the margin of the {original.name} model, so the most accurate stays.")
-        good = _reaching(trials, max(each.dev_accuracy for each in trials))
-    return min(good, key=lambda each: (each.bytes, -each.dev_accuracy))
+        say(f"None is within the margin of the {original.name} model, so the best stays.")
+        good = _within(trials, max(trials, key=lambda each: each.merit), 0.0)
+    return min(good, key=lambda each: (each.bytes, -each.merit))
 
 
 def as_records(trials: Sequence[Trial]) -> list[dict[str, Any]]:
-    return [asdict(each) for each in trials]
+    return [
+        {
+            "name": each.name,
+            each.measure.dev_key: each.score,
+            **({"mean_tokens": each.mean_tokens} if each.measure.is_share else {}),
+            "bytes": each.bytes,
+        }
+        for each in trials
+    ]
 
 
-def _reaching(trials: Sequence[Trial], accuracy: float) -> list[Trial]:
-    return [each for each in trials if each.dev_accuracy >= accuracy - _ROUNDING]
+def _within(trials: Sequence[Trial], other: Trial, margin: float) -> list[Trial]:
+    """The trials no more than `margin` behind `other`. For a loss, that is a share of its loss."""
+    allowed = margin if other.measure.is_share else margin * other.score
+    return [each for each in trials if each.merit >= other.merit - allowed - _ROUNDING]

@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.sampling import Decoding
 from nightschool.core.errors import TransientError
+from nightschool.core.workspace import Workspace
 from nightschool.evaluation.scores import Answer
 from nightschool.grading.graders import Graders
 from nightschool.grading.sandbox.worker import NO_WORKER
+from nightschool.models.checkpoint import Checkpoint
 from nightschool.rollouts.episodes import graded
-from nightschool.rollouts.policy import Policy
+from nightschool.rollouts.held_out_loss import held_out_losses
+from nightschool.rollouts.policy import GgufFile, Policy
 from nightschool.types.problem import Problem
 from nightschool.types.trajectory import Trajectory
 
@@ -22,8 +27,32 @@ def evaluate_policy(
     decoding: Decoding,
     seed: int,
 ) -> list[Answer]:
-    groups = graded(policy.sample(problems, decoding, seed), graders, lenient=True)
+    """The graded answers to those of the problems that are not demonstrations."""
+    if not (asked := [problem for problem in problems if not problem.is_demonstration]):
+        return []
+    groups = graded(policy.sample(asked, decoding, seed), graders, lenient=True)
     return [as_answer(trajectory, split, graders) for (trajectory,) in groups]
+
+
+def score_demonstrations(
+    workspace: Workspace,
+    model: Checkpoint | GgufFile,
+    prompt: PromptSettings,
+    runtime: RuntimeSettings,
+    problems: Sequence[Problem],
+    split: str,
+) -> list[Answer]:
+    """The losses on those of the problems that are demonstrations.
+
+    Call it before the model is sampled, so that no engine holds the device's memory.
+    """
+    shown = [problem for problem in problems if problem.is_demonstration]
+    losses = held_out_losses(workspace, model, prompt, runtime, shown)
+    return [
+        _about(problem, split)
+        | {"loss": nats, "tokens": tokens, "bytes": size, "prompt_too_long": too_long}
+        for problem, (nats, tokens, size, too_long) in zip(shown, losses, strict=True)
+    ]
 
 
 def as_answer(trajectory: Trajectory, split: str, graders: Graders) -> Answer:

@@ -44,6 +44,22 @@ def answers_by_measure(answers: Sequence[Answer]) -> dict[Measure, list[Answer]]
     return {measure: part for measure, part in parts.items() if part}
 
 
+def answer_counts(answers: Sequence[Answer]) -> dict[str, int]:
+    """The counts of an evaluation's manifest."""
+    parts, counts = answers_by_measure(answers), {"problems": len(answers)}
+    if ACCURACY in parts:
+        counts["correct"] = sum(column(parts[ACCURACY], "correct"))
+    if AGREEMENT in parts:
+        counts["model_labelled"] = len(parts[AGREEMENT])
+        counts["agreeing"] = sum(column(parts[AGREEMENT], "correct"))
+    if LOSS in parts:
+        counts["demonstrations"] = len(parts[LOSS])
+    counts["grader_failures"] = column(answers, "grader_failed").count(True)
+    if too_long := column(answers, "prompt_too_long").count(True):
+        counts["prompts_too_long"] = too_long
+    return counts
+
+
 def gain(before: Sequence[Answer], after: Sequence[Answer]) -> list[float] | None:
     """The interval of the paired gain, on answers of one measure. For a loss, that is its fall."""
     if answer_measure(after[0]).is_share:

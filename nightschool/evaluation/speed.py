@@ -6,7 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from nightschool.config.sampling import EvaluateSettings
-from nightschool.evaluation.scores import Answer
+from nightschool.evaluation.scores import Answer, answer_measure
 from nightschool.rollouts.policy import Policy
 from nightschool.types.message import Message
 from nightschool.types.sampling import Engine, Request, Sampling
@@ -20,7 +20,7 @@ def speed(
     """Tokens a second, measured once for each model, engine and machine so that reruns agree."""
     if not settings.speed_trials:
         return None
-    longest = max(answers, key=lambda answer: answer["tokens"])
+    longest = max(answers, key=lambda answer: (answer_measure(answer).is_share, answer["tokens"]))
     request = policy.renderer.request([Message("user", longest["question"])])
     limit = min(MOST_TOKENS, settings.max_tokens)
     sampling = Sampling(limit, settings.temperature, settings.top_p, seed)

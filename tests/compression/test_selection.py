@@ -1,10 +1,11 @@
 import pytest
 
-from nightschool.compression.selection import Trial, briefest, smallest
+from nightschool.compression.selection import Trial, as_records, briefest, smallest
 from nightschool.config.compression import MergeSettings
 from nightschool.config.merge_grid import merge_grid
 from nightschool.config.settings import parse_settings
 from nightschool.core.errors import InputError
+from nightschool.types.measure import LOSS
 
 TRIALS = [
     Trial("long", 0.8, 90.0, 400),
@@ -59,3 +60,13 @@ def test_a_mistake_is_reported_once(values, fault):
         parse_settings(values, "params.yaml")
     _, line = str(refusal.value).splitlines()
     assert line.strip().startswith(fault)
+
+
+def test_a_lower_loss_is_better_and_its_margin_is_a_share_of_it():
+    original, *trials = (
+        Trial(name, loss, 0.0, size, LOSS)
+        for name, loss, size in [("original", 0.2, 800), ("near", 0.21, 400), ("far", 0.25, 200)]
+    )
+    assert [smallest(trials, original, m).name for m in (0, 0.1, 0.3)] == ["near", "near", "far"]
+    assert briefest([*trials, original], 0.5) == original
+    assert as_records(trials)[0] == {"name": "near", "dev_loss_per_byte": 0.21, "bytes": 400}

@@ -13,6 +13,7 @@ from nightschool.release.promote import decide
 from nightschool.release.registry.ledger import Entry
 from nightschool.release.registry.records import DamagedError
 from nightschool.release.registry.repair import repair
+from nightschool.types.problem import Problem
 
 
 def test_a_decision_stands_until_the_model_the_problems_or_the_rules_change(night):
@@ -185,3 +186,15 @@ def test_a_file_that_changes_while_the_gate_judges_is_not_released(night, monkey
     with pytest.raises(NightschoolError, match=r"is not what dvc\.lock says"):
         night("teacher")
     assert night.registry.ledger().champion is None
+
+
+def test_demonstrations_alone_promote_a_lower_loss_and_refuse_a_higher_one(night):
+    night.sums = [Problem(each.question, each.solution, grader="none") for each in night.sums]
+    before = tally["generated"]
+    first = night("teacher")
+    assert "on 60 gate demonstrations, a significant fall" in first.why
+    assert night.registry.manifest(first.release)["gate"]["loss_per_byte"] > 0
+    worse = night("base")
+    assert (worse.decision, worse.release) == ("rejected", first.release)
+    assert "a rise of more than 2%" in worse.why
+    assert tally["generated"] == before

@@ -138,7 +138,7 @@ def test_the_gate_goes_by_the_judge_from_any_folder(workspace, tmp_path, monkeyp
         result = GateEvaluation(workspace, settings, graders).evaluate(
             "base", base, settings.prompt
         )
-    assert list(result.correct) == [row["correct"] for row in answers]
+    assert [row["correct"] for row in result.answers] == [row["correct"] for row in answers]
 
 
 def test_grade_takes_the_workspaces_judge_and_gc_keeps_its_verdicts(workspace, capsys):

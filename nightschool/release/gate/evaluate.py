@@ -1,6 +1,5 @@
 """Evaluating models on the gate split, which no stage trains or selects on."""
 
-from collections import defaultdict
 from pathlib import Path
 
 from nightschool.config.general import PromptSettings
@@ -8,10 +7,10 @@ from nightschool.config.settings import Settings
 from nightschool.core.console import say
 from nightschool.core.workspace import GGUF, Workspace
 from nightschool.data.tables import read_problems
-from nightschool.evaluation.evaluate import evaluate_policy
+from nightschool.evaluation.evaluate import evaluate_policy, score_demonstrations
 from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.release.gate.rule import GateResult
+from nightschool.release.gate.standing import Standing
 from nightschool.rollouts.policy import GgufFile, open_policy
 
 
@@ -24,28 +23,24 @@ class GateEvaluation:
         self._settings = settings
         self._problems = read_problems(workspace.split("gate"))
 
-    def groups(self) -> dict[str, list[int]]:
-        """The positions of each source's and each tag's problems."""
-        places = defaultdict(list)
-        for place, problem in enumerate(self._problems):
-            places[f"source {problem.source}"].append(place)
-            for tag in dict.fromkeys(problem.tags):
-                places[f"tag {tag}"].append(place)
-        return dict(places)
+    @property
+    def samples(self) -> bool:
+        """Whether any problem is sampled, which for a GGUF file takes llama-server."""
+        return not all(problem.is_demonstration for problem in self._problems)
 
-    def evaluate(
-        self, name: str, model: Checkpoint | GgufFile, prompt: PromptSettings
-    ) -> GateResult:
+    def evaluate(self, name: str, model: Checkpoint | GgufFile, prompt: PromptSettings) -> Standing:
         """Evaluate one model. Samples are cached, so a champion answers only new problems."""
         say(f"Asking {name}.")
         settings = self._settings
-        with open_policy(self._workspace, model, prompt, settings.runtime) as policy:
-            answers = evaluate_policy(
+        opening = self._workspace, model, prompt, settings.runtime
+        answers = score_demonstrations(*opening, self._problems, "gate")
+        with open_policy(*opening) as policy:
+            answers += evaluate_policy(
                 policy, self._graders, self._problems, "gate", settings.evaluate, settings.seed
             )
-        return GateResult.of(name, answers, model.size())
+        return Standing(name, answers, model.size())
 
-    def evaluate_gguf(self, name: str, folder: Checkpoint, prompt: PromptSettings) -> GateResult:
+    def evaluate_gguf(self, name: str, folder: Checkpoint, prompt: PromptSettings) -> Standing:
         """Evaluate the GGUF file in a model's folder."""
         path, max_tokens = Path(folder.location, GGUF), self._settings.evaluate.max_tokens
         file = GgufFile(path, folder, self._problems, max_tokens)

@@ -16,7 +16,7 @@ from nightschool.models.checkpoint import Checkpoint
 from nightschool.release.gate.candidate import Candidate
 from nightschool.release.gate.evaluate import GateEvaluation
 from nightschool.release.gate.prompts import released_prompt
-from nightschool.release.gate.rule import GateResult, far_behind, rule
+from nightschool.release.gate.standing import Standing, far_from_weights, rule_on_every_measure
 from nightschool.release.registry.ledger import Ledger
 from nightschool.release.registry.registry import Registry
 from nightschool.release.trial import can_run_gguf
@@ -47,28 +47,28 @@ def judge(candidate: Candidate, registry: Registry, ledger: Ledger) -> dict[str,
             if best_id != ledger.champion:
                 with _pulled(best_id, candidate, registry) as copy:
                     best = results["most_accurate"] = gate.evaluate(f"the release {best_id}", *copy)
-                if other.accuracy > best.accuracy:
+                if other.merit > best.merit:
                     best, best_id = other, ledger.champion
         else:
             other = results["base"] = gate.evaluate(
                 "the base model", candidate.base, settings.prompt
             )
 
-        ruled = partial(rule, most_accurate=best, groups=gate.groups(), gate=settings.release.gate)
+        ruled = partial(rule_on_every_measure, best=best, gate=settings.release.gate)
         weights, gguf = ruled(results["candidate"], other), None
         why = ["The candidate has the champion's weights." if same_weights else weights.why]
         if candidate.gguf and (same_weights or weights.promote):
-            if can_run_gguf():
+            if can_run_gguf() or not gate.samples:
                 new = gate.evaluate_gguf("the candidate", model, settings.prompt)
                 old = champion and _champions_gguf(gate, *champion)
                 results |= {"candidate_gguf": new} | ({"champion_gguf": old} if old else {})
                 gguf = ruled(new, old or other, must_improve=same_weights and old is not None)
                 if gguf.promote and not same_weights:
-                    loss = far_behind(new, results["candidate"], settings.release.gate)
+                    loss = far_from_weights(new, results["candidate"], settings.release.gate)
                     gguf = replace(gguf, promote=False, why=loss) if loss else gguf
             why.append(gguf.why if gguf else NOT_JUDGED)
 
-    is_best = best is None or results["candidate"].accuracy >= best.accuracy
+    is_best = best is None or results["candidate"].merit >= best.merit
     return {
         "decision": "promoted" if (gguf or weights).promote else "rejected",
         "why": " ".join(why),
@@ -81,7 +81,7 @@ def judge(candidate: Candidate, registry: Registry, ledger: Ledger) -> dict[str,
 
 def _champions_gguf(
     gate: GateEvaluation, model: Checkpoint, prompt: PromptSettings
-) -> GateResult | None:
+) -> Standing | None:
     """None if there is none, or it does not run: it may have been released without being tried."""
     try:
         return gate.evaluate_gguf("the champion", model, prompt) if model.file(GGUF) else None

@@ -7,7 +7,7 @@ from math import ceil, inf, sqrt
 from statistics import NormalDist, fmean, stdev
 from typing import Self
 
-from scipy.special import bdtr
+from scipy.special import bdtr, stdtr
 
 from nightschool.core.stats import gain_interval
 
@@ -78,6 +78,17 @@ def holm(p_values: Mapping[str, float], least: Mapping[str, float]) -> dict[str,
         adjusted[name] = highest
         remaining.remove(least[name])
     return adjusted
+
+
+def p_positive(differences: Sequence[float]) -> float:
+    """The p-value for a mean above zero, by the one-sided t-test on paired differences.
+
+    It is never below the chance that all have one sign, since a few can be alike by luck.
+    """
+    count, mean = len(differences), fmean(differences)
+    if count > 1 and (spread := stdev(differences)):
+        return max(float(stdtr(count - 1, -mean * sqrt(count) / spread)), 0.5**count)
+    return 0.5**count if mean > 0 else 1.0
 
 
 def highest_ratio(other: Sequence[int], candidate: Sequence[int], alpha: float) -> float:

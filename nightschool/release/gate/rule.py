@@ -1,14 +1,15 @@
 """The gate's rule: a pure function from graded answers to a decision to promote or reject."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any, Self
 
 from nightschool.config.nightly import GateSettings
 from nightschool.core.errors import TransientError
-from nightschool.evaluation.scores import Answer, score
+from nightschool.evaluation.scores import Answer, answer_measure, column
 from nightschool.release.gate.paired_tests import Comparison, highest_ratio, holm
+from nightschool.types.measure import ACCURACY, Measure
 
 MOST_UNDECIDED = 0.1
 """The largest share of problems that the grader may fail on, over all the models together."""
@@ -29,17 +30,17 @@ class GateResult:
     bytes: int
     format_rate: float = 1.0
     truncated_rate: float = 0.0
-    scores: Mapping[str, Any] = field(default_factory=dict)
     undecided: frozenset[int] = frozenset()
     """The indices of the answers that the grader could not decide."""
+    measure: Measure = ACCURACY
+    """What `correct` means: that an answer is right, or that it agrees with a teacher's."""
 
     @classmethod
     def of(cls, name: str, answers: Sequence[Answer], size: int) -> Self:
-        correct, tokens = ([answer[key] for answer in answers] for key in ("correct", "tokens"))
-        scores = score(answers)
-        rates = scores["format_rate"], scores["truncated_rate"]
+        correct, tokens = column(answers, "correct"), column(answers, "tokens")
+        rates = fmean(column(answers, "formatted")), fmean(column(answers, "truncated"))
         undecided = frozenset(n for n, answer in enumerate(answers) if answer["grader_failed"])
-        return cls(name, correct, tokens, size, *rates, scores, undecided)
+        return cls(name, correct, tokens, size, *rates, undecided, answer_measure(answers[0]))
 
     def wrong_on(self, places: Collection[int]) -> Self:
         return replace(self, correct=[ok and n not in places for n, ok in enumerate(self.correct)])
@@ -48,8 +49,10 @@ class GateResult:
     def accuracy(self) -> float:
         return fmean(self.correct)
 
-    def figures(self) -> dict[str, Any]:
-        return {**self.scores, "bytes": self.bytes}
+    def against(self, other: Self) -> str:
+        """The two scores, as words that follow this model's name and precede the other's."""
+        verb = "scores" if self.measure == ACCURACY else f"has an {self.measure.name} of"
+        return f"{verb} {self.accuracy:.1%} against {other.accuracy:.1%} for"
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,10 @@ class Ruling:
     promote: bool
     why: str
     numbers: dict[str, Any]
+
+    @classmethod
+    def of(cls, promote: bool, sentence: str, numbers: dict[str, Any]) -> Self:
+        return cls(promote, sentence[0].upper() + sentence[1:], numbers)
 
 
 def rule(
@@ -93,30 +100,27 @@ def rule(
         "p_gain": overall.p_gain,
         "groups": {name: asdict(parts[name]) | {"p_fall": falls[name]} for name in parts},
     }
-    standing = (
-        f"scores {candidate.accuracy:.1%} against {champion.accuracy:.1%} for {champion.name} "
-        f"on {overall.n:,} gate problems"
-    )
+    problems = candidate.measure.problems(overall.n, "gate")
+    standing = f"{candidate.against(champion)} {champion.name} on {problems}"
 
     def ruling(promote: bool, clause: str) -> Ruling:
-        subject = candidate.name[0].upper() + candidate.name[1:]
-        return Ruling(promote, f"{subject} {standing}, {clause}.", numbers)
+        return Ruling.of(promote, f"{candidate.name} {standing}, {clause}.", numbers)
 
     if overall.p_fall <= gate.alpha:
-        return ruling(False, f"a significant loss ({_p(overall.p_fall)})")
+        return ruling(False, f"a significant loss ({p_text(overall.p_fall)})")
     if fault := _past_limits(candidate, gate):
         return ruling(False, f"but {fault}")
     if fallen := [name for name in falls if falls[name] <= gate.alpha]:
         fall = f"{-100 * parts[fallen[0]].gain:.1f} points on {fallen[0]}"
-        return ruling(False, f"but it falls by {fall} ({_p(falls[fallen[0]])})")
+        return ruling(False, f"but it falls by {fall} ({p_text(falls[fallen[0]])})")
     if overall.p_gain <= gate.alpha:
-        return ruling(True, f"a significant gain ({_p(overall.p_gain)})")
+        return ruling(True, f"a significant gain ({p_text(overall.p_gain)})")
     if not must_improve:
         return ruling(True, "which is no significant loss")
     if most_accurate and (saving := _saving(candidate, champion, gate)):
         return ruling(*_within_margin(candidate, [champion, most_accurate], saving, gate))
     if needed := overall.problems_needed(0, gate.alpha):
-        chance = f"a gain that may be chance ({_p(overall.p_gain)})"
+        chance = f"a gain that may be chance ({p_text(overall.p_gain)})"
         return ruling(False, f"{chance} and would take about {needed:,} problems to show")
     return ruling(False, "which is no gain" + (", and it saves little" if most_accurate else ""))
 
@@ -129,9 +133,8 @@ def far_behind(gguf: GateResult, weights: GateResult, gate: GateSettings) -> str
     if Comparison.of(gguf.correct, weights.correct, gate.alpha).lowest_gain <= allowed:
         return None
     return (
-        f"The candidate's GGUF file scores {gguf.accuracy:.1%} against {weights.accuracy:.1%} for "
-        f"its own weights, a loss of more than {100 * allowed:.0f} points. Give quantize.gguf a "
-        "type with more bits."
+        f"The candidate's GGUF file {gguf.against(weights)} its own weights, a loss of more than "
+        f"{100 * allowed:.0f} points. Give quantize.gguf a type with more bits."
     )
 
 
@@ -195,8 +198,9 @@ def _within_margin(
             if needed := against.problems_needed(-gate.margin, alpha):
                 doubt += f", which would take about {needed:,} problems to rule out"
             return False, doubt
-    return True, f"and {saving} while within {margin} of the most accurate release"
+    best = "most accurate" if candidate.measure == ACCURACY else "best"
+    return True, f"and {saving} while within {margin} of the {best} release"
 
 
-def _p(value: float) -> str:
+def p_text(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"

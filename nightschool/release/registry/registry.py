@@ -28,6 +28,7 @@ from nightschool.release.registry.ledger import RELEASE_ID, Entry, Ledger, ident
 from nightschool.release.registry.records import DamagedError
 from nightschool.release.registry.s3_store import S3Store
 from nightschool.release.registry.store import Store
+from nightschool.types.measure import MEASURES
 
 POINTER = "champion.json"
 BACKUP = "champion.backup.json"
@@ -35,8 +36,8 @@ BACKUP = "champion.backup.json"
 _DECISION = {"at": str, "decision": str, "why": str, "champion": str | None, "model": str}
 _MANIFEST = {
     **dict.fromkeys(("id", "created", "why", "content", "system"), str),
-    "gate": {"accuracy": int | float},
-    "test": {**dict.fromkeys(("accuracy", "mean_tokens", "bytes"), int | float), "ci95": list},
+    "gate": dict,
+    "test": {"bytes": int | float, "ci95": list | None},
     "files": dict,
 }
 
@@ -275,7 +276,7 @@ class Registry:
         if (stored := self.store.read(key := f"{release}/{MANIFEST}")) is None:
             return None
         record = records.decode(stored, self.where(key), _MANIFEST)
-        if record is None or record["id"] != release:
+        if record is None or record["id"] != release or not _has_scores(record):
             raise damaged(release, f"its {MANIFEST} is not as it was written")
         return record
 
@@ -320,3 +321,10 @@ def open_store(address: str, root: Path) -> Store:
             f"{address} is no store of releases. Name a folder, or s3://bucket/prefix."
         )
     return FolderStore(root / os.path.expanduser(address))  # noqa: PTH111 (Path's can raise)
+
+
+def _has_scores(manifest: Mapping[str, Any]) -> bool:
+    return all(
+        any(isinstance(manifest[split].get(measure.key), int | float) for measure in MEASURES)
+        for split in ("gate", "test")
+    )
