@@ -39,6 +39,9 @@ def check(
     choices: Annotated[
         list[str] | None, typer.Option(help="The column of the options. Repeat it for several.")
     ] = None,
+    system: Annotated[Option, typer.Option(help="The system message's column, or ''.")] = None,
+    history: Annotated[Option, typer.Option(help="The column of earlier turns, or ''.")] = None,
+    tools: Annotated[Option, typer.Option(help="The column of the functions, or ''.")] = None,
     grader: Annotated[Option, typer.Option(help=f"The grader, {CHOICES}.")] = None,
     transform: Annotated[
         Option, typer.Option(help="Your function from a row to rows: path/to/file.py:function.")
@@ -92,8 +95,16 @@ def check(
     from nightschool.grading.graders import grader_class
 
     columns = _given(question=question, answer=answer, solution=solution, choices=choices or None)
+    columns |= _given(system=system, history=history, tools=tools)
+    implied = {
+        "sql": database,
+        "judge": rubric,
+        "label": labels or show_labels,
+        "json": json_schema,
+        "ranking": ndcg_at,
+    }
     options = _given(
-        grader=grader or (database and "sql") or ("judge" if rubric else None),
+        grader=grader or next((name for name, option in implied.items() if option), None),
         transform=transform,
         answer_format=answer_format,
         instruction=instruction,

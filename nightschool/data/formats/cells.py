@@ -84,15 +84,17 @@ def cell_json(cell: object) -> str:
 
 
 def plain(cell: object) -> object:
-    """The cell with Python's own numbers in place of the exact decimals that JSON is read into."""
+    """The cell in JSON's types: numbers are read as exact decimals, and become int or float."""
     match cell:
         case Decimal():
             is_whole = cell.as_tuple().exponent == 0 and cell.adjusted() < _MOST_DIGITS
             return int(cell) if is_whole else float(cell)
         case list() | tuple():
             return [plain(item) for item in cell]
+        case set() | frozenset():
+            return sorted(map(plain, cell), key=str)
         case dict():
-            return {name: plain(value) for name, value in cell.items()}
+            return {str(name): plain(value) for name, value in cell.items()}
     return cell
 
 

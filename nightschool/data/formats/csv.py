@@ -39,26 +39,25 @@ def _delimiter(head: str, source: Source) -> str:
     if hint := _EXCEL_HINT.match(head):
         return hint[1]
     lines = [line for line in head.split("\n") if line.strip()][: MOST_TITLE_ROWS + 1]
-    if not source.header:
-        return _splitting_evenly(lines) or _ONE_COLUMN
+    if source.transform or not source.header:  # No names are known to look for.
+        first = "".join(lines[:1]) if source.header else ""
+        return _splitting_evenly(lines) or max(_ONE_COLUMN + _DELIMITERS, key=first.count)
     for line in lines:
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             if len(cells) > 1 and is_header(cells, source):
                 return delimiter
-        if source.transform and not _splitting_evenly(lines[1:]):
-            return _ONE_COLUMN
     if any(is_header([line.strip().strip('"')], source) for line in lines):
         return _ONE_COLUMN
     return _splitting_evenly(lines) or max(_DELIMITERS, key="".join(lines[:1]).count)
 
 
 def _splitting_evenly(lines: list[str]) -> str | None:
-    """The delimiter that gives nearly all lines one number of cells. A comma is tried last."""
+    """The delimiter that gives most lines one number of cells. A comma is tried last."""
     for delimiter in "\t;|,":
         widths = Counter(map(len, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
         for width, rows in widths.most_common(1):
-            if width > 1 and rows >= 0.8 * widths.total():
+            if width > 1 and 2 * rows > widths.total():
                 return delimiter
     return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from statistics import median_high
 from string import ascii_uppercase
 
 from nightschool.config.data import Source
@@ -22,10 +23,7 @@ class NoHeader(InputError):
 
 
 def is_header(cells: Sequence[object], source: Source) -> bool:
-    names = _names(cells)
-    if source.transform:  # It may read any columns, so only a title can be told from a header.
-        return 2 * sum(map(bool, names)) >= len(names) and any(names)
-    return could_hold_problems(names, source)
+    return could_hold_problems(_names(cells), source)
 
 
 def checked_layout(names: Sequence[str], reading: Reading) -> Layout:
@@ -78,8 +76,15 @@ def _header(
     if not source.header:
         names = [str(place + 1) for place in range(max(map(len, table)))]
         return _checked(names, reading), head
+    usual_width = median_high(map(_width, table))
     for place, line in enumerate(head):
-        if not isinstance(line, Unreadable) and is_header(line[1], source):
+        # A transform may read any columns, so only its width tells the header from a title.
+        fits = (
+            _width(table[place]) >= usual_width
+            if source.transform
+            else is_header(table[place], source)
+        )
+        if fits and not isinstance(line, Unreadable):
             for above in head[:place]:
                 reading.note("a row above the header is skipped", above[0])
             return _checked(table[place], reading), head[place + 1 :]
@@ -98,7 +103,7 @@ def _checked(names: list[str], reading: Reading) -> list[str]:
 
 def _quiz_names(table: list[list[str]]) -> list[str]:
     """Names for a table in which each row is a question, three or more options, and a letter."""
-    width = max((place + 1 for row in table for place, cell in enumerate(row) if cell), default=0)
+    width = max(map(_width, table))
     letters = list(ascii_uppercase[: max(0, width - 2)])
     if len(letters) > 2 and all(len(row) >= width and row[width - 1] in letters for row in table):
         return ["question", *letters, "answer"]
@@ -111,12 +116,13 @@ def _no_header(names: Sequence[str], reading: Reading, *, may_be_row: bool = Fal
     if layout.missing:
         lack, cure = f"no column {layout.missing[0]}", "Correct the source's columns"
         if layout.missing[0].isdecimal() and may_be_row:
-            cure = "To name columns by position, set the source's header to false (--no-header)"
+            cure = "If that line is a row, set the source's header to false (--no-header)"
     elif layout.question:
         lack = "no column for the answer"
-        cure = "Name it in columns.answer, or set the source's unlabelled to true if there is none"
-        if grader := fitting_grader(names, source):
-            cure = f"Set the source's grader to {grader}, or name the column in columns.answer"
+        grader = fitting_grader(names, source)
+        cure = (
+            f"Set the source's grader to {grader}, or name" if grader else "Name"
+        ) + " it in columns.answer, or set the source's unlabelled to true if there is none"
     else:
         lack = "no column for the question"
         names_wanted = "question and answer" if layout.needs_answer else "question"
@@ -130,6 +136,10 @@ def _no_header(names: Sequence[str], reading: Reading, *, may_be_row: bool = Fal
             )
     found = excerpt(", ".join(names))
     return NoHeader(f"{reading.address} has {lack}, only: {found}. {cure}.")
+
+
+def _width(row: Sequence[str]) -> int:
+    return max((place + 1 for place, cell in enumerate(row) if cell), default=0)
 
 
 def _names(cells: Sequence[object]) -> list[str]:

@@ -1,6 +1,6 @@
 """Which of a row's columns hold the question, the answer and the rest."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields
 from string import ascii_lowercase
 from typing import Self
@@ -50,47 +50,54 @@ class Layout:
         question = header.given(given.question) if given.question else _question(header, source)
         answer = solution = thinking = None
         if not source.unlabelled:
-            asked = question.columns if question else ()
-            if given.answer:
-                answer = header.given(given.answer)
-            else:
-                answer = _answer(header, source, asked, has_choices=bool(choices))
+            answer = _answer(header, source, _columns(question), has_choices=bool(choices))
             solutions = usual.OWN_SOLUTION.get(source.grader, ()) + usual.SOLUTION
             solution = header.find(given.solution, solutions)
             # A column is its own solution only if the settings say so, as training on a bare
             # number would teach guessing.
-            taken = (*asked, *(answer.columns[:1] if answer else ()))
-            if solution in taken and not given.solution:
+            if solution in (*_columns(question), *_columns(answer)[:1]) and not given.solution:
                 solution = None
-            if not (answer or solution or given.question):
+            # A `prompt` beside `messages` is only their first turn.
+            if not given.question and (source.grader == DEMONSTRATIONS or not (answer or solution)):
                 question = header.first(usual.CHAT) or question
             if given.solution is None:
                 thinking = header.first(usual.THINKING)
+
+        def spare(names: Iterable[str]) -> list[str]:
+            taken = {key(column.name) for column in (*_columns(question), *_columns(answer))}
+            return [name for name in names if key(name) not in taken]
+
         return cls(
             question=question,
             answer=answer,
             solution=solution,
             thinking=thinking,
-            system=header.find(given.system, usual.SYSTEM),
-            history=header.find(given.history, usual.HISTORY),
-            tools=header.find(given.tools, usual.TOOLS),
+            system=header.find(given.system, spare(usual.SYSTEM)),
+            history=header.find(given.history, spare(usual.HISTORY)),
+            tools=header.find(given.tools, spare(usual.TOOLS)),
             tags=header.find(given.tags, usual.TAGS),
             choices=choices,
-            distractors=() if choices else _distractors(header),
-            media=tuple(header.each(usual.MEDIA)),
-            entry_point=header.find(given.entry_point, usual.ENTRY_POINT * grader.runs_code),
-            starter_code=header.first(usual.STARTER_CODE * grader.runs_code),
-            test_setup=tuple(header.each(usual.TEST_SETUP * grader.runs_code)),
-            database=header.find(given.database, usual.DATABASE * grader.needs_database),
+            distractors=() if choices else _distractors(header, source),
+            media=tuple(header.each(spare(usual.MEDIA))),
+            entry_point=header.find(given.entry_point, usual.ENTRY_POINT)
+            if grader.runs_code
+            else None,
+            starter_code=header.first(spare(usual.STARTER_CODE)) if grader.runs_code else None,
+            test_setup=tuple(header.each(spare(usual.TEST_SETUP))) if grader.runs_code else (),
+            database=header.find(given.database, usual.DATABASE) if grader.needs_database else None,
             missing=tuple(header.missing),
             needs_answer=not (source.unlabelled or source.judge.criteria),
         )
 
     @property
+    def is_chat(self) -> bool:
+        """Whether the question's column holds a whole conversation, with its last reply."""
+        return isinstance(self.question, Column) and key(self.question.name) in usual.CHAT
+
+    @property
     def is_complete(self) -> bool:
         """Whether rows with these columns can give problems."""
-        is_chat = isinstance(self.question, Column) and key(self.question.name) in usual.CHAT
-        has_answer = self.answer or self.solution or is_chat
+        has_answer = self.answer or self.solution or self.is_chat
         return bool(self.question and (has_answer or not self.needs_answer))
 
     @property
@@ -118,6 +125,10 @@ def fitting_grader(names: Collection[str], source: Source) -> str | None:
     return None
 
 
+def _columns(getter: Getter | None) -> tuple[Column, ...]:
+    return getter.columns if getter else ()
+
+
 def _question(header: Header, source: Source) -> Getter | None:
     """The question's column, with those that it cannot be answered without."""
     for pair in usual.PAIRS:
@@ -140,20 +151,19 @@ def _question(header: Header, source: Source) -> Getter | None:
 def _answer(
     header: Header, source: Source, asked: Collection[Column], *, has_choices: bool
 ) -> Getter | None:
+    if source.columns.answer:
+        return header.given(source.columns.answer)
     if source.judge.against == "rubric":
         return header.first(usual.RUBRIC)
-    names = usual.OWN_ANSWER.get(source.grader, ()) + usual.ANSWER
-    names += usual.RIGHT_CHOICE * has_choices + usual.LAST_RESORT.get(source.grader, ())
-    # `query` may be the question, or the answer.
-    found = (column for column in header.each(names) if column not in asked)
-    if source.grader == DEMONSTRATIONS:
-        return None if header.first(usual.CHAT) in asked else next(found, None)
-    if (first := next(found, None)) is None:
-        return None
+    general = usual.ANSWER + (usual.RIGHT_CHOICE if has_choices else ())
+    names = usual.OWN_ANSWER.get(source.grader, ()) + general
+    found = header.each(names + usual.LAST_RESORT.get(source.grader, ()))
+    first = next(
+        (column for column in found if column not in asked), None
+    )  # `query` may be either.
     # A file that merges several data sets has a column for the answers of each.
-    spare = header.each(usual.ANSWER + usual.RIGHT_CHOICE * has_choices)
-    columns = tuple(dict.fromkeys((first, *spare)))
-    return FirstFilled(columns) if len(columns) > 1 else first
+    columns = tuple(header.each(general))
+    return FirstFilled(columns) if len(columns) > 1 and first == columns[0] else first
 
 
 def _choices(header: Header, source: Source) -> tuple[Getter, ...]:
@@ -162,14 +172,14 @@ def _choices(header: Header, source: Source) -> tuple[Getter, ...]:
     if listed := header.first(usual.CHOICES + usual.OWN_CHOICES.get(source.grader, ())):
         return (listed,)
     for prefix in usual.OPTION_PREFIXES:
-        for marks in (ascii_lowercase, range(26), range(1, 27))[: 3 if prefix else 1]:
+        for marks in (ascii_lowercase, range(26), range(1, 27)) if prefix else (ascii_lowercase,):
             if len(columns := header.series(f"{prefix}{mark}" for mark in marks)) > 1:
                 return columns
     return ()
 
 
-def _distractors(header: Header) -> tuple[Getter, ...]:
-    for name in usual.DISTRACTOR:
+def _distractors(header: Header, source: Source) -> tuple[Getter, ...]:
+    for name in usual.DISTRACTOR.get(source.grader, ()):
         numbered = header.series(f"{name}{number}" for number in range(1, 26))
         if columns := numbered or header.series([f"{name}s"]):
             return columns

@@ -27,9 +27,8 @@ THINKING = ("reasoning_content", "thinking", "chain_of_thought", "complex_cot", 
 RUBRIC = ("rubric", "criteria")
 
 CHOICES = ("choices", "options", "endings", "answer_choices")
-OPTION_PREFIXES = ("", "option", "choice", "answer", "ending", "op")
+OPTION_PREFIXES = ("", "option", "choice", "answer", "ending")
 """What stands before the letter or the number, where each option has a column."""
-DISTRACTOR = ("incorrect_answer", "wrong_answer", "distractor")
 
 SYSTEM = ("system", "system_prompt", "system_message")
 HISTORY = ("history", "chat_history")
@@ -57,4 +56,5 @@ LAST_RESORT = {"label": (*REPLY, "category", "class", "sentiment", "topic"), "se
 """Names of the answer that come after the usual ones."""
 OWN_SOLUTION = {"code": ("canonical_solution", "solution", "code", "solutions")}
 OWN_CONTEXT = {"sql": ("evidence", "external_knowledge")}
+DISTRACTOR = dict.fromkeys(("math", "choice"), ("incorrect_answer", "wrong_answer", "distractor"))
 OWN_CHOICES = {"ranking": ("candidates", "items", "documents", "passages")}

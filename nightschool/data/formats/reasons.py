@@ -43,6 +43,7 @@ NOT_RANKING = _reason(
     "the ranking repeats an item",
     "List each item once, best first, or give an object from each item to its relevance.",
 )
+FLAGS = _reason("the set is a list of flags", "Turn them into the items' names with a transform.")
 NO_REPLY = _reason(
     "no reply",
     "End the conversation with the assistant's turn, or name the reply's column in columns.answer.",
@@ -66,6 +67,10 @@ BAD_CHAT = _reason(
     "not a usable conversation",
     "Give messages whose roles are system, user, assistant or tool, or mend them in a transform.",
 )
+UNWEIGHTED = _reason(
+    "a reply has weight 0",
+    "SFT would train on it all the same. Leave out such rows, or their weights, with a transform.",
+)
 MEDIA = _reason(
     "the row has an image or other media",
     "Only text is read. Leave such rows out with a transform, or remove the media there if the "
@@ -87,8 +92,20 @@ NO_SUCH_CHOICE = _reason(
     "the answer names no single option",
     "Give the option's letter or its text. If answers are numbers, set first_choice to 0 or 1.",
 )
+NO_FIRST_CHOICE = _reason(
+    "the answer is a position, from 0 or from 1",
+    "Set the source's first_choice to the number of the first option.",
+)
+NUMBERED_OPTIONS = _reason(
+    "the answer is in numbers that the options do not show",
+    "Set the source's grader to choice for one option, or give the options' texts in a transform.",
+)
+SEVERAL_CHOICES = _reason(
+    "the answer names several options", "If a reply must give them all, set the grader to set."
+)
 HIDDEN_CHOICES = _reason(
-    "the answer is a letter, and the options are not shown", "Set the source's grader to choice."
+    "the answer names an option, and the options are not shown",
+    "Set the source's grader to choice.",
 )
 BAD_CHOICES = _reason(
     "unusable options", "Give a list of 2 to 26 texts, or name the columns in columns.choices."

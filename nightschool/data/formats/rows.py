@@ -46,8 +46,12 @@ class Note:
 
     rows: int = 0
     lines: list[int] = field(default_factory=list)
+    last: int | None = None
 
     def add(self, line: int) -> None:
+        if line == self.last:
+            return
+        self.last = line
         self.rows += 1
         if len(self.lines) < LINES_PER_NOTE:
             self.lines.append(line)

@@ -12,6 +12,8 @@ from nightschool.data.ingest.messages import cell_messages, cell_tools, with_rea
 from nightschool.data.ingest.record import Record
 from nightschool.types.message import Message, as_turns
 
+_PLACES_OF_MEDIA = ("<image>", "<video>", "<audio>")
+
 
 class Conversation(NamedTuple):
     history: tuple[Message, ...]
@@ -81,7 +83,11 @@ def _refuse_media(record: Record) -> None:
 
 
 def _asked(cell: object) -> list[Message]:
-    return cell_messages(cell) or [Message("user", cell_text(cell))]
+    messages = cell_messages(cell) or [Message("user", cell_text(cell))]
+    for text in (message.content for message in messages if message.role == "user"):
+        if text.startswith(_PLACES_OF_MEDIA) or text.endswith(_PLACES_OF_MEDIA):
+            raise BadRow(reasons.MEDIA, text)
+    return messages
 
 
 def _continued(prompt: list[Message], record: Record) -> list[Message]:
@@ -120,6 +126,10 @@ def _history(cell: object) -> list[Message]:
 
 def _with_system(record: Record, messages: list[Message]) -> list[Message]:
     """The messages after one system message, which has the row's own system text and tools."""
+    if len(messages) == 1 and not (
+        record.layout.system or record.layout.tools or messages[0].tools
+    ):
+        return messages
     opening = next((p for p, m in enumerate(messages) if m.role != "system"), len(messages))
     texts = [record.read("system", cell_text), *(each.content for each in messages[:opening])]
     listed = record.cell("tools")

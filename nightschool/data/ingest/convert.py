@@ -10,14 +10,14 @@ from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_structure, cell_text
 from nightschool.data.formats.layout import Layout
 from nightschool.data.formats.rows import BadRow, Reading, Row
-from nightschool.data.ingest import posing
-from nightschool.data.ingest.answers import refuse_cell_error
 from nightschool.data.ingest.by_grader import Databases, Posed, source_extra
 from nightschool.data.ingest.conversation import Conversation, conversation, worked_reply
-from nightschool.data.ingest.final_answers import Final, FinalAnswers
-from nightschool.data.ingest.forms import answer_forms, answer_in_form
-from nightschool.data.ingest.programs import pose_program
-from nightschool.data.ingest.quiz import Quiz
+from nightschool.data.ingest.posing import as_written
+from nightschool.data.ingest.posing.answers import refuse_cell_error
+from nightschool.data.ingest.posing.final_answers import Final, FinalAnswers
+from nightschool.data.ingest.posing.forms import answer_forms, answer_in_form
+from nightschool.data.ingest.posing.programs import pose_program
+from nightschool.data.ingest.posing.quiz import Quiz
 from nightschool.data.ingest.record import Record
 from nightschool.data.ingest.remarks import Remarks
 from nightschool.data.sources.origin import Origin
@@ -94,18 +94,18 @@ class Converter:
         if self._grader.runs_code:
             return grader, pose_program(settings.code, record, said)
         if self._databases:
-            return grader, posing.pose_query(self._databases, record, said)
+            return grader, as_written.pose_query(self._databases, record, said)
         if grader == DEMONSTRATIONS:
-            return grader, posing.pose_demonstration(record, said)
+            return grader, as_written.pose_demonstration(record, said)
 
         marked = partial(answer_in_form, forms=forms, graders=self._graders)
         if self._grader.needs_judge or is_plugin(grader):
-            posed = posing.pose_as_written(settings, record, said)
+            posed = as_written.pose_as_written(settings, record, said)
             forms = answer_forms(settings.answer_format)
         elif self._grader.needs_labels:
-            posed = posing.pose_label(record, said, self._labels, marked)
+            posed = as_written.pose_label(record, said, self._labels, marked)
         elif self._grader.structured:
-            posed = posing.pose_structured(record, said, marked)
+            posed = as_written.pose_structured(record, said, marked)
         else:
             final = partial(self._final, record, said, forms)
             grader, posed = self._quiz.pose(record, said.question, final)
@@ -119,8 +119,8 @@ class Converter:
         return self._final_answers.read(record, worked_reply(record, said), forms, is_math=is_math)
 
     def _lines_for_every_question(self) -> str:
-        labels = self._settings.show_labels and f"Labels: {', '.join(self._labels.values())}"
-        return "\n\n".join(line for line in (labels, self._settings.instruction) if line)
+        shown = ", ".join(self._labels.values()) if self._settings.show_labels else ""
+        return "\n\n".join(filter(None, (shown and f"Labels: {shown}", self._settings.instruction)))
 
     def _records(self, rows: Iterator[Row]) -> Iterator[Record]:
         unheard = Reading(self._reading.address, self._settings, self._reading.limits)

@@ -71,6 +71,8 @@ def _messages(item: Mapping[str, Any]) -> list[Message]:
         raise BadRow(reasons.BAD_CHAT, f"a message has the role {speaker!r}")
     if _first(item, ("images", "image", "audio")):
         raise BadRow(reasons.MEDIA)
+    if role == "assistant" and _first(item, ("weight", "loss_weight")) == 0:
+        raise BadRow(reasons.UNWEIGHTED)
     content = _first(item, _CONTENT)
     if role == "tool":
         return [Message(role, _result(content))]

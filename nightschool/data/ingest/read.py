@@ -66,6 +66,8 @@ def read(origin: Origin, reading: Reading, labels: Sequence[str] = ()) -> Iterat
             except BadRow as bad:
                 shown = excerpt(bad.shown or _shown(row))
                 yield SetAside(file, row.line, bad.reason, shown, bad.column, bad.cure)
+            except RecursionError:  # JSON that is written inside a text cell escapes the limit.
+                yield SetAside(file, row.line, reasons.TOO_DEEP, excerpt(_shown(row)))
         converter.finish()
 
 
@@ -81,7 +83,8 @@ def _shaped_rows(origin: Origin, reading: Reading) -> Iterator[Row | Unreadable]
         if made == []:
             yield Unreadable(row.line, reasons.LEFT_OUT, _shown(row), row.sheet)
         for cells in [row.cells] if made is None else made:
-            yield from (Row(row.line, each, row.sheet) for each in unnested(cells))
+            problems = [cells] if origin.settings.columns.question else unnested(cells)
+            yield from (Row(row.line, each, row.sheet) for each in problems)
 
 
 def _file(origin: Origin, row: Row | Unreadable) -> str:

@@ -33,7 +33,8 @@ class Remarks:
         for part in ("question", "answer", "solution", "tags"):
             getter = getattr(layout, part)
             if getter and str(getter) != part and not getattr(given, part):
-                note(f"the {part} is read from {excerpt(str(getter))}")
+                verb = "are" if part == "tags" else "is"
+                note(f"the {part} {verb} read from {excerpt(str(getter))}")
         if layout.system and not given.system:
             note(f"the system message is read from {excerpt(str(layout.system))}")
         used = layout.names

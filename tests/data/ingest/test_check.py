@@ -63,3 +63,25 @@ def test_in_a_workspace_the_matching_source_gives_the_settings(tmp_path):
     assert (problem["source"], problem["question"], problem["answer"]) == ("ours", "Eins?", "1")
     _, [problem], _ = check(tmp_path, "data/a.csv", "--answer", "Andere", "--grader", "exact")
     assert (problem["question"], problem["answer"], problem["grader"]) == ("Eins?", "one", "exact")
+
+
+def test_many_rows_with_one_fault_do_not_flood_the_terminal(tmp_path):
+    (tmp_path / "a.csv").write_text("question,answer\n" + "Q,\n" * 200)
+    _, _, said = check(tmp_path, "a.csv")
+    assert len(said.splitlines()) < 25
+    assert "no answer (200), in answer." in said
+
+
+@pytest.mark.slow
+def test_a_conversation_is_printed_whole_and_can_be_graded(tmp_path):
+    row = {"system": "Sort mail.", "text": "Win!", "label": "spam"}
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))
+    options = "--label", "spam", "--label", "ham", "--answer-format", "plain"
+    _, [line], _ = check(tmp_path, "a.jsonl", *options)
+    assert line["messages"] == [
+        {"role": "system", "content": "Sort mail."},
+        {"role": "user", "content": "Win!"},
+    ]
+    (tmp_path / "b.jsonl").write_text(json.dumps(line | {"response": "spam"}))
+    graded = subprocess.run([COMMAND, "grade", "b.jsonl"], cwd=tmp_path, capture_output=True)
+    assert json.loads(graded.stdout)["correct"]

@@ -6,17 +6,6 @@ from nightschool.core.errors import InputError
 from nightschool.data.formats import reasons
 
 
-@pytest.fixture
-def convert(read):
-    """The problem that a row gives, or the reason why it is set aside."""
-
-    def convert(row, **settings):
-        result = read("a.jsonl", json.dumps(row), **settings)
-        return result.problems[0] if result.problems else result.set_aside[0][1]
-
-    return convert
-
-
 def said(**turns):
     return [{"role": role, "content": content} for role, content in turns.items()]
 
@@ -184,7 +173,7 @@ def test_options_that_the_question_lists_are_not_repeated(convert):
     assert convert(row, grader="choice").question == row["question"]
 
 
-@pytest.mark.parametrize("answer", [1, "C", "green", "A) blue"])
+@pytest.mark.parametrize("answer", [7, "C", "green", "A) blue"])
 def test_an_answer_that_names_no_option_is_set_aside(convert, answer):
     row = {"question": "Sky?", "choices": ["red", "blue"], "answer": answer}
     assert convert(row, grader="choice") == reasons.NO_SUCH_CHOICE

@@ -2,19 +2,19 @@
 
 import datetime
 import re
-from itertools import combinations
 from typing import NamedTuple
 
 from nightschool.data.formats import reasons
-from nightschool.data.formats.cells import cell_structure
+from nightschool.data.formats.cells import cell_json, cell_structure
+from nightschool.data.formats.columns import key
 from nightschool.data.formats.layout import fitting_grader
 from nightschool.data.formats.rows import BadRow, Note, Reading
-from nightschool.data.ingest import answers
-from nightschool.data.ingest.answers import Worked, split_solution
 from nightschool.data.ingest.conversation import reply_text
-from nightschool.data.ingest.forms import answer_in_form
+from nightschool.data.ingest.posing import answers
+from nightschool.data.ingest.posing.answers import Worked, split_solution
+from nightschool.data.ingest.posing.forms import answer_in_form
+from nightschool.data.ingest.posing.references import aliases
 from nightschool.data.ingest.record import Record
-from nightschool.data.ingest.references import aliases
 from nightschool.grading.graders import Graders
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
@@ -65,12 +65,8 @@ class FinalAnswers:
     def _read(
         self, record: Record, cell: object, reply: str, forms: list[str], is_math: bool
     ) -> Final:
-        if listed := aliases(cell):
-            cell = listed[0]
-        elif is_math and isinstance(fields := cell_structure(cell), dict) and fields:
-            raise BadRow(reasons.STRUCTURED)
-        if is_math and any(answers.are_different_numbers(*two) for two in combinations(listed, 2)):
-            raise BadRow(reasons.SEVERAL_NUMBERS, ", ".join(listed))
+        listed = self._aliases(record, cell, is_math)
+        cell = listed[0] if listed else cell
         stated, accepted = reply_text(cell), tuple(listed[1:])
         answers.refuse_cell_error(stated)
 
@@ -104,6 +100,22 @@ class FinalAnswers:
             record.note("a solution that is only a value is taken as the answer")
             return Final(cleaned(said), worked.solution if reasoning else "")
         raise record.lacking(reasons.NO_ANSWER, cure=self._cure(record, said))
+
+    def _aliases(self, record: Record, cell: object, is_math: bool) -> list[str]:
+        """The answers that a cell lists as equally right, or none if it holds one answer."""
+        is_plural = key(str(record.layout.answer)).endswith("answers")
+        if isinstance(cell, str) and not (is_math or is_plural):
+            return []  # The text to match may itself be a list, such as a program's output.
+        listed = aliases(cell)
+        if is_math and not listed and isinstance(fields := cell_structure(cell), dict) and fields:
+            raise BadRow(reasons.STRUCTURED, cell_json(fields))
+        if len(listed) > 1:
+            if is_math and all(map(answers.is_formula, listed)):
+                first = Problem("", listed[0])
+                if not all(self._graders.same_answer(first, each) for each in listed[1:]):
+                    raise BadRow(reasons.SEVERAL_NUMBERS, ", ".join(listed))
+            record.note("any one of the listed answers is right. To ask for all, set grader to set")
+        return listed
 
     def _split(self, text: str, forms: list[str], is_math: bool) -> Worked:
         worked = split_solution(text)

@@ -8,7 +8,6 @@ from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_json, cell_structure, cell_text, is_blank
 from nightschool.data.formats.columns import key
 from nightschool.data.formats.rows import BadRow
-from nightschool.data.ingest.messages import cell_messages
 from nightschool.grading.extract.code_blocks import last_block
 
 _ALIAS_KEYS = ("text", "value", "aliases", "normalizedaliases")
@@ -21,10 +20,13 @@ def aliases(cell: object) -> list[str]:
     Text counts only if it lists strings, since `[1, 2]` is an interval.
     """
     value = cell_structure(cell)
-    is_strings = isinstance(value, list) and all(isinstance(item, str) for item in value)
-    if not isinstance(value, list | dict) or cell_messages(value):
+    if not isinstance(value, list | dict):
         return []
-    if isinstance(cell, str) and isinstance(value, list) and not is_strings:
+    if (
+        isinstance(cell, str)
+        and isinstance(value, list)
+        and not all(isinstance(item, str | dict) for item in value)
+    ):
         return []
     return list(dict.fromkeys(filter(None, _texts(value))))
 
@@ -32,10 +34,13 @@ def aliases(cell: object) -> list[str]:
 def _texts(value: object) -> list[str]:
     if isinstance(value, list):
         return [text for item in value for text in _texts(item)] if _is_flat(value) else []
-    if isinstance(value, dict):
-        fields = {key(name): each for name, each in value.items()}
-        return _texts([text for name in _ALIAS_KEYS for text in _texts(fields.get(name))])
-    return [cell_text(value)]
+    if not isinstance(value, dict):
+        return [cell_text(value)]
+    # SQuAD gives texts with their places, and TriviaQA a value with its aliases.
+    fields = {key(name): each for name, each in value.items()}
+    if "aliases" in fields or fields.keys() <= {*_ALIAS_KEYS, "answerstart", "answerend"}:
+        return [text for name in _ALIAS_KEYS for text in _texts(fields.get(name))]
+    return []
 
 
 def _is_flat(items: list[object]) -> bool:
@@ -46,11 +51,11 @@ def _is_flat(items: list[object]) -> bool:
 def _json(cell: object) -> str:
     if not isinstance(cell, str):
         return cell_json(cell)
-    block = last_block(cell, ("json",)) if cell.startswith("```") else None
+    block = last_block(cell, ("json",)) if not cell.startswith(("{", "[", '"')) else None
     value = cell_structure(text := block.code if block else cell)
     try:
         return cell_json(json.loads(text) if isinstance(value, str) else value)
-    except (ValueError, RecursionError):
+    except ValueError:
         raise BadRow(reasons.NOT_JSON, cell) from None
 
 
@@ -61,6 +66,9 @@ def _items(cell: object) -> list[str]:
 
 
 def _set(cell: object) -> str:
+    items = cell_structure(cell)
+    if isinstance(items, list) and len(items) > 2 and set(_items(items)) <= {"0", "1"}:
+        raise BadRow(reasons.FLAGS)
     return cell_json(_items(cell))
 
 

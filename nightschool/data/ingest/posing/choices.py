@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
-from typing import Self
+from typing import NamedTuple, Self
 
 from nightschool.core.hashing import digest
 from nightschool.data.formats import reasons
@@ -57,7 +57,11 @@ class Options:
         if len(texts) > len(ascii_uppercase):
             raise BadRow(reasons.BAD_CHOICES)
         in_order = sorted(texts, key=lambda text: digest(question, text))
-        return cls(tuple(in_order) if len(texts) > 1 else ())
+        return cls(tuple(in_order) if right and len(texts) > 1 else ())
+
+    def may_number(self, answer: str) -> bool:
+        """Whether an answer could be an option's position, from 0 or from 1."""
+        return answer in map(str, range(len(self.texts) + 1))
 
     def shown_in(self, question: str) -> str:
         """The question with the options under it, unless it already lists them."""
@@ -110,19 +114,25 @@ def listed_options(text: str, *, from_start: bool = False) -> list[str]:
     return [text[mark.end() : end].strip(" \n,;") for mark, end in zip(marks, ends, strict=True)]
 
 
-def first_number(numbered: Iterable[tuple[str, Options]]) -> int | None:
-    """The number of the first option, if a file's answers are positions and show which it is."""
-    numbers: set[int] = set()
-    reaches_count, are_texts = False, True
-    for answer, options in numbered:
-        if not (answer.isdecimal() and len(answer) < 3 and int(answer) <= len(options.texts)):
-            return None
-        numbers.add(int(answer))
-        reaches_count |= int(answer) == len(options.texts)
-        are_texts &= answer in options.texts
-    if are_texts or (0 in numbers) == reaches_count:
-        return None
-    return 0 if 0 in numbers else 1
+class Numbering(NamedTuple):
+    """What a file's answers show about how they name an option."""
+
+    is_by_position: bool = False
+    first: int | None = None
+    """The number of the first option, if an answer is 0 or else is the last option's from 1."""
+
+    @classmethod
+    def of(cls, rows: Iterable[tuple[str, Options]]) -> "Numbering":
+        count = positions = texts = 0
+        firsts = set()
+        for answer, options in rows:
+            count += 1
+            positions += options.may_number(answer)
+            texts += answer in options.texts
+            firsts |= {"0": {0}, str(len(options.texts)): {1}}.get(answer, set())
+        if positions <= texts or 2 * positions <= count:
+            return cls()
+        return cls(True, firsts.pop() if len(firsts) == 1 else None)
 
 
 def _field(fields: dict[str, object], names: Sequence[str]) -> object:

@@ -38,6 +38,7 @@ _PLACEHOLDER = re.compile(
 _BRACKETED_UNIT = re.compile(
     r"(?<=\d) \((?!hundred|thousand|[mb]illion)(?:[^\W\d]|[ /.'$%°-])+\)(?=$|[;,] )"
 )
+_WORD = re.compile(r"(?<![\\\w])[^\W\d]{3}")
 _CELL_ERROR = re.compile(r"#(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!|#{2,})")
 
 
@@ -75,6 +76,11 @@ def math_answer(text: str, decimal: str | None) -> str:
 
 def is_prose(text: str) -> bool:
     return sum(word.isalpha() for word in text.split()) > _MOST_WORDS
+
+
+def is_formula(text: str) -> bool:
+    """Whether a text has a digit, and no word other than LaTeX's commands."""
+    return any(map(str.isdigit, text)) and not _WORD.search(text)
 
 
 def reads_two_ways(text: str) -> bool:

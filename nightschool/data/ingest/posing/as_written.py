@@ -1,14 +1,13 @@
 """Posing a row whose reference is kept as written: a label, an object, a query or a reply."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 
 from nightschool.config.data import Source
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_prose, cell_structure, cell_text, is_blank
 from nightschool.data.formats.rows import BadRow
-from nightschool.data.ingest.answers import refuse_cell_error, split_solution
 from nightschool.data.ingest.by_grader import Databases, Posed, written_answer, written_rubric
-from nightschool.data.ingest.choices import Options, named_letter
 from nightschool.data.ingest.conversation import (
     Conversation,
     after_thinking,
@@ -16,8 +15,10 @@ from nightschool.data.ingest.conversation import (
     turns,
     worked_reply,
 )
+from nightschool.data.ingest.posing.answers import refuse_cell_error, split_solution
+from nightschool.data.ingest.posing.choices import Options, named_letter
+from nightschool.data.ingest.posing.references import STRUCTURED, aliases
 from nightschool.data.ingest.record import Record
-from nightschool.data.ingest.references import STRUCTURED, aliases
 from nightschool.grading.graders import grader_class
 from nightschool.types.problem import ACCEPTED, normalise
 from nightschool.types.reasoning import split_reasoning
@@ -60,7 +61,8 @@ def pose_structured(record: Record, said: Conversation, marked: Marked) -> Posed
 def pose_demonstration(record: Record, said: Conversation) -> Posed:
     reply = ""
     if record.layout.needs_answer:
-        written = record.read("answer", _as_reply) or said.reply
+        own = said.reply if record.layout.is_chat else ""
+        written = own or record.read("answer", _as_reply) or said.reply
         reply = after_thinking(record, written) or worked_reply(record, said)
         if not split_reasoning(reply)[1].strip():
             raise record.lacking(reasons.NO_REPLY)
@@ -116,21 +118,23 @@ def _reference(
         return [], ""
     part = "answer" if record.layout.answer else "solution"
     cell = record.cell(part)
-    is_reply = is_blank(cell) or part == "solution" or bool(turns(cell))
-    if not is_reply or (isinstance(cell, list | dict) and not turns(cell)):
-        solution = worked_reply(record, said) if part == "answer" else ""
-        references = record.read(part, read)
-    else:
-        solution = record.read("answer", reply_text) or worked_reply(record, said)
-        final = split_reasoning(solution)[1].strip()
-        boxed = "" if final.startswith(("{", "[", "```")) else split_solution(final).answer
-        # Beside a column of answers, a reply that marks none only explains.
-        stated = marked(solution) or boxed or (final if part == "solution" or cell else "")
+    if isinstance(cell, str | None) or turns(cell):
+        solution = worked_reply(record, said)
+        written = record.read(part, reply_text) if record.layout.answer else solution
+        stated = marked(written) or _without_reasoning(written)
         references = record.read(part, lambda _: read(stated)) if stated else []
-        solution = "" if solution == stated else solution
+        solution = solution or after_thinking(record, written)
+    else:
+        stated, references = "", record.read(part, read)
+        solution = worked_reply(record, said) if record.layout.answer else ""
     if not references:
         raise record.lacking(reasons.NO_REFERENCE)
-    return references, "" if solution in references else solution
+    return references, "" if solution in (stated, *references) else solution
+
+
+def _without_reasoning(reply: str) -> str:
+    final = split_reasoning(reply)[1].strip()
+    return final if final.startswith(("{", "[", "```")) else split_solution(final).answer or final
 
 
 def _with_options(record: Record, question: str, answer: str) -> str:
@@ -140,10 +144,18 @@ def _with_options(record: Record, question: str, answer: str) -> str:
         return question
     parts = listed if isinstance(listed := cell_structure(answer), list) else [answer]
     if parts and all(named_letter(str(part)) for part in parts):
-        return Options.of(cells).shown_in(question)
+        options = Options.of(cells)
+        if parts[0] not in options.texts:
+            return options.shown_in(question)
     items = cell_structure(cells[0]) if len(cells) == 1 else cells
     if isinstance(items, dict):
         items = [f"{name}: {cell_prose(text)}" for name, text in items.items() if text]
     # An object is shown whole, since the answer may give its id.
-    lines = map(written_answer, items if isinstance(items, list) else [items])
-    return "\n".join([f"{question}\n", *(f"- {line}" for line in lines if line)])
+    lines = [*filter(None, map(written_answer, items if isinstance(items, list) else [items]))]
+    if parts and all(str(part).isdecimal() for part in parts) and not _shows_numbers(lines, parts):
+        raise BadRow(reasons.NUMBERED_OPTIONS, answer, column=str(record.layout.answer or ""))
+    return "\n".join([f"{question}\n", *(f"- {line}" for line in lines)]) if lines else question
+
+
+def _shows_numbers(lines: list[str], numbers: Sequence[object]) -> bool:
+    return set(map(str, numbers)) <= set(re.findall(r"\d+", "\n".join(lines)))
