@@ -19,11 +19,7 @@ _TEXT_KEYS = ("prompt.system", "prompt.answer")
 def edited(path: Path, assignments: Sequence[str]) -> str:
     """The file's text after each `key=value`, provided that the result is valid."""
     document = read_params(path, keep_comments=True) or CommentedMap()
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not (equals and all(key.split("."))):
-            raise InputError(f"{assignment} is not of the form KEY=VALUE, as in rl.steps=200.")
-        _assign(document, key, text if _is_text(key, text) else _value(key, text))
+    assign_all(document, assignments)
 
     codec = yaml_codec(keep_comments=True)
     codec.representer.add_representer(
@@ -36,8 +32,22 @@ def edited(path: Path, assignments: Sequence[str]) -> str:
     return result.getvalue()
 
 
+def assign_all(document: Any, assignments: Sequence[str]) -> None:
+    """Make each `key=value` in nested mappings and lists."""
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not (equals and all(key.split("."))):
+            raise InputError(f"{assignment} is not of the form KEY=VALUE, as in rl.steps=200.")
+        _assign(document, key, text if _is_text(key, text) else _value(key, text))
+
+
 def _is_text(key: str, text: str) -> bool:
-    return key in _TEXT_KEYS or (key.endswith(".answer_format") and text != "null")
+    """Besides prose, a pattern or a template of columns is text that YAML would misread."""
+    parent, name = f".{key}".split(".")[-2:]
+    is_pattern = name == "answer_format" or parent == "columns"
+    return key in _TEXT_KEYS or (
+        is_pattern and "{" in text and not text.startswith(("'", '"', "["))
+    )
 
 
 def _value(key: str, text: str) -> Any:

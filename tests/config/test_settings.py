@@ -88,6 +88,13 @@ def test_an_edit_reaches_into_lists_and_takes_prose_as_it_is(params):
     assert settings.prompt.system == "Note: #1 [a=b]"
 
 
+def test_an_edit_takes_a_template_of_columns_with_or_without_quotes(params):
+    changes = ["data.sources.0.columns.question={a} {b}", "data.sources.0.columns.answer='{c}'"]
+    text = edited(params("data: {sources: [a.csv]}"), changes)
+    columns = read_settings(params(text)).data.sources[0].columns
+    assert (columns.question, columns.answer) == ("{a} {b}", "{c}")
+
+
 @pytest.mark.parametrize(
     "change", ["rl.steps", "=1", "rl.stps=1", "seed.x=1", "merge.weights.3=1", "rl.steps=["]
 )
