@@ -31,7 +31,8 @@ def run(
     runtime: RuntimeSettings,
 ) -> None:
     check_unedited(workspace, filter(None, (each.function for each in rl.rewards.values())))
-    train_set, dev = read_rl_problems(workspace, rl), read_problems(workspace.split("dev"))
+    train_set = read_rl_problems(workspace, rl)
+    dev = [each for each in read_problems(workspace.split("dev")) if not each.is_demonstration]
     start = stage_checkpoint(workspace, "prefer")
     chat = load_chat(workspace.root, start, prompt)
     rows = [problem_row(problem) for problem in (*train_set.problems, *dev)]

@@ -20,6 +20,10 @@ def check_before(stage: str, workspace: Workspace, settings: Settings) -> None:
         from nightschool.training.rl.problems import read_rl_problems
 
         read_rl_problems(workspace, settings.rl)
+    if stage == "sft":
+        from .templates import check_conversations  # Slow to import.
+
+        check_conversations(workspace, settings)
     if stage in ("sft", "prefer"):
         check_pairs(workspace, settings)
 
@@ -36,6 +40,9 @@ def check_pairs(workspace: Workspace, settings: Settings) -> None:
 
 
 def check_models(workspace: Workspace, settings: Settings) -> None:
+    from .templates import chat_formats  # Slow to import.
+
+    chat_formats(workspace, settings)
     model = named_checkpoint(workspace, settings.model.name)
     if settings.rl.enabled:
         for reward in settings.rl.rewards.values():

@@ -19,6 +19,9 @@ def ask(
     model: Annotated[
         str | None, Option(metavar="STAGE", help="Whose model to ask. By default, the last made.")
     ] = None,
+    system: Annotated[
+        str, Option(metavar="TEXT", help="A system message, which follows prompt.system.")
+    ] = "",
 ) -> None:
     """Ask a trained model."""
     os.environ.setdefault("TQDM_DISABLE", "1")  # tqdm reads this as it is imported.
@@ -46,12 +49,19 @@ def ask(
     with stdout_to_stderr():
         from nightschool.config.sampling import Decoding
         from nightschool.rollouts.policy import open_policy
+        from nightschool.types.message import Message
         from nightschool.types.problem import Problem
 
         _silence_libraries()
         greedy = Decoding(max_tokens=settings.evaluate.max_tokens, temperature=0.0)
+        problem = Problem(question, "", history=(Message("system", system),) if system else ())
         with open_policy(workspace, checkpoint, settings.prompt, settings.runtime) as policy:
-            ((trajectory,),) = policy.sample([Problem(question, "")], greedy, seed=0)
+            ((trajectory,),) = policy.sample([problem], greedy, seed=0)
+    if trajectory.prompt_too_long:
+        raise InputError(
+            f"The prompt has {len(trajectory.prompt):,} tokens, which leaves the {model} model no "
+            "room in its context to answer. Shorten the question."
+        )
     print(printable(trajectory.text))
     if trajectory.finish == "length":
         limits = "evaluate.max_tokens" + (" or prompt.tools.calls" if settings.prompt.tools else "")

@@ -7,19 +7,18 @@ from itertools import groupby
 from os.path import commonprefix
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.function_calls import uses_tools, with_one_system
+from nightschool.models.function_calls import split_calls, uses_tools, with_one_system
 from nightschool.models.rendering import Rendering, render
 from nightschool.models.reply_frame import ReplyFrame
 from nightschool.models.template import (
     ANSWERED,
     ASKED,
-    PLAIN_TEMPLATE,
     REPLY,
     Template,
     TemplateMessage,
 )
+from nightschool.models.tokenizer import load_tokenizer
 from nightschool.types.message import Message, as_messages
 from nightschool.types.reasoning import FAMILIES, THINK_CLOSE, THINK_OPEN, with_think_tags
 from nightschool.types.sampling import Tokens
@@ -106,6 +105,11 @@ class ChatFormat:
             return f"{THINK_OPEN}\n{text}"
         return text.removeprefix(self._decoded_header)
 
+    def reads_back_calls(self, response: str, after: Sequence[Message]) -> bool:
+        """Whether a model that gives `response` is decoded with the same calls, for a grader."""
+        decoded = self.response(self.target(response, after).tokens)
+        return split_calls(decoded)[1] == split_calls(response)[1]
+
     def context_needed(self, max_tokens: int) -> int:
         """How many tokens of context an episode may need after its prompt."""
         return max_tokens
@@ -191,16 +195,3 @@ class ChatFormat:
         tokens = self.template.encode(text)
         stop = next((n for n, token in enumerate(tokens) if token in self.stop_tokens), None)
         return ((), tokens) if stop is None else (tokens[:stop], tokens[stop + 1 :])
-
-
-def load_tokenizer(checkpoint: Checkpoint) -> "PreTrainedTokenizerBase":
-    from transformers import AutoTokenizer  # Imported late, because it imports torch.
-
-    try:
-        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
-            checkpoint.location, revision=checkpoint.revision, trust_remote_code=False
-        )
-    except (OSError, ValueError) as error:
-        raise InputError(f"{checkpoint.location} has no usable tokenizer: {error}") from error
-    tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
-    return tokenizer

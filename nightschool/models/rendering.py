@@ -43,7 +43,11 @@ class Rendering:
         A turn starts where its own prompt would end, and runs through its stop token. Both are
         sought in the whole text, since a template may rewrite a turn once another follows it.
         """
-        turns = [n for n, message in enumerate(self.messages) if message["role"] == "assistant"]
+        turns = [
+            turn
+            for turn, each in enumerate(self.messages)
+            if each["role"] == "assistant" and (each["content"] or "tool_calls" in each)
+        ]
         if not turns:
             return
         marked, marks = self._marked(self.messages), re.compile(self._mark(r"\d+"))
@@ -128,6 +132,7 @@ def _forms(conversation: Sequence[Message]) -> Iterator[list[Message]]:
     """The conversation, and then forms for templates without a system role or with strict turns."""
     system = [each for each in conversation if each.role == "system" and each.content]
     turns = _merged([each for each in conversation if each.role != "system"], "assistant")
+    turns = [each for each in turns if each.role != "assistant" or each.content.strip()]
     opening = [] if turns[0].role == "user" else [Message("user", "")]
     alternating = [*opening, *_merged(turns, "user")]
     as_user = [replace(each, role="user") for each in system]

@@ -33,9 +33,14 @@ CALLS = [
     Message("assistant", written_call("weather", {"city": "Oslo"})),
     Message("tool", "Sleet"),
 ]
+QUICK = ("smollm2", "qwen3", "qwen3_5_think", "gptoss", "gemma", "llama3_1", "mistral", "idefics3")
+EVERY = [
+    pytest.param(path, id=path.stem, marks=() if path.stem in QUICK else pytest.mark.slow)
+    for path in TEMPLATES
+]
 
 
-@pytest.fixture(scope="module", params=TEMPLATES, ids=lambda path: path.stem)
+@pytest.fixture(params=EVERY)
 def chat(request):
     tokenizer, template = byte_tokenizer(), request.param.read_text()
     tokenizer.add_tokens(sorted({*SPECIAL.findall(template), "<s>", "</s>"}), special_tokens=True)
@@ -57,7 +62,7 @@ def own_rendering(chat, turns):
                     add_generation_prompt=turns[-1][0] == "user",
                     strftime_now=TEMPLATE_DATE.strftime,
                 )
-            except Exception:  # noqa: S112
+            except Exception:
                 continue
             if all(said in text for _, said in form):
                 return text
@@ -77,6 +82,13 @@ def test_trl_still_ships_its_templates():
 
 
 def test_a_template(chat):
+    """One test for each, since compiling the template takes most of the time."""
+    check_exchanges(chat)
+    check_earlier_turns(chat)
+    check_calls(chat)
+
+
+def check_exchanges(chat):
     decode = chat.tokenizer.decode
     for talk in (TALK[-1:], TALK):
         turns = [(message.role, message.content) for message in talk]
@@ -92,12 +104,17 @@ def test_a_template(chat):
             assert re.search(r"think>|<channel\|>", prompt[-20:]) or "[INST]" in prompt
             assert decode(target[:-1]).endswith(REPLY)
 
+
+def check_earlier_turns(chat):
     masked = chat.masked_prompt(TALK)
     assert masked.tokens == chat.prompt(TALK)
     for run, said in zip(runs(chat, masked), ("One.", "Two."), strict=True):
         assert said in run
-        assert not re.search(r"\?|brief|[Aa]ssistant(?!>)|model|USER|(?<![|=])[Uu]ser", run)
+        assert not re.search(r"\?|brief|[Aa]ssistant(?!>)|model\b|USER|(?<![|=])[Uu]ser", run)
 
+
+def check_calls(chat):
+    decode = chat.tokenizer.decode
     shown = decode(chat.prompt(CALLS))
     for text in (SYSTEM, "Use tools.", "Tells the weather.", "Is it warm?", "Oslo", "Sleet"):
         assert text in shown

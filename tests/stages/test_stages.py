@@ -15,11 +15,12 @@ from nightschool.core.records import read_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import DIFFICULTY, PROBLEMS, problem_row, read_rows, write_rows
 from nightschool.examples.sums import digit_sum, digit_sums
-from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
 from nightschool.rollouts.rejection_sampling import Trace, shortest, teacher_trace, worked_solutions
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
-from nightschool.types.problem import Problem
+from nightschool.types.message import as_turns
+from nightschool.types.problem import ANSWER_FORMATS, Problem
 from nightschool.types.verdict import Verdict
 
 SUMS = [digit_sum(a, b, 3) for a in range(5) for b in range(6)]
@@ -226,3 +227,58 @@ def test_cached_stages_import_no_torch_and_write_the_same_bytes(workspace, tools
     done = subprocess.run(command, cwd=workspace.root, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert outputs() == before
+
+
+DEMONSTRATIONS = [
+    Problem("And then?", f"{n + 1}", grader="none", history=tuple(as_turns([("Count.", f"{n}")])))
+    for n in range(6)
+]
+PASSED_ON = "prefer.enabled=false", "rl.enabled=false", "merge.enabled=false"
+
+
+def test_difficulty_skips_demonstrations_and_counts_prompts_that_fill_the_context(workspace):
+    context = named_checkpoint(workspace, "models/base").config()["max_position_embeddings"]
+    curate(workspace, [*SUMS[:2], Problem("1" * context, "1"), *DEMONSTRATIONS])
+    run(workspace, "difficulty")
+    manifest = read_manifest(workspace.artifacts("difficulty"))
+    assert (manifest["counts"]["problems"], manifest["counts"]["prompt_too_long"]) == (3, 1)
+    assert "1 of 3 problems fill the base model's context" in manifest["warnings"][0]
+
+
+@pytest.mark.slow
+def test_demonstrations_alone_train_a_model_and_a_student_by_each_method(workspace):
+    curate(workspace, DEMONSTRATIONS, dev=DEMONSTRATIONS)
+    assert run(workspace, "difficulty synthesize sft prefer rl merge", *PASSED_ON) == 0
+    assert counts(workspace, "difficulty")["problems"] == 0
+    assert counts(workspace, "sft")["traces"] == 6
+    for method, counted in (("logits", "traces"), ("text", "traces"), ("on_policy", "problems")):
+        run(workspace, "distill", f"distill.method={method}")
+        assert counts(workspace, "distill")[counted] == 6
+
+
+@pytest.mark.slow
+def test_prefer_and_rl_skip_demonstrations(workspace):
+    curate(workspace, [*SUMS, *DEMONSTRATIONS], dev=DEMONSTRATIONS)
+    changes = "sft.enabled=false", "prefer.enabled=true", "rl.steps=1", "rl.dev_every=1"
+    run(workspace, "synthesize sft prefer rl", *changes)
+    pairs = read_rows(workspace.artifacts("prefer") / "pairs.parquet")
+    assert {pair["question"] for pair in pairs} <= {problem.question for problem in SUMS}
+    assert counts(workspace, "rl")["problems"] == len(SUMS)
+    assert read_manifest(workspace.artifacts("rl"))["dev"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["logits", "text"])
+def test_a_student_learns_bare_labels(method, workspace):
+    extra = {"labels": ["high", "low"], ANSWER_FORMATS: ["plain"]}
+    train = [
+        Problem(f"{digit} {letter}", "low" if digit < 5 else "high", grader="label", extra=extra)
+        for digit in (1, 8)
+        for letter in "abcdefgh"
+    ]
+    curate(workspace, train, test=train)
+    changes = [f"{s}.{c}" for s in ("sft", "distill") for c in ("epochs=30", "learning_rate=2e-3")]
+    changes += [*PASSED_ON, "synthesize.enabled=false", f"distill.method={method}"]
+    run(workspace, "synthesize sft prefer rl merge distill evaluate@distill", *changes)
+    answers = read_rows(workspace.artifacts("evaluate@distill") / "answers.parquet")
+    assert sum(row["response"] == row["answer"] for row in answers) >= 14

@@ -1,5 +1,7 @@
 import json
 import sys
+from dataclasses import replace
+from importlib.resources import files
 
 import pytest
 
@@ -7,8 +9,10 @@ from nightschool.config.settings import parse_settings
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import PROBLEMS, problem_row, write_rows
-from nightschool.flows.checks.models import check_models
+from nightschool.examples.tiny_model import TEMPLATE, byte_tokenizer
+from nightschool.flows.checks.models import check_before, check_models
 from nightschool.flows.run import Run
+from nightschool.types.message import Message, as_turns, written_call
 from nightschool.types.problem import Problem
 
 
@@ -52,3 +56,38 @@ def test_a_reward_that_cannot_load_is_refused_early(reward, message, tmp_path, m
     settings = parse_settings({"model": {"name": "."}, "rl": {"rewards": {"mine": reward}}}, "")
     with pytest.raises(InputError, match=message):
         check_models(Workspace(tmp_path), settings)
+
+
+def with_template(folder, template, problem=None):
+    tokenizer = byte_tokenizer()
+    tokenizer.chat_template = template
+    tokenizer.add_tokens(["<|im_end|>"], special_tokens=True)
+    tokenizer.save_pretrained(folder / "model")
+    (folder / "model/config.json").write_text("{}")
+    workspace = Workspace(folder)
+    workspace.output("curate")
+    write_rows(workspace.split("test"), [problem_row(problem)] if problem else [], PROBLEMS)
+    off = {stage: {"enabled": False} for stage in ("rl", "distill", "quantize")}
+    return workspace, parse_settings({"model": {"name": "model"}, **off}, "")
+
+
+def test_a_broken_chat_template_is_refused_before_any_sample(tmp_path):
+    with pytest.raises(InputError, match=r"model cannot render a question.*chat_template\.jinja"):
+        check_before("difficulty", *with_template(tmp_path, "{{ messages[0].text.upper() }}"))
+
+
+def test_a_held_out_conversation_that_the_template_loses_is_refused_before_sft(tmp_path):
+    problem = Problem("C?", "c", history=tuple(as_turns([("A?", "one"), ("B?", "two")])))
+    forgetful = TEMPLATE.replace("in messages", "in messages[-3:]")
+    with pytest.raises(InputError, match="it leaves a message out"):
+        check_before("sft", *with_template(tmp_path, forgetful, problem))
+
+
+def test_calls_are_graded_only_in_a_syntax_that_graders_read(tmp_path):
+    offer = Message("system", "", tools=('{"type": "function", "function": {"name": "f"}}',))
+    graded = Problem("Q?", written_call("f", {"x": 1}), grader="json", history=(offer,))
+    xml = (files("trl") / "chat_templates/qwen3_coder.jinja").read_text()
+    with pytest.raises(InputError, match="grader to none"):
+        check_before("sft", *with_template(tmp_path, xml, graded))
+    check_before("sft", *with_template(tmp_path, xml, replace(graded, grader="none")))
+    check_before("sft", *with_template(tmp_path, TEMPLATE, graded))
