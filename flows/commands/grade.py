@@ -1,7 +1,7 @@
 """`nightschool grade`: see what a grader makes of some responses."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,26 +9,50 @@ from typing import Annotated
 
 import typer
 
+from nightschool.config.base import is_plugin
+from nightschool.config.data import Source
 from nightschool.config.graders import CHOICES
-from nightschool.config.judge import Judging
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import read_section
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.responses import read_responses
-from nightschool.grading.base import BaseGrader
 from nightschool.grading.graders import Graders, grader_class
-from nightschool.grading.sandbox.run import require_sandbox
-from nightschool.grading.sql.database import read_schema
+from nightschool.types.problem import Problem
+
+from .grade_settings import GradeOptions, with_labels
+from .problem_lines import read_problem_lines
 
 
 def grade(
-    file: Annotated[Path, typer.Argument(help="JSON Lines, each with an answer and a response.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="JSON Lines, each with an answer and a response, or a line of check's with one."
+        ),
+    ],
     lenient: Annotated[
-        bool, typer.Option("--lenient", help="Also accept an answer outside a box or a code block.")
+        bool, typer.Option("--lenient", help="Also accept an answer outside the form asked for.")
     ] = False,
-    grader: Annotated[str, typer.Option(metavar="NAME", help=f"The grader, {CHOICES}.")] = "math",
+    grader: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"The grader, {CHOICES}. Else a line's own, or math."),
+    ] = None,
+    answer_format: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FORM", help="boxed, plain or 'Answer: {answer}'. May be repeated."),
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(help="For the label grader: a label. Repeat it. Else the file's answers."),
+    ] = None,
+    json_schema: Annotated[
+        Path | None, typer.Option(help="For the json grader: a file that holds a JSON Schema.")
+    ] = None,
+    ndcg_at: Annotated[
+        int | None, typer.Option(min=1, help="For the ranking grader: how many items to score.")
+    ] = None,
     database: Annotated[
         Path | None, typer.Option(help="For the sql grader: the SQLite file to run queries on.")
     ] = None,
@@ -48,15 +72,23 @@ def grade(
     ] = False,
 ) -> None:
     """Grade responses against their reference answers, and print each verdict as a line of JSON."""
-    grader = grader.removeprefix("./")
-    kind, workspace = grader_class(grader), _workspace()
-    settings = _settings(kind, database, unsafe_no_sandbox)
-    settings |= _judging(kind, workspace, judge, rubric)
-    rows = read_responses(file, grader, settings)
-    problems, responses = [row[0] for row in rows], [row[1] for row in rows]
+    options = GradeOptions(
+        grader=grader and grader.removeprefix("./"),
+        forms=answer_format or (),
+        labels=label or (),
+        json_schema=json_schema,
+        ndcg_at=ndcg_at,
+        database=database,
+        unsafe_no_sandbox=unsafe_no_sandbox,
+        judge=judge,
+        rubric=rubric,
+    )
+    workspace = _workspace()
+    with _rereadable(file) as path:
+        problems, responses = _read(path, options, workspace)
     correct = failed = 0
     # The user's plug-in may open files by paths from the workspace, as it can in a stage.
-    with chdir(workspace.root), _graders(kind, workspace) as graders:
+    with chdir(workspace.root), _graders(problems, workspace) as graders:
         for verdict in graders.grade_all(problems, responses, lenient=lenient):
             correct += verdict.correct
             failed += verdict.failed
@@ -64,7 +96,7 @@ def grade(
             partial = {"score": round(verdict.score, 4)} if 0 < verdict.score < 1 else {}
             print(json.dumps(shown | {"reason": verdict.reason} | partial))
     undecided = f"; the grader could not decide {failed}" if failed else ""
-    console.print(f"{correct} of {len(rows)} correct{undecided}")
+    console.print(f"{correct} of {len(problems)} correct{undecided}")
 
 
 def _workspace() -> Workspace:
@@ -74,49 +106,46 @@ def _workspace() -> Workspace:
     return Workspace(Path.cwd())
 
 
-def _settings(
-    kind: type[BaseGrader], database: Path | None, unsafe_no_sandbox: bool
-) -> dict[str, object]:
-    """What a source would give the grader, checked before any verdict is printed."""
-    if kind.needs_database != (database is not None):
-        raise InputError("--grader sql and --database FILE go together. Give both, or neither.")
-    if database:
-        read_schema(database.absolute(), str(database))
-        return {"database": str(database.absolute())}
-    if unsafe_no_sandbox:
-        return {"sandbox": {"unsafe_no_sandbox": True}}
-    if kind.runs_code:
-        require_sandbox()
-    return {}
+def _read(
+    path: Path, options: GradeOptions, workspace: Workspace
+) -> tuple[list[Problem], list[str]]:
+    if rows := read_problem_lines(path, options.grader):
+        problems = [problem for problem, _ in rows]
+        names = {problem.grader for problem in problems}
+        problems = list(options.applied(problems, _sources(workspace, names, options)))
+    else:
+        name = options.grader or "math"
+        extra = options.extra(name, _sources(workspace, {name}, options), {})
+        rows = read_responses(path, name, extra)
+        problems = [problem for problem, _ in rows]
+    return with_labels(problems), [response for _, response in rows]
 
 
-def _judging(
-    kind: type[BaseGrader], workspace: Workspace, model: str | None, rubric: bool
-) -> dict[str, object]:
-    """The judge's settings: those of the workspace's first judged source, and then the flags."""
-    if not kind.needs_judge:
-        if model or rubric:
-            raise InputError("--judge and --rubric have no effect without --grader judge. Add it.")
-        return {}
-    against, params = "rubric" if rubric else "reference", workspace.params
-    sources = read_section(params, "data").data.sources if params.is_file() else []
-    judges = [source.judge for source in sources if source.judge.model]
-    settings: dict[str, object] = {"against": against}
-    if alike := [each for each in judges if each.against == against]:
-        settings = alike[0].model_dump(include=set(Judging.model_fields))
-    elif judges:
-        settings |= judges[0].model_dump(include={"model"})
-    if model:
-        settings["model"] = str(Path(model).absolute()) if Path(model).is_dir() else model
-    if "model" not in settings:
-        raise InputError("No source here has a judge. Name a model with --judge.")
-    criteria = alike[0].criteria if alike else []
-    return {"judge": settings} | ({"criteria": criteria} if rubric else {})
+def _sources(workspace: Workspace, graders: set[str], options: GradeOptions) -> Sequence[Source]:
+    """The workspace's sources, if a judge or a plug-in must be found among them."""
+    wanted = any(
+        grader_class(name).needs_judge or (is_plugin(name) and not options.grader)
+        for name in graders
+    )
+    params = workspace.params
+    return read_section(params, "data").data.sources if wanted and params.is_file() else []
 
 
 @contextmanager
-def _graders(kind: type[BaseGrader], workspace: Workspace) -> Iterator[Graders]:
-    if not kind.needs_judge:
+def _rereadable(file: Path) -> Iterator[Path]:
+    """The file, or a copy of what a pipe gives."""
+    if not file.is_fifo():
+        yield file
+        return
+    with TemporaryDirectory() as scratch:
+        copy = Path(scratch, file.name)
+        copy.write_bytes(file.read_bytes())
+        yield copy
+
+
+@contextmanager
+def _graders(problems: Sequence[Problem], workspace: Workspace) -> Iterator[Graders]:
+    if not any(grader_class(problem.grader).needs_judge for problem in problems):
         with Graders(workspace.root) as graders:
             yield graders
         return
