@@ -8,7 +8,7 @@ from nightschool.grading.extract.latex import squeeze, tidy
 from nightschool.grading.extract.numbers import WRITTEN_NUMBER, number_spelling
 from nightschool.grading.extract.prose import sentences, stated_answers, without_question
 from nightschool.grading.extract.short_answer import ShortAnswerGrader
-from nightschool.types.problem import Problem
+from nightschool.types.problem import ANSWER_FORMATS, Problem
 
 Options = dict[str, str]
 """Each option's canonical text by its letter. Empty when the problem does not list them."""
@@ -28,6 +28,7 @@ _LABELLED_LINE = re.compile(r"[^\W\d]{3,}(?: [^\W\d]+)? ?[:\uff1a] ?\(?([A-Z])\)
 _HEDGE = re.compile(r"\bor\b|^not\b|(?:^|\band |[,/] ?)\(?[a-z](?:[).,]|$| and\b)")
 _MENTION = re.compile(r"\(([A-Z])\)|(?i:option|choice) \(?([A-Z])\b|\*\*([A-Z])\b[.)*]")
 _OPENING_LETTER = re.compile(r"([A-Z]),? (?:because|since|as|which|is)\b")
+_CAPITAL = re.compile(r"\b[A-Z]\b")
 _DENIAL = re.compile(r"(?:\bnot|n't|\bn?or) (?:option )?$")
 
 
@@ -38,7 +39,10 @@ class ChoiceGrader(ShortAnswerGrader):
         if wanted is None:
             return "the reference is neither the letter nor the text of one option"
         given = _chosen_letter(answer, options)
-        if given is None:
+        # Without a box to end it, an answer may run on to a second choice.
+        if given is None or (
+            ANSWER_FORMATS in problem.extra and _adds_another(answer, given, options)
+        ):
             return "names no single option"
         return None if given == wanted else "a different option"
 
@@ -58,6 +62,12 @@ class ChoiceGrader(ShortAnswerGrader):
         if _chosen_letter(lines[-1], options) or not (closing := sentences(lines[-1])):
             return None
         return _only_mention(closing[-1], options)
+
+
+def _adds_another(answer: str, letter: str, options: Options) -> bool:
+    """Whether the answer has another option's letter, apart from those in its own option's text."""
+    own = {letter, *_CAPITAL.findall(options.get(letter, "").upper())}
+    return bool((set(_CAPITAL.findall(answer)) - own) & set(options or ascii_uppercase))
 
 
 def _is_about(statement: str, options: Options) -> bool:

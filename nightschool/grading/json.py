@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 from pydantic import JsonValue
 
 from nightschool.config.answer_format import BOXED, PLAIN
+from nightschool.grading.extract.code_blocks import last_block
 from nightschool.grading.extract.json_text import json_in, read_json, write_json
-from nightschool.grading.extract.parsed_answer import (
-    MOST_PARTIAL_CREDIT,
-    ParsedAnswerGrader,
-    UnreadableError,
-)
+from nightschool.grading.extract.parsed_answer import ParsedAnswerGrader, UnreadableError
 from nightschool.grading.f1 import Matches
 from nightschool.types.problem import ANSWER_FORMATS, Problem
 
 if TYPE_CHECKING:
     from nightschool.grading.json_schema import Schema
+
+REARRANGED = 0.99
+"""The score of an answer that has just the reference's values, and is still not equal to it."""
 
 Field = tuple[str, ...]
 """The keys that lead to a value. A place in an array is not among them."""
@@ -36,13 +36,14 @@ class JsonGrader(ParsedAnswerGrader[JsonValue]):
         self._schema = lru_cache(maxsize=64)(_load_schema)
 
     def forms(self, problem: Problem) -> Sequence[str]:
-        """A reply that is nothing but JSON needs no box to show where its answer is."""
+        """Where a box is asked for, JSON is also accepted alone or in a code block."""
         return problem.extra.get(ANSWER_FORMATS) or [BOXED, PLAIN]
 
     def parse(self, problem: Problem, text: str) -> JsonValue:
         schema = problem.extra.get("schema")
         checked = None if schema is None else self._schema(write_json(schema))
-        value = read_json(text)
+        block = None if ANSWER_FORMATS in problem.extra else last_block(text, ("json",))
+        value = read_json(block.code if block and block.closed else text)
         if checked and (violation := checked.violation(value)):
             raise UnreadableError(f"does not meet the schema: {violation}")
         return value
@@ -55,9 +56,9 @@ class JsonGrader(ParsedAnswerGrader[JsonValue]):
         if _comparable(value) == _comparable(reference):
             return 1.0, "matches the reference"
         matches = Matches.of(_leaves(reference), _leaves(value))
-        differ = matches.missed or matches.extra
-        reason = f"values: {matches}" if differ else "the same values in another structure or order"
-        return min(matches.f1, MOST_PARTIAL_CREDIT), reason
+        if matches.missed or matches.extra:
+            return matches.f1, f"values: {matches}"
+        return REARRANGED * matches.f1, "the same values in another structure or order"
 
     def read_prose(self, problem: Problem, text: str) -> str | None:
         return json_in(text)

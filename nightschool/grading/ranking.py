@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from nightschool.grading.exact import canonical_text
 from nightschool.grading.extract.items import list_in, read_items
 from nightschool.grading.extract.json_text import read_json, write_json
-from nightschool.grading.extract.parsed_answer import (
-    MOST_PARTIAL_CREDIT,
-    ParsedAnswerGrader,
-    UnreadableError,
-)
+from nightschool.grading.extract.parsed_answer import ParsedAnswerGrader, UnreadableError
 from nightschool.types.problem import Problem
 
 MOST_RELEVANCE = 1e100
+
+NEARLY_RIGHT = 0.9999
+"""The highest score of a wrong order, which rounding must not make right."""
 
 
 class RankingGrader(ParsedAnswerGrader[list[str]]):
@@ -39,7 +38,7 @@ class RankingGrader(ParsedAnswerGrader[list[str]]):
         if gains[: len(ideal)] == ideal:
             return 1.0, "matches the reference"
         ndcg = _dcg(gains) / _dcg(ideal)
-        return min(ndcg, MOST_PARTIAL_CREDIT), f"NDCG{f'@{k}' if k else ''} is {ndcg:.4f}"
+        return min(ndcg, NEARLY_RIGHT), f"NDCG{f'@{k}' if k else ''} is {ndcg:.4f}"
 
     def read_prose(self, problem: Problem, text: str) -> str | None:
         return list_in(text)

@@ -7,11 +7,7 @@ from typing import Any
 from nightschool.grading.exact import canonical_text
 from nightschool.grading.extract.items import list_in, read_items
 from nightschool.grading.extract.json_text import write_json
-from nightschool.grading.extract.parsed_answer import (
-    MOST_PARTIAL_CREDIT,
-    ParsedAnswerGrader,
-    UnreadableError,
-)
+from nightschool.grading.extract.parsed_answer import ParsedAnswerGrader, UnreadableError
 from nightschool.grading.f1 import Matches
 from nightschool.types.problem import Problem
 
@@ -28,7 +24,7 @@ class SetGrader(ParsedAnswerGrader[list[str]]):
     def compare(self, problem: Problem, value: list[str]) -> tuple[float, str]:
         matches = Matches.of(_keys(self.reference(problem)), _keys(value))
         if matches.missed or matches.extra:
-            return min(matches.f1, MOST_PARTIAL_CREDIT), f"items: {matches}"
+            return matches.f1, f"items: {matches}"
         return 1.0, "matches the reference"
 
     def read_prose(self, problem: Problem, text: str) -> str | None:

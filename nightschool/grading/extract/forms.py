@@ -79,10 +79,10 @@ def _patterned(form: str, reply: str, multiline: bool) -> Found:
         return Found(form, None, f"the last `{shown}` is {state}", last.start)
     # Answers with nothing but "or" between them are alternatives, and none replaces another.
     listed = [last]
-    while uses and _LISTING.fullmatch(reply, uses[-1].end, listed[-1].start):
+    while uses and uses[-1].closed and _LISTING.fullmatch(reply, uses[-1].end, listed[-1].start):
         listed.append(uses.pop())
-    offered = dict.fromkeys(use.contents for use in reversed(listed) if use.contents)
-    return Found(form, " or ".join(offered), place=last.start)
+    offered = {use.contents.rstrip("."): use.contents for use in reversed(listed) if use.contents}
+    return Found(form, " or ".join(offered.values()), place=last.start)
 
 
 def _uses(form: str, reply: str, multiline: bool) -> Iterator[Box]:

@@ -19,6 +19,8 @@ def read_items(text: str) -> list[str]:
     text = unfenced(text)
     if _JSON.match(text):
         return _array_items(read_json(text))
+    if '["' in text:
+        raise UnreadableError("has words around its array")
     lines = [line for line in _BULLET.sub("", text).splitlines() if line.strip()]
     if len(lines) == 1:
         lines = _SEPARATOR.split(_inside(_BRACKETED, unwrap(plain(lines[0])).removesuffix(".")))

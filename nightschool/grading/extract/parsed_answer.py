@@ -13,9 +13,6 @@ from nightschool.types.verdict import NO_REFERENCE, Verdict
 LONGEST_TEXT = 100_000
 """The most characters that are parsed."""
 
-MOST_PARTIAL_CREDIT = 0.99
-"""The highest score of an answer that is not right."""
-
 Value = TypeVar("Value")
 
 

@@ -9,11 +9,21 @@ seeds are chosen for that. After changing a probe, run `pytest tests/pins/record
 repeats it on slightly perturbed weights, and try another seed if that fails.
 """
 
-from . import compression, data, evaluation, graders, rl, sampling, tools, training
+from . import compression, data, evaluation, graders, parsed_answers, rl, sampling, tools, training
 
 PROBES = {
     name: probe
-    for module in (data, graders, sampling, tools, training, rl, compression, evaluation)
+    for module in (
+        data,
+        graders,
+        parsed_answers,
+        sampling,
+        tools,
+        training,
+        rl,
+        compression,
+        evaluation,
+    )
     for name, probe in module.PROBES.items()
 }
 
