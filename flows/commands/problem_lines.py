@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError, field_validator
 
@@ -38,7 +38,7 @@ class _Extra(BaseModel):
 
 
 class _Turn(BaseModel):
-    role: Annotated[str, Field(pattern="^(system|user|assistant|tool)$")]
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
     tools: list[JsonValue] = []
 
@@ -52,8 +52,7 @@ class _Line(BaseModel):
     tags: tuple[str, ...] = ()
     grader: GraderName
     extra: _Extra = _Extra()
-    history: list[_Turn] = []
-    followups: list[_Turn] = []
+    messages: list[_Turn] = []
 
     @field_validator("response")
     @classmethod
@@ -111,6 +110,10 @@ def _names_a_grader(row: dict[str, Any] | None) -> bool:
 def _problem(row: dict[str, Any]) -> tuple[Problem, str]:
     line = _Line.model_validate(row)
     answer = line.answer
+    messages = tuple(Message.from_record(turn.model_dump()) for turn in line.messages)
+    asked = max(
+        (n for n, each in enumerate(messages) if each.role == "user"), default=len(messages)
+    )
     problem = Problem(
         line.question,
         answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False),
@@ -119,7 +122,7 @@ def _problem(row: dict[str, Any]) -> tuple[Problem, str]:
         line.tags,
         line.grader,
         {key: row[key] for key in ["choices"] if key in row} | row.get("extra", {}),
-        history=tuple(Message.from_record(turn.model_dump()) for turn in line.history),
-        followups=tuple(Message.from_record(turn.model_dump()) for turn in line.followups),
+        history=messages[:asked],
+        followups=messages[asked + 1 :],
     )
     return problem, line.response

@@ -68,15 +68,14 @@ def test_lines_may_come_through_a_pipe():
 
 def test_a_plug_in_sees_the_conversation_and_runs_only_if_it_is_asked_for(tmp_path):
     (tmp_path / "mine.py").write_text(ECHO)
-    turns = {
-        "history": [{"role": "system", "content": "one", "tools": []}],
-        "followups": [{"role": "tool", "content": "three"}],
-    }
-    write({"grader": "mine.py:echo", "question": "two", "answer": "x", "response": "y", **turns})
+    turns = [("system", "one"), ("user", "two"), ("assistant", "three"), ("user", "four")]
+    write({"messages": [{"role": r, "content": c} for r, c in [*turns, ("assistant", "five")]]})
+    [line] = printed("check", "rows.jsonl", "--grader", "mine.py:echo")
+    write(line | {"response": "five"})
     with pytest.raises(InputError, match=r"add --grader mine\.py:echo"):
         printed("grade", "rows.jsonl")
     [verdict] = printed("grade", "rows.jsonl", "--grader", "mine.py:echo")
-    assert verdict["extracted"] == "one two three"
+    assert verdict["extracted"] == "one two three four"
 
 
 def test_a_line_cannot_turn_the_sandbox_off(monkeypatch):
