@@ -69,7 +69,7 @@ def test_lines_may_come_through_a_pipe():
 def test_a_plug_in_sees_the_conversation_and_runs_only_if_it_is_asked_for(tmp_path):
     (tmp_path / "mine.py").write_text(ECHO)
     turns = [("system", "one"), ("user", "two"), ("assistant", "three"), ("user", "four")]
-    write({"messages": [{"role": r, "content": c} for r, c in [*turns, ("assistant", "five")]]})
+    write({"messages": [{"role": r, "content": c} for r, c in turns], "answer": "five"})
     [line] = printed("check", "rows.jsonl", "--grader", "mine.py:echo")
     write(line | {"response": "five"})
     with pytest.raises(InputError, match=r"add --grader mine\.py:echo"):
