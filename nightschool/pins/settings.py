@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from nightschool.config.data import Source
 from nightschool.config.settings import Settings, parse_settings
 from nightschool.core.stages import Stage
 
@@ -36,6 +37,8 @@ def pinned_settings(
             first = {} if isinstance(own, BaseModel) else FIRST_DEFAULTS.get(inner, pruned)
             if inner in always or own != type(value).model_fields[name].default or pruned != first:
                 kept[name] = pruned
+        if isinstance(value, Source) and value.unlabelled:  # Left out, its role would be train.
+            kept["role"] = value.role
         return kept
 
     values: dict[str, Any] = prune(
