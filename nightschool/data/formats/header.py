@@ -105,9 +105,13 @@ def _quiz_names(table: list[list[str]]) -> list[str]:
     """Names for a table in which each row is a question, three or more options, and a letter."""
     width = max(map(_width, table))
     letters = list(ascii_uppercase[: max(0, width - 2)])
-    if len(letters) > 2 and all(len(row) >= width and row[width - 1] in letters for row in table):
-        return ["question", *letters, "answer"]
-    return []
+    if len(letters) < 3 or not all(
+        _width(row) == width and row[width - 1] in letters for row in table
+    ):
+        return []
+    # The first column may instead hold ids, which have no spaces, or topics, which repeat.
+    questions = {row[0] for row in table if " " in row[0]}
+    return ["question", *letters, "answer"] if 2 * len(questions) > len(table) else []
 
 
 def _no_header(names: Sequence[str], reading: Reading, *, may_be_row: bool = False) -> NoHeader:
@@ -134,6 +138,7 @@ def _no_header(names: Sequence[str], reading: Reading, *, may_be_row: bool = Fal
                 ". If that line is a row, name the columns by position: header: false, columns: "
                 f"{{question: 1, answer: {max(2, len(names))}}}"
             )
+            cure += ", and any options in columns.choices" if len(names) > 2 else ""
     found = excerpt(", ".join(names))
     return NoHeader(f"{reading.address} has {lack}, only: {found}. {cure}.")
 

@@ -12,7 +12,9 @@ def quiz(answer, options=("4", "1", "2", "3")):
     return {"question": "How many?", "choices": options, "answer": answer}
 
 
-@pytest.mark.parametrize(("answers", "letters"), [((0, 2), "AC"), ((4, 2), "DB")])
+@pytest.mark.parametrize(
+    ("answers", "letters"), [((0, 2), "AC"), ((4, 2), "DB"), (("0.0", "2.0"), "AC")]
+)
 def test_a_file_shows_from_which_number_its_positions_start(rows, answers, letters):
     result = rows(quiz(answers[0], list("wxyz")), quiz(answers[1]))
     assert result.answers == list(letters)
@@ -137,6 +139,22 @@ def test_a_table_without_a_header_is_refused_with_a_cure_that_works(read):
         read("a.tsv", table)
     result = read("a.tsv", table, header=False, columns={"question": 1, "answer": 2})
     assert result.pairs == [("Two, doubled?", "4"), ("Three, doubled?", "6")]
+
+
+def test_a_table_that_starts_with_ids_is_not_taken_for_a_quiz(read):
+    table = "q1,Which cuts?,saw,ladle,whisk,A\nq2,Which flies?,carp,heron,otter,B\n"
+    with pytest.raises(InputError, match=r"any options in columns\.choices"):
+        read("a.csv", table)
+    result = read(
+        "a.csv", table, header=False, columns={"question": 2, "choices": [3, 4, 5], "answer": 6}
+    )
+    assert result.pairs[1] == ("Which flies?\n\nA. carp\nB. heron\nC. otter", "B")
+
+
+def test_copies_of_a_question_get_their_distractors_in_one_order(rows):
+    cells = {"correct_answer": "w", "distractors": list("abcdef")}
+    problems = rows(*({"question": q, **cells} for q in ("Which one?", "which  ONE?"))).problems
+    assert problems[0].id == problems[1].id
 
 
 def test_json_nested_deeply_inside_a_text_costs_only_its_row(rows):

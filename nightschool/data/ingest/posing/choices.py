@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import NamedTuple, Self
@@ -10,6 +11,7 @@ from nightschool.core.hashing import digest
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_structure, cell_text
 from nightschool.data.formats.rows import BadRow
+from nightschool.types.problem import normalise
 
 _LETTERED = re.compile(r"\(?([A-Za-z])\s?[).:]\s*(.+)", re.DOTALL)
 _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
@@ -56,8 +58,15 @@ class Options:
         texts = {right, *filter(None, others)}
         if len(texts) > len(ascii_uppercase):
             raise BadRow(reasons.BAD_CHOICES)
-        in_order = sorted(texts, key=lambda text: digest(question, text))
+        in_order = sorted(texts, key=lambda text: digest(normalise(question), normalise(text)))
         return cls(tuple(in_order) if right and len(texts) > 1 else ())
+
+    def respelled(self, answer: str) -> str:
+        """The answer with a whole number in plain digits, since pandas writes 2 as 2.0."""
+        with suppress(ValueError):
+            if answer not in (*self.texts, *self.labels) and float(answer).is_integer():
+                return f"{float(answer):.0f}" if 0 <= float(answer) < 100 else answer
+        return answer
 
     def may_number(self, answer: str) -> bool:
         """Whether an answer could be an option's position, from 0 or from 1."""

@@ -63,7 +63,7 @@ class Quiz:
         try:
             if final.accepted:
                 raise BadRow(reasons.SEVERAL_CHOICES, ", ".join((answer, *final.accepted)))
-            letter = answer and self._letter(record, options, answer)
+            letter = answer and self._letter(record, options, options.respelled(answer))
         except BadRow as bad:
             bad.column = excerpt(str(record.layout.answer or ""))
             raise
@@ -85,7 +85,7 @@ class Quiz:
             return options
         if _may_be_options(record, answer, options):
             is_word = self._source.grader == MATH and not any(map(str.isdigit, answer))
-            if points_at_them or is_word or self._is_pointer(answer, options):
+            if points_at_them or is_word or self._is_pointer(options.respelled(answer), options):
                 return options
         record.reading.note(
             "there seem to be options, which are shown only if the grader is choice"
@@ -127,7 +127,7 @@ class Quiz:
                 answer = record.read("answer", cell_text)
                 options = Options.of(record.cells(record.layout.choices))
                 if answer and options.texts:
-                    yield answer, options
+                    yield options.respelled(answer), options
 
 
 def _may_be_options(record: Record, answer: str, options: Options) -> bool:
