@@ -31,7 +31,8 @@ def light_tokenizer(checkpoint: Checkpoint) -> "PreTrainedTokenizerBase | None":
     from transformers import PreTrainedTokenizerFast
 
     with suppress(OSError, ValueError):
-        return PreTrainedTokenizerFast.from_pretrained(
-            checkpoint.location, revision=checkpoint.revision
+        tokenizer: PreTrainedTokenizerBase = PreTrainedTokenizerFast.from_pretrained(
+            checkpoint.location, revision=checkpoint.revision or "main"
         )
+        return tokenizer
     return None
