@@ -60,13 +60,14 @@ class Plan:
     @cached_property
     def max_tokens(self) -> int:
         """A bare answer must never be cut off. One long solution need not set the limit."""
-        tokens = self.replies.longest if self.facts.is_bare else self.replies.long
-        return min(with_room(tokens, 16), self.model.context // 2)
+        tokens, step = (self.replies.longest, 16) if self.facts.is_bare else (self.replies.long, 64)
+        return min(with_room(tokens, step), self.model.context // 2)
 
     @cached_property
     def max_length(self) -> int:
+        """It only leaves rows out, so it has room for a wordy template or another tokenizer."""
         tokens = _TEMPLATE_TOKENS + self.facts.prompts.longest + self.replies.longest
-        return min(with_room(tokens, 256), self.model.context)
+        return min(with_room(tokens, 1024), self.model.context)
 
     @cached_property
     def budget(self) -> Budget:

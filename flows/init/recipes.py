@@ -22,7 +22,7 @@ def from_recipe(recipe: str, data: Path | None) -> Contents:
     if recipe not in recipes:
         raise InputError(f"There is no recipe {recipe}. Choose from {', '.join(recipes)}.")
 
-    copies = {}
+    copies: dict[str, Path] = {}
     if recipe == QUICKSTART:
         copies |= {f"{RAW}/{path.name}": path for path in template.glob(f"{RAW}/*.jsonl")}
     if (plugin := template / f"recipes/{recipe}.py").exists():

@@ -116,9 +116,9 @@ def test_only_the_stages_that_can_help_are_on(machine, grader, replies, stages):
 
 def test_limits_follow_the_lengths():
     labels, solutions = chosen(GPU, "label", SHORT), chosen(GPU, "math", LONG)
-    assert (labels.evaluate.max_tokens, labels.sft.max_length) == (48, 256)
-    assert (solutions.evaluate.max_tokens, solutions.sft.max_length) == (304, 1280)
-    assert solutions.rl.max_tokens == solutions.merge.max_tokens == 304
+    assert (labels.evaluate.max_tokens, labels.sft.max_length) == (48, 1024)
+    assert (solutions.evaluate.max_tokens, solutions.sft.max_length) == (320, 2048)
+    assert solutions.rl.max_tokens == solutions.merge.max_tokens == 320
 
 
 def test_a_large_file_is_capped_on_a_cpu_and_not_on_a_gpu():

@@ -261,3 +261,13 @@ def test_a_file_too_small_to_divide_gets_a_warning(made, tmp_path, capsys):
 )
 def test_published_data_gets_its_grader(name, grader, made, datasets_folder):
     assert made(datasets_folder / name)[0].data.sources[0].grader == grader
+
+
+@pytest.mark.slow
+def test_the_command_makes_a_workspace_that_runs(empty, tiny):
+    rows = [{"text": f"{hue} {n}", "label": hue} for hue, n in product(COLOURS, range(30))]
+    file = write(empty.root / "my [rows] ${x}: #1.csv", rows)
+    assert "Grader: label" in empty("nightschool", "init", "--from", file.name).stderr
+    empty.set(f"model.name={tiny.location}")
+    empty("nightschool", "doctor")
+    assert "synthesize" in empty.run("synthesize")["ran"]
