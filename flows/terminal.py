@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from nightschool.core.errors import InputError
-from nightschool.core.text import excerpt
+from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report import figures, tables
 from nightschool.evaluation.report.audit import without_solving
@@ -38,7 +38,7 @@ def print_scores(workspace: Workspace) -> None:
     ]
     results.print("", _drawn(tables.Table("", [*headings, "size", "tok/s"], rows)), "")
     for table in tables.further_tables(models):
-        results.print(excerpt(table.title), style="bold", soft_wrap=True)
+        results.print(printable(table.title), style="bold", soft_wrap=True)
         results.print(_drawn(table), "")
 
     for caution in tables.cautions(models):
@@ -58,10 +58,10 @@ def _drawn(table: tables.Table) -> Table:
     for place, heading in enumerate(table.headings):
         if place < table.text_columns:
             drawn.add_column(heading, overflow="fold")
-        else:  # A heading such as `loss per token` takes two lines, which leaves numbers whole.
-            drawn.add_column(heading.replace(" per ", " per\n"), justify="right", no_wrap=True)
+        else:  # A heading such as `loss per token` is broken, so that 80 columns hold the table.
+            drawn.add_column(heading.replace(" per ", "\nper\n"), justify="right", no_wrap=True)
     for row in table.rows:
-        drawn.add_row(*map(excerpt, row))
+        drawn.add_row(*row)
     return drawn
 
 

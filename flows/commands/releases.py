@@ -50,12 +50,14 @@ def releases(
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
     table.add_column("release", min_width=22)
     table.add_column("state", no_wrap=True)
-    for heading in ("gate", "test", "95% interval", "tokens", "size"):
+    tokens = ["tokens"] if any("mean_tokens" in each["test"] for each in listed) else []
+    for heading in ("gate", "test", "95% interval", *tokens, "size"):
         table.add_column(heading, justify="right", no_wrap=True)
     for each in listed:
-        table.add_row(each["id"], each["state"], *_cells(each))
+        table.add_row(each["id"], each["state"], *_cells(each, bool(tokens)))
         if gguf := each["gguf"]:
-            table.add_row("  its GGUF file", "" if gguf["gate"] else "not judged", *_cells(gguf))
+            state = "" if gguf["gate"] else "not judged"
+            table.add_row("  its GGUF file", state, *_cells(gguf, bool(tokens)))
     results.print(table if listed else "No release yet. `nightschool nightly --once` makes one.")
     shown = {leading_measure(each[split]) for each in listed for split in ("gate", "test")}
     for measure in MEASURES:
@@ -123,13 +125,14 @@ def _describe(ledger: "Ledger", entry: "Entry", manifest: Mapping[str, Any]) -> 
     )
 
 
-def _cells(form: Mapping[str, Any]) -> list[str]:
+def _cells(form: Mapping[str, Any], with_tokens: bool) -> list[str]:
     """The table's figures for one form of a release. Those that were not measured are blank."""
     cells = [_score(form["gate"]) if form["gate"] else ""]
     if test := form["test"]:
         cells += [_score(test), leading_measure(test).interval(test["ci95"])]
-        tokens = f"{test['mean_tokens']:.0f}" if "mean_tokens" in test else ""
-        cells += [tokens, figures.size(test["bytes"])]
+        if with_tokens:
+            cells.append(f"{test['mean_tokens']:.0f}" if "mean_tokens" in test else "")
+        cells.append(figures.size(test["bytes"]))
     return cells
 
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from math import isfinite
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
@@ -93,7 +94,7 @@ def _load_gguf(file: Path, source: Checkpoint, dtype: torch.dtype) -> PreTrained
     config = AutoConfig.from_pretrained(source.folder())
     vars(config).pop("quantization_config", None)
     try:
-        loaded = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             file.parent, gguf_file=file.name, config=config, dtype=dtype, output_loading_info=True
         )
     except (OSError, IndexError, KeyError, RuntimeError, ValueError) as error:

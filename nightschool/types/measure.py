@@ -37,12 +37,14 @@ class Measure:
         return value if self.is_share else -value
 
     def text(self, value: float) -> str:
-        return f"{value:.1%}" if self.is_share else f"{value:.4f}"
+        return f"{value:.1%}" if self.is_share else f"{value:.{_decimals([value])}f}"
 
     def interval(self, ends: Sequence[float] | None, sign: str = "") -> str:
         """The ends of an interval, in points for a share. The loss on one problem has none."""
-        scale, digits = (100, 1) if self.is_share else (1, 4)
-        return " to ".join(f"{scale * end:{sign}.{digits}f}" for end in ends or ())
+        if not ends:
+            return ""
+        scale, digits = (100, 1) if self.is_share else (1, _decimals(ends))
+        return " to ".join(f"{scale * end:{sign}.{digits}f}" for end in ends)
 
     def gain(self, ends: Sequence[float] | None) -> str:
         return self.interval(ends, "+")
@@ -80,3 +82,7 @@ def leading_measure(figures: Mapping[str, Any]) -> Measure:
 def figures_by_measure(figures: Mapping[str, Any]) -> dict[Measure, Mapping[str, Any]]:
     others = {measure: figures[measure.part] for measure in MEASURES if measure.part in figures}
     return {leading_measure(figures): figures} | others
+
+
+def _decimals(losses: Sequence[float]) -> int:
+    return 4 if max(map(abs, losses)) < 0.1 else 3

@@ -116,5 +116,5 @@ def test_every_further_figure_has_a_table_and_an_overlong_prompt_a_caution():
         ["x", "1.000", "1.000"],
     ]
     too_long, by_teacher = cautions(scores)
-    assert "overfill the context of base, sft, and count as wrong" in too_long
+    assert "context of base, sft is too short for 1 of the 1 model-labelled" in too_long
     assert "demonstrations are model-labelled" in by_teacher

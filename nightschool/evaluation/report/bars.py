@@ -30,7 +30,7 @@ def funnel(results: RunResults) -> list[Bar]:
     )
     held_out = {f"to {name}": curate[name] for name in ("dev", "gate", "test", "benchmark")}
     origins = {
-        "worked solutions": chains["from_solutions"],
+        "from the data": chains["from_solutions"],
         "from the teacher": chains["from_teacher"],
     }
     steps = [
@@ -42,7 +42,7 @@ def funnel(results: RunResults) -> list[Bar]:
             _reasons(manifests["curate"].get("dropped", {})),
         ),
         ("For training", curate["train"], _parts(held_out)),
-        ("With a chain", sum(origins.values()), _parts(origins)),
+        ("With a trace", sum(origins.values()), _parts(origins)),
         ("Offered to RL", rl["problems"], ""),
     ]
     return [Bar(name, count, f"{count:,}", note) for name, count, note in steps if count]

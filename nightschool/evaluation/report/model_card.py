@@ -79,7 +79,9 @@ def score_table(scores: Scores) -> str:
             name,
             measure.text(each[measure.key]),
             measure.interval(each["ci95"]),
-            f"{each['mean_tokens']:.0f}" if measure.is_share else f"{each['loss_per_token']:.4f}",
+            f"{each['mean_tokens']:.0f}"
+            if measure.is_share
+            else measure.text(each["loss_per_token"]),
             figures.size(each["bytes"]),
         ]
         for name, each in scores.items()

@@ -37,6 +37,8 @@ def render(results: RunResults, groups: Groupings) -> str:
     environment.filters |= {each.__name__: each for each in (*formats, leading_measure)}
 
     manifests, test = results.manifests, results.leading
+    benchmarks = results.metrics.get("benchmarks", {})
+    splits = [(results.models, "test"), *((benchmarks[name], name) for name in benchmarks)]
     return environment.get_template("report.html").render(
         style=files["report.css"],
         script=files["search.js"],
@@ -45,8 +47,8 @@ def render(results: RunResults, groups: Groupings) -> str:
         measure=results.measure,
         measures=MEASURES,
         verdicts=VERDICTS.get(results.measure),
-        further=_further(results),
-        cautions=tables.cautions(results.models),
+        further=[each for split in splits for each in tables.further_tables(*split)],
+        cautions=[each for split in splits for each in tables.cautions(*split)],
         scale=_scale(results),
         tools=results.settings.prompt.tools,
         headline=verdict.headline(results),
@@ -70,11 +72,6 @@ def render(results: RunResults, groups: Groupings) -> str:
             for stage, manifest in manifests.items()
         },
     )
-
-
-def _further(results: RunResults) -> list[tables.Table]:
-    splits = [("test", results.models), *results.metrics.get("benchmarks", {}).items()]
-    return [table for name, scores in splits for table in tables.further_tables(scores, name)]
 
 
 def _scale(results: RunResults) -> float:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nightschool.core.text import excerpt
 from nightschool.evaluation.report.stored import Scores
-from nightschool.types.measure import Measure, figures_by_measure
+from nightschool.types.measure import AGREEMENT, Measure, figures_by_measure
 
 MOST_ROWS = 20
 """The most rows in a table of one grader's details. metrics.json has them all."""
@@ -39,7 +40,7 @@ def further_tables(scores: Scores, split: str = "test") -> Iterator[Table]:
             yield measure_table(measure, models, split)
         if not measure.is_share:
             continue
-        against = " against the teacher" if measure.key == "agreement" else ""
+        against = " against the teacher" if measure == AGREEMENT else ""
         if any(each.get("mean_score") not in (None, each[measure.key]) for each in models.values()):
             yield _partial_credit(models, f"Partial credit{against} on {problems}")
         own = {name: _graders_own(each) for name, each in models.items()}
@@ -72,15 +73,15 @@ def measure_table(measure: Measure, models: Figures, split: str) -> Table:
     return Table(title, headings, rows)
 
 
-def cautions(scores: Scores) -> Iterator[str]:
+def cautions(scores: Scores, split: str = "test") -> Iterator[str]:
     """Sentences on what a reader of the scores must know, each said once."""
     for measure, models in _by_measure(scores).items():
-        problems = measure.problems(models["base"]["n"], "test")
+        problems = measure.problems(models["base"]["n"], split)
         counts = {name: each.get("prompts_too_long", 0) for name, each in models.items()}
         for count in dict.fromkeys(filter(None, counts.values())):
             names = ", ".join(name for name in counts if counts[name] == count)
-            fate = "count as wrong" if measure.is_share else "were scored in overlapping windows"
-            yield f"{count:,} of the {problems} overfill the context of {names}, and {fate}."
+            fate = "Those score 0." if measure.is_share else "Those are scored in windows."
+            yield f"The context of {names} is too short for {count:,} of the {problems}. {fate}"
         if count := models["base"].get("n_model_labelled"):
             yield f"{count:,} of the {problems} are model-labelled: a teacher wrote their replies."
 
@@ -112,7 +113,7 @@ def _graders_tables(models: Figures, scope: str) -> Iterator[Table]:
         if isinstance(value, Mapping):
             ends = {name: having[name] for name in ("base", last) if name in having}
             weakest = sorted(value, key=value.__getitem__)[:MOST_ROWS]
-            rows = [[name, *(_cell(each.get(name)) for each in ends.values())] for name in weakest]
+            rows = [[_cell(n), *(_cell(each.get(n)) for each in ends.values())] for n in weakest]
             part = f", the lowest {MOST_ROWS}" if len(value) > MOST_ROWS else ""
             table = Table(title + part, ["", *ends], rows)
         elif isinstance(value, list):
@@ -132,4 +133,4 @@ def _words(key: str) -> str:
 def _cell(value: object) -> str:
     if value is None:
         return "(none)"
-    return f"{value:.3f}" if isinstance(value, float) else str(value)
+    return f"{value:.3f}" if isinstance(value, float) else excerpt(str(value))

@@ -55,14 +55,12 @@ def rule_on_every_measure(
     def on(measure: Measure, must_improve: bool) -> Ruling:
         groups = _groups(candidate.parts[measure])
         if measure.is_share:
-            graded = candidate.graded(measure), champion.graded(measure)
-            return rule(
-                *graded, best and best.graded(measure), groups, gate, must_improve=must_improve
-            )
-        losses = candidate.losses(measure), champion.losses(measure)
-        return loss_rule(
-            *losses, best and best.losses(measure), groups, gate, must_improve=must_improve
-        )
+            ours, theirs = candidate.graded(measure), champion.graded(measure)
+            top = best.graded(measure) if best else None
+            return rule(ours, theirs, top, groups, gate, must_improve=must_improve)
+        new, old = candidate.losses(measure), champion.losses(measure)
+        lowest = best.losses(measure) if best else None
+        return loss_rule(new, old, lowest, groups, gate, must_improve=must_improve)
 
     leading, *others = candidate.parts
     first, further = on(leading, must_improve), {each: on(each, False) for each in others}

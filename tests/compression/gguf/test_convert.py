@@ -12,10 +12,12 @@ from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
 from nightschool.compression.gguf.convert import write_gguf
 from nightschool.compression.gguf.support import pre_tokenizer
+from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.core.workspace import Workspace
-from nightschool.models.chat_template import ChatFormat
-from nightschool.models.checkpoint import named_checkpoint
+from nightschool.models.chat_template import ChatFormat, Target
+from nightschool.models.checkpoint import Checkpoint, named_checkpoint
+from nightschool.models.cross_entropy import cross_entropies, cross_entropy
 
 LLAMA3 = {
     "rope_type": "llama3",
@@ -61,6 +63,17 @@ def test_transformers_reads_back_the_same_model(name, chat, tmp_path):
     write_gguf(model, chat, "F16", tmp_path / "m.gguf")
     read = AutoModelForCausalLM.from_pretrained(tmp_path, gguf_file="m.gguf", dtype=torch.float32)
     assert torch.allclose(read(probe).logits, model(probe).logits, atol=0.03)
+
+
+@pytest.mark.parametrize("name", PLAIN | UNUSUAL)
+def test_the_file_has_the_loss_of_its_source(name, chat, tmp_path):
+    model, probe = random_model(*(PLAIN | UNUSUAL)[name]), chat.prompt(AWKWARD)
+    write_gguf(model, chat, "F16", tmp_path / "m.gguf")
+    model.save_pretrained(tmp_path)
+    source, example = Checkpoint(str(tmp_path), None, ""), Target(probe, (True,) * len(probe))
+    runtime = RuntimeSettings(device="cpu")
+    ((nats, _),) = cross_entropies(source, [example], runtime, gguf=tmp_path / "m.gguf")
+    assert nats == pytest.approx(cross_entropy(model, example, 512, 512), abs=0.1)
 
 
 @pytest.mark.parametrize("name", PLAIN | UNUSUAL)

@@ -25,7 +25,7 @@ def scaled(factor, size=1000, noise=0.01, seed=0):
 @pytest.mark.parametrize(
     ("candidate", "promoted", "reason"),
     [
-        (scaled(0.9, noise=0), True, "0.4500 against 0.5000 for the champion on 200 gate demon"),
+        (scaled(0.9, noise=0), True, "0.450 against 0.500 for the champion on 200 gate demon"),
         (scaled(1.05), False, "a rise of more than 2% (p < 0.001)"),
         (scaled(1.05, size=100), False, "a rise of more than 2%"),
         (scaled(1.01), False, "no gain, and it saves little"),
