@@ -68,7 +68,7 @@ def run(
 
     def rows_so_far() -> list[dict[str, Any]]:
         found = [trace_row(p, each.response, each.origin) for p, each in traces.items() if each]
-        return sorted([*found, *shown], key=lambda row: row["id"])
+        return [*found, *shown]
 
     with open_graders(workspace, runtime) as graders:
         traces = worked_solutions([each for each in routes if each.labelled], graders, toolbox)

@@ -18,10 +18,12 @@ def with_implied(settings: "Settings") -> "Settings":
     forms = {source.answer_format for source in checked if source.role != "benchmark"}
     if "answer" not in prompt.model_fields_set and len(forms) == 1 and None not in forms:
         prompt = prompt.model_copy(update={"answer": forms.pop()})
+    asks = True
     if "system" not in prompt.model_fields_set:
         asks = checked == sources or any(source.role != "benchmark" for source in checked)
         prompt = prompt.model_copy(update={"system": instruction(prompt.answer) if asks else ""})
-    data = settings.data.model_copy(update={"sources": [_under(prompt, s) for s in sources]})
+    under = [_under(prompt, source, system_asks=asks) for source in sources]
+    data = settings.data.model_copy(update={"sources": under})
     implied: dict[str, Section] = {"prompt": prompt, "data": data}
 
     if not any(source.role in ("split", "train") for source in checked) and checked != sources:
@@ -32,14 +34,15 @@ def with_implied(settings: "Settings") -> "Settings":
     return settings.model_copy(update=implied)
 
 
-def _under(prompt: PromptSettings, source: Source) -> Source:
+def _under(prompt: PromptSettings, source: Source, *, system_asks: bool) -> Source:
     """The source with the answer's form, and its teacher's system message, taken from `prompt`."""
     implied: dict[str, object] = {}
-    if source.answer_format is None:
-        if prompt.answer != PromptSettings().answer:
-            implied["answer_format"] = prompt.answer
-    elif source.answer_format != prompt.answer and source.instruction is None:
-        implied["instruction"] = instruction(source.answer_format)
+    form = source.answer_format or prompt.answer
+    if form != PromptSettings().answer:
+        implied["answer_format"] = form
+    is_asked_for = system_asks and form == prompt.answer
+    if not is_asked_for and source.instruction is None and source.grader != "none":
+        implied["instruction"] = instruction(form)
     if source.teacher and source.teacher.system is None:
         implied["teacher"] = source.teacher.model_copy(update={"system": prompt.system})
     return source.model_copy(update=implied)

@@ -9,6 +9,7 @@ from nightschool.config.answer_format import PLAIN
 from nightschool.config.judge import Judging
 from nightschool.grading.base import BaseGrader
 from nightschool.grading.extract.forms import forms_of
+from nightschool.types.message import as_transcript
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
 from nightschool.types.sampling import Sample
@@ -84,8 +85,9 @@ def prompts(problem: Problem, answer: str) -> list[str]:
     """The judge's prompts for an answer: one for the reference, or one for each criterion."""
     settings = judging(problem)
     template = settings.prompt or _PROMPTS[settings.against]
+    question = as_transcript(problem.messages)
     return [
-        _filled(template, question=problem.question, expected=each, response=answer)
+        _filled(template, question=question, expected=each, response=answer)
         for each in _expected(problem)
     ]
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from nightschool.core.errors import InputError
 from nightschool.data.ingest.preferences import Preference
 from nightschool.models.chat_template import ChatFormat, Target
+from nightschool.types.message import Message
 from nightschool.types.sampling import Tokens
 from nightschool.types.trajectory import Trajectory
 
@@ -51,9 +52,10 @@ class Pair:
 
 
 def written_pair(preference: Preference, chat: ChatFormat) -> Pair:
-    question, chosen, rejected = preference
-    responses = chat.target(chosen), chat.target(rejected)
-    return Pair(question, chat.prompt(question), *responses, "given", (chosen, rejected))
+    question, chosen, rejected, history = preference
+    messages = *history, Message("user", question)
+    responses = chat.target(chosen, messages), chat.target(rejected, messages)
+    return Pair(question, chat.prompt(messages), *responses, "given", (chosen, rejected))
 
 
 def graded_pairs(group: Sequence[Trajectory], longer: float | None) -> Iterator[Pair]:

@@ -11,6 +11,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import choose_device, compute_dtype, without_cudnn_attention
+from nightschool.types.message import as_transcript
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import broken_up, split_reasoning
 
@@ -32,7 +33,7 @@ class RewardModel:
     def __call__(self, problems: Sequence[Problem], responses: Sequence[str]) -> list[float]:
         """The model's score for each question with its answer, the reasoning left out."""
         answers = [split_reasoning(response)[1].strip() for response in responses]
-        pairs = list(zip((problem.question for problem in problems), answers, strict=True))
+        pairs = list(zip((as_transcript(each.messages) for each in problems), answers, strict=True))
         rows = {pair: self._encode(*map(self._as_text, pair)) for pair in dict.fromkeys(pairs)}
         by_length = sorted(rows, key=lambda pair: len(rows[pair]["input_ids"]))
         scores: dict[tuple[str, str], float] = {}

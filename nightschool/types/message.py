@@ -36,6 +36,13 @@ def written_call(name: str, arguments: object) -> str:
     return f"{CALL_OPEN}\n{call}\n{CALL_CLOSE}"
 
 
+def as_transcript(messages: Sequence[Message]) -> str:
+    """A conversation as one text, for a model that only reads it. A lone question is unchanged."""
+    if len(messages) == 1:
+        return messages[0].content
+    return "\n\n".join(f"{m.role}: " + "\n".join([m.content, *m.tools]) for m in messages)
+
+
 def as_messages(conversation: str | Sequence[Message]) -> Sequence[Message]:
     return [Message("user", conversation)] if isinstance(conversation, str) else conversation
 

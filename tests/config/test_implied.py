@@ -62,6 +62,11 @@ def test_a_benchmark_of_another_form_changes_no_prompt():
     assert forms(settings)[1] == (PATTERN, instruction(PATTERN))
 
 
+def test_a_benchmark_beside_demonstrations_asks_for_its_own_form():
+    settings = settings_of({"grader": "none"}, {"role": "benchmark"})
+    assert forms(settings) == [(None, None), (None, instruction("boxed"))]
+
+
 @pytest.mark.parametrize(("own", "used"), [(None, "Be brief."), ("At length.", "At length.")])
 def test_a_teacher_without_a_system_message_takes_the_prompts(own, used):
     teacher = {"model": "large", "system": own}

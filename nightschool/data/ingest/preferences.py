@@ -1,7 +1,8 @@
 """Reading the user's own preference pairs, in any format that a source may have."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from nightschool.config.data import DataSettings, Source
 from nightschool.core.errors import InputError
@@ -10,6 +11,7 @@ from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable
 from nightschool.data.ingest.messages import cell_messages
 from nightschool.data.ingest.read import read_rows
 from nightschool.data.sources.catalogue import catalogue
+from nightschool.types.message import Message
 
 _QUESTION = ("prompt", "question", "instruction", "problem", "input")
 _SHAPE = "Each row needs a prompt, a chosen response and a rejected one, as text or as messages."
@@ -19,6 +21,8 @@ class Preference(NamedTuple):
     question: str
     chosen: str
     rejected: str
+    history: tuple[Message, ...] = ()
+    """The messages that come before the question."""
 
 
 def read_preferences(root: Path, path: str) -> list[Preference]:
@@ -41,24 +45,29 @@ def read_preferences(root: Path, path: str) -> list[Preference]:
 
 def _preference(row: Row) -> Preference:
     cells = {name.strip().lower(): cell for name, cell in row.cells.items()}
-    chosen, rejected = (_exchange(cells.get(name), "assistant") for name in ("chosen", "rejected"))
-    asked = next((cells[name] for name in _QUESTION if name in cells), None)
-    question = _exchange(asked, "user")["user"] or chosen["user"]
-    preference = Preference(question, chosen["assistant"], rejected["assistant"])
-    for name, text in zip(("prompt", "chosen", "rejected"), preference, strict=True):
-        if not text:
-            raise BadRow(f"it has no `{name}`")
-    if chosen["user"] != rejected["user"]:
+    asked = _said(next((cells[name] for name in _QUESTION if name in cells), None), "user")
+    (before, chosen), (other, rejected) = (_reply(cells, name) for name in ("chosen", "rejected"))
+    if before != other:
         raise BadRow("its responses answer different prompts")
-    if preference.chosen == preference.rejected:
+    if chosen == rejected:
         raise BadRow("its responses are the same")
-    return preference
+    # A response may repeat the prompt, which then may be only one of the conversation's turns.
+    *history, last = max(asked, before, key=len) or [Message("user", "")]
+    if not last.content:
+        raise BadRow("it has no `prompt`")
+    if last.role != "user":
+        raise BadRow("its prompt does not end with the user's turn")
+    return Preference(last.content, chosen, rejected, tuple(history))
 
 
-def _exchange(cell: object, speaker: str) -> dict[str, str]:
-    """What each role says in a cell of one exchange. Plain text is said by `speaker`."""
-    messages = cell_messages(cell)
-    said: dict[str, str] = {m.role: m.content for m in messages} or {speaker: cell_text(cell)}
-    if len(said) < len(messages) or "tool" in said:
-        raise BadRow("not a single exchange")
-    return {"user": "", "assistant": ""} | said
+def _reply(cells: Mapping[str, object], name: str) -> tuple[list[Message], str]:
+    """The messages before the response in a column, and the response."""
+    messages = _said(cells.get(name), "assistant")
+    if not messages or messages[-1].role != "assistant" or not messages[-1].content:
+        raise BadRow(f"it has no `{name}`")
+    return messages[:-1], messages[-1].content
+
+
+def _said(cell: object, speaker: Literal["user", "assistant"]) -> list[Message]:
+    """The messages in a cell. Plain text is said by `speaker`."""
+    return cell_messages(cell) or ([Message(speaker, text)] if (text := cell_text(cell)) else [])

@@ -150,7 +150,9 @@ class Collector:
 
     def _hints(self, problem: Problem) -> list[Tokens]:
         trace = self.settings.hints and self.train_set.traces.get(problem.id)
-        return hints(trace, problem.answer, self.settings.hints, self.chat) if trace else []
+        if not trace:
+            return []
+        return hints(trace, problem.answer, self.settings.hints, self.chat, problem.extra)
 
     def _sample(
         self, engine: Engine, sampling: Sampling, tries: Sequence[tuple[Problem, Tokens]]

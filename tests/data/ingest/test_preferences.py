@@ -30,7 +30,16 @@ ASKED = [{"role": "user", "content": "Why?"}]
 )
 def test_the_usual_shapes_are_read(name, text, tmp_path):
     (tmp_path / name).write_text(text)
-    assert read_preferences(tmp_path, name) == [("Why?", "So.", "No.")]
+    assert read_preferences(tmp_path, name) == [("Why?", "So.", "No.", ())]
+
+
+def test_a_pair_keeps_its_system_message_and_earlier_turns(tmp_path):
+    history = [{"role": "system", "content": "Be brief."}, *said("Is it?", "Yes.")]
+    row = {"chosen": history + said("Why?", "So."), "rejected": history + said("Why?", "No.")}
+    (tmp_path / "p.jsonl").write_text(json.dumps(row | {"prompt": "Is it?"}))
+    [pair] = read_preferences(tmp_path, "p.jsonl")
+    assert pair[:3] == ("Why?", "So.", "No.")
+    assert [message.as_record() for message in pair.history] == history
 
 
 @pytest.mark.parametrize(
