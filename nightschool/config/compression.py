@@ -67,7 +67,7 @@ class Choosing(Switchable):
 
     margin: Share = 0.01
     """How much accuracy on dev the stage may give up to keep a cheaper candidate. 0.01 is one
-    percentage point."""
+    percentage point, or for demonstrations 1% of the loss."""
     max_tokens: PositiveInt = 512
     """The most tokens in a candidate's answer to a dev problem."""
 

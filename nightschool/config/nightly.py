@@ -21,7 +21,7 @@ class GateSettings(Section):
     """The significance level of each of the gate's one-sided tests."""
     margin: Share = 0.02
     """The most accuracy that a smaller or briefer candidate may lose and still be promoted. 0.02 is
-    two percentage points."""
+    two percentage points, or for demonstrations 2% of the loss."""
     saving: Annotated[float, Field(gt=0, le=1)] = 0.1
     """The least share by which a candidate must cut the champion's size or tokens to be promoted
     without being more accurate. With 1, only a gain in accuracy promotes."""

@@ -34,6 +34,9 @@ _DIFFICULTY, _TRACES = "difficulty/difficulty.parquet", "synthesize/traces.parqu
 _MODEL_LIBRARIES = ("compressed-tensors", "tokenizers", "torch", "transformers")
 _TRAINING_LIBRARIES = (*_MODEL_LIBRARIES, "datasets", "peft", "trl")
 
+_FRAMED = "A reply is trained with what its chat template writes around it."
+_PROMPTED = "A chat template that ignores the system role, or plain text, gets the whole prompt."
+
 _DATA_AND_TRAINING = (
     Stage(
         "ingest",
@@ -41,6 +44,7 @@ _DATA_AND_TRAINING = (
         inputs=(),
         grades=SPLITS,
         libraries=("chardet", "datasets", "openpyxl"),
+        changes=("A row's system message, earlier turns, options and context join its problem.",),
     ),
     Stage(
         "curate",
@@ -48,7 +52,10 @@ _DATA_AND_TRAINING = (
         inputs=("ingest/problems.parquet",),
         grades=SPLITS,
         suite="problems",
-        changes=("The graders are audited with answers that solve nothing.",),
+        changes=(
+            "The graders are audited with answers that solve nothing.",
+            "Copies are found among conversations.",
+        ),
         libraries=("datasketch", "great-expectations"),
     ),
     Stage(
@@ -57,6 +64,7 @@ _DATA_AND_TRAINING = (
         inputs=("base/model", _TRAIN),
         grades=("train",),
         suite="difficulty",
+        changes=(_PROMPTED,),
         libraries=("great-expectations",),
     ),
     Stage(
@@ -65,6 +73,7 @@ _DATA_AND_TRAINING = (
         inputs=(_TRAIN, _DIFFICULTY),
         grades=("train",),
         suite="traces",
+        changes=("A trace keeps its whole conversation.",),
         libraries=("great-expectations",),
     ),
     Stage(
@@ -72,6 +81,7 @@ _DATA_AND_TRAINING = (
         settings=("sft", "prompt", "seed"),
         inputs=("base/model", _TRACES),
         parent="base",
+        changes=(_FRAMED,),
         libraries=_TRAINING_LIBRARIES,
     ),
     Stage(
@@ -82,13 +92,17 @@ _DATA_AND_TRAINING = (
         grades=("train",),
         libraries=(*_TRAINING_LIBRARIES, "chardet", "openpyxl"),
         since_format=2,
-        changes=("A special token inside a response no longer joins the text around it.",),
+        changes=(
+            "A special token inside a response no longer joins the text around it.",
+            "A pair keeps its own system message, and what its chat template writes around it.",
+        ),
     ),
     Stage(
         "rl",
         settings=("rl", "prompt", "seed"),
         inputs=("prefer/model", _TRAIN, _DEV, _DIFFICULTY, _TRACES),
         parent="prefer",
+        changes=(_PROMPTED,),
         grades=("train", "dev"),
         libraries=_TRAINING_LIBRARIES,
     ),
@@ -97,6 +111,7 @@ _DATA_AND_TRAINING = (
         settings=("merge", "prompt", "seed"),
         inputs=("base/model", "sft/model", "prefer/model", "rl/model", _DEV),
         parent="rl",
+        changes=(_PROMPTED,),
         grades=("dev",),
         libraries=(*_MODEL_LIBRARIES, "mergekit"),
     ),
@@ -105,6 +120,7 @@ _DATA_AND_TRAINING = (
         settings=("distill", "prompt", "seed"),
         inputs=("merge/model", _TRAIN, _TRACES),
         parent="merge",
+        changes=(_FRAMED,),
         grades=("train",),
         libraries=_TRAINING_LIBRARIES,
     ),
@@ -113,6 +129,7 @@ _DATA_AND_TRAINING = (
         settings=("quantize", "prompt"),
         inputs=("distill/model", _TRACES, _DEV),
         parent="distill",
+        changes=(_FRAMED,),
         grades=("dev",),
         libraries=(*_MODEL_LIBRARIES, "datasets", "llmcompressor"),
     ),
@@ -127,13 +144,17 @@ _EVALUATIONS = tuple(
         settings=("evaluate", "prompt", "seed"),
         inputs=(f"{model}/model", "curate/test.parquet", "curate/benchmark.parquet"),
         grades=("test", "benchmark"),
+        changes=("Each answer keeps its grader and score, and whether its prompt was too long.",),
     )
     for model in MODELS
 )
 
 _REPORT = Stage(
     "report",
-    changes=("It gives the audit's best score, and says when its headline is a GGUF file's.",),
+    changes=(
+        "It gives the audit's best score, and says when its headline is a GGUF file's.",
+        "It gives the mean score, each grader's own figures and the count of overlong prompts.",
+    ),
     settings=("model",),
     inputs=(
         *(f"{stage.name}/manifest.json" for stage in _DATA_AND_TRAINING),

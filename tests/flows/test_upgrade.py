@@ -11,8 +11,12 @@ from pathlib import Path
 
 import pytest
 
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.hashing import digest
 from nightschool.core.stages import STAGES
 from nightschool.core.versions import PARTS
+from nightschool.core.workspace import Workspace
+from nightschool.training.trainer.checkpoints import checkpoints_for
 
 RELEASE = "9e11eec"
 REPOSITORY = Path(__file__).parents[2]
@@ -120,6 +124,18 @@ def test_its_pins_keep_their_bytes_until_a_version_is_raised(settings, old, rele
         assert pins() == before
 
 
+@pytest.mark.parametrize("stage", ["sft", "distill"])
+def test_its_checkpoint_is_kept_where_a_new_version_changes_only_tokens(stage, old, release):
+    workspace = Workspace(old.root)
+    with running(release.parent, old):
+        old("nightschool-stage", "pin")
+    before = workspace.pin(stage).read_text()
+    old("nightschool-stage", "pin")
+    assert workspace.pin(stage).read_text() != before
+    checkpoints = checkpoints_for(workspace, stage, RuntimeSettings(), "the same examples")
+    assert checkpoints.folder.name == digest(before, ["the same examples"])[:32]
+
+
 @pytest.mark.slow
 def test_a_finished_workspace_is_adopted_as_it_stands(old, release, unchanged):
     with running(release.parent, old):
@@ -174,6 +190,5 @@ def test_a_finished_workspace_is_adopted_as_it_stands(old, release, unchanged):
 
     del old.environment["PYTHONPATH"]
     upgraded = old.run()
-    assert {"curate", "difficulty", "rl"} <= set(upgraded["ran"])
-    assert "sft" in upgraded["cached"]
+    assert {"curate", "difficulty", "sft", "rl"} <= set(upgraded["ran"])
     assert upgraded["samples"]["difficulty"]["generated"] == 0

@@ -1,5 +1,6 @@
 """Auditing each source's grader on a sample of the curated problems."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from nightschool.core.errors import InputError
 from nightschool.data.tables import PROBLEMS, row_problem
 from nightschool.grading.audit import Score, audit
 from nightschool.grading.graders import Graders
-from nightschool.types.problem import DEMONSTRATIONS, Problem
+from nightschool.types.problem import DEMONSTRATIONS, LABELLED_BY, Problem
 
 MOST_UNEARNED = 0.1
 """The share of a source's problems on which an attempt may be accepted without a warning."""
@@ -33,7 +34,7 @@ def audit_graders(kept: pa.Table, graders: Graders, size: int) -> tuple[dict[str
     labelled = kept.filter(pc.and_(kept["labelled"], pc.not_equal(kept["grader"], DEMONSTRATIONS)))
     # The rows are in order of id, which is a hash, so the first of them are a random sample.
     test = defaultdict(list)
-    for problem in _first(labelled, "split", "test", size):
+    for problem in _first(_reported(labelled), "split", "test", size):
         test[problem.source].append(problem)
 
     sources, warnings = {}, []
@@ -60,6 +61,13 @@ def audit_graders(kept: pa.Table, graders: Graders, size: int) -> tuple[dict[str
     if count := sum(map(len, test.values())):
         record["test"] = _record(count, {name: each / count for name, each in right.items()})
     return record, warnings
+
+
+def _reported(labelled: pa.Table) -> pa.Table:
+    """The test rows of the report's main score: a teacher's count only if there are no others."""
+    test = labelled.filter(pc.equal(labelled["split"], "test"))
+    is_real = [LABELLED_BY not in json.loads(extra) for extra in test["extra"].to_pylist()]
+    return test.filter(is_real) if any(is_real) else test
 
 
 def _record(count: int, accuracies: dict[str, float]) -> dict[str, Any]:

@@ -15,11 +15,14 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.console import say
 from nightschool.core.disk import sync
 from nightschool.core.hashing import digest, file_hash
-from nightschool.core.records import replace_text
+from nightschool.core.records import record_text, replace_text
 from nightschool.core.workspace import COMPLETE, Workspace
 from nightschool.training.distributed.ranks import barrier, broadcast, is_main_process
 
 _ALWAYS_SAVED = ("*.safetensors", "optimizer.pt", "rng_state*", "scheduler.pt", "trainer_state.*")
+
+_CHANGED_ONLY_TOKENS = {"sft": 2, "distill": 2}
+"""Stages' versions under which an earlier checkpoint resumes, if its examples are the same."""
 
 
 class Resumable:
@@ -90,11 +93,24 @@ def checkpoints_for(
     workspace: Workspace, stage: str, runtime: RuntimeSettings, *inputs: object
 ) -> Checkpoints:
     """The checkpoints of the stage with its present pin and these inputs. Others are deleted."""
-    key = digest(workspace.pin(stage).read_text(), inputs)[:32]
+    key = digest(_pin_of_training(workspace, stage), inputs)[:32]
     for other in workspace.checkpoints(stage).glob("*"):
         if other.name != key and is_main_process():
             shutil.rmtree(other)
     return Checkpoints(workspace.checkpoints(stage) / key, 60 * runtime.checkpoint_minutes)
+
+
+def _pin_of_training(workspace: Workspace, stage: str) -> str:
+    """The stage's pin, without a version that changed nothing but the examples' tokens."""
+    text = workspace.pin(stage).read_text()
+    if stage not in _CHANGED_ONLY_TOKENS:
+        return text
+    pin, name = json.loads(text), f"stage {stage}"
+    if pin.get("versions", {}).get(name) == _CHANGED_ONLY_TOKENS[stage]:
+        del pin["versions"][name]
+    return record_text(
+        {key: value for key, value in pin.items() if (key, value) != ("versions", {})}
+    )
 
 
 def _flush(folder: Path) -> None:

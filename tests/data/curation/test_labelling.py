@@ -92,6 +92,13 @@ def test_a_held_out_source_keeps_its_split(label, unlabelled):
     assert not kept(result)
 
 
+def test_the_audits_test_score_leaves_out_model_labelled_rows(label, unlabelled, row):
+    rows = [unlabelled("Two and two?", "unlabelled test"), row("Three and one?", 4, "test")]
+    result = label(rows, {"Two and two?": boxed(4)})
+    test = read_problems(result.folder / "test.parquet")
+    assert result.manifest["audit"]["test"]["n"] == len(test) - 1
+
+
 def test_the_teacher_gets_its_own_system_message_and_examples(label, unlabelled, server):
     teacher = {"samples": 1, "few_shot": [{"question": "One?", "response": "\\boxed{1}"}]}
     label([unlabelled("Two?", teacher=teacher)], {"Two?": boxed(2)})

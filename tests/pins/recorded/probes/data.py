@@ -10,6 +10,8 @@ def ingest(workspace):
         {"question": "How many eggs?", "answer": "6 * 2 = <<6*2=12>>12\n#### 12"},
         {"question": "  How many\u00a0hens? ", "answer": "Count them.\n#### 1,200"},
         {"question": "Half of 5?", "answer": 2.5},
+        {"system": "Be brief.", "question": "Half of 8?", "answer": 4},
+        {"question": "Which is even?", "choices": ["3", "4"], "answer": "B"},
         {"question": "No answer?", "answer": None},
     ]
     workspace.write_lines("data/sums/a.jsonl", rows)

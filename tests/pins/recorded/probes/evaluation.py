@@ -2,7 +2,7 @@
 
 from nightschool.core.stages import STAGES
 
-from ..inputs import BENCHMARK, TEST, TRAIN
+from ..inputs import BENCHMARK, TEST, TRAIN, problem
 
 EVALUATE = {"max_tokens": 6, "speed_trials": 0}
 
@@ -11,10 +11,14 @@ def evaluate(workspace):
     scaling = {"samples": 4, "rounds": 2, "problems": 4}
     manifest = workspace.run("evaluate@base", evaluate=EVALUATE | {"scaling": scaling})
     columns = "question split extracted correct grader_failed formatted truncated tokens calls"
+    answers = workspace.read_table("evaluate/base/answers", f"{columns} grader score")
+    workspace.write_table("curate/test", [problem("jug", "guja1", grader="none")])
+    workspace.run("evaluate@base", evaluate=EVALUATE)
     return {
         "counts": manifest["counts"],
-        "answers": workspace.read_table("evaluate/base/answers", columns),
+        "answers": answers,
         "scaling": manifest["scaling"],
+        "demonstrations": workspace.read_table("evaluate/base/answers", "question loss tokens"),
     }
 
 
@@ -34,6 +38,8 @@ def _answers(wrong_every):
             "truncated": number % 10 == 0,
             "tokens": wrong_every + number,
             "calls": 0,
+            "grader": "label",
+            "score": 1.0 if number % wrong_every else 0.5,
         }
         for number, (row, split) in enumerate(problems)
     ]

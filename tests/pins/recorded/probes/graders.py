@@ -70,7 +70,9 @@ def math(workspace):
         ("r-R", r"\boxed{R-r}"),
     ]
     graded = verdicts(workspace, "math", cases, question="What is 23 times 47?")
-    return graded | traces(workspace, "math", "4", ["2 + 2 = 4", r"\boxed{4.0}", r"\boxed{5}"])
+    graded |= traces(workspace, "math", "4", ["2 + 2 = 4", r"\boxed{4.0}", r"\boxed{5}"])
+    # Ingest gives a math source's rows with options to `choice`, so its changes are math's too.
+    return graded | {"with options": choice(workspace)}
 
 
 def choice(workspace):
