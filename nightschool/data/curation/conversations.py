@@ -26,7 +26,8 @@ def context_of(fields: Mapping[str, Any]) -> Context:
     if '"history"' not in fields["extra"] and '"followups"' not in fields["extra"]:
         return Context()
     extra = json.loads(fields["extra"])
-    turns, systems = [], []
+    turns: list[tuple[str, ...]] = []
+    systems: list[tuple[str, ...]] = []
     for place in ("history", "followups"):
         for message in extra.get(place, ()):
             said = message["role"], normalise(message["content"]), *message.get("tools", ())

@@ -39,6 +39,8 @@ def _answers(wrong_every):
             "tokens": wrong_every + number,
             "calls": 0,
             "grader": "label",
+            "model_labelled": False,
+            "prompt_too_long": number == 1,
             "score": 1.0 if number % wrong_every else 0.5,
         }
         for number, (row, split) in enumerate(problems)
