@@ -1,9 +1,11 @@
 """Labelling problems with a teacher: it answers each several times, and the answers vote."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nightschool.config.answer_format import PLAIN
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.general import PromptSettings
 from nightschool.config.labelling import Labelling
@@ -14,6 +16,7 @@ from nightschool.core.hashing import digest
 from nightschool.core.text import excerpt
 from nightschool.core.workspace import Workspace
 from nightschool.grading.base import changed_since_ingest
+from nightschool.grading.extract.forms import forms_of
 from nightschool.grading.graders import Graders
 from nightschool.grading.voting import ballots
 from nightschool.models.checkpoint import named_checkpoint
@@ -21,6 +24,7 @@ from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.policy import ModelReference, open_policy
 from nightschool.types.message import as_turns
 from nightschool.types.problem import LABELLED_BY, TEACHER, Problem
+from nightschool.types.reasoning import split_reasoning
 from nightschool.types.trajectory import Trajectory
 
 SEED = 0
@@ -28,6 +32,12 @@ SEED = 0
 
 TRIAL = 32
 """A teacher that gives no label to this many inputs is not asked the rest."""
+
+_DECLINING = re.compile(
+    r"(?i)(?:unfortunately,? )?(?:(?:I(?:'m| am) (?:\w+ )?)?(?:sorry|afraid)[,.!]? (?:but|I)"
+    r"|I(?:'m| am) (?:sorry|unable|not able|not sure)|I apologi[sz]e|as an AI"
+    r"|I (?:cannot|can't|(?:do not|don't) (?:know|have)))\b"
+)
 
 
 def teacher_labels(
@@ -68,8 +78,7 @@ def voted(group: Sequence[Trajectory], settings: Labelling, graders: Graders) ->
     A sample that is cut off, refused or without an answer counts against the agreement.
     """
     problem = group[0].problem
-    answers = [each.verdict.extracted if each.finish == "stop" else None for each in group]
-    votes = ballots(problem, answers, graders)
+    votes = ballots(problem, [_answer(each, graders) for each in group], graders)
     ranked = Counter(filter(None, votes)).most_common(2)
     if not ranked:
         return f"none of {len(group)} samples has an answer"
@@ -81,10 +90,25 @@ def voted(group: Sequence[Trajectory], settings: Labelling, graders: Graders) ->
 
     extra = {key: value for key, value in problem.extra.items() if key != TEACHER}
     labelled = replace(problem, answer=label, extra=extra | {LABELLED_BY: _name(settings)})
-    if labelled.is_demonstration or graders[problem.grader].bare_response(labelled):
-        return labelled
     agreeing = (each.text.strip() for each, vote in zip(group, votes, strict=True) if vote == label)
-    return replace(labelled, solution=min(agreeing, key=len))
+    reply = min(agreeing, key=len)
+    if problem.is_demonstration:
+        return replace(labelled, answer=reply)
+    is_its_own_target = graders[problem.grader].bare_response(labelled)
+    return labelled if is_its_own_target else replace(labelled, solution=reply)
+
+
+def _answer(sample: Trajectory, graders: Graders) -> str | None:
+    """The answer that a sample votes for.
+
+    Where the whole reply is the answer and any text could be one, a reply that declines has none.
+    """
+    problem, answer = sample.problem, sample.verdict.extracted
+    reply = split_reasoning(sample.text)[1].strip()
+    is_unmarked = PLAIN in forms_of(problem) or answer == reply
+    is_open = not (problem.is_demonstration or graders[problem.grader].needs_labels)
+    declines = is_unmarked and is_open and _DECLINING.match(reply.replace("\u2019", "'"))
+    return answer if sample.finish == "stop" and not declines else None
 
 
 def _name(settings: Labelling) -> str:

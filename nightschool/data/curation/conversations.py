@@ -56,15 +56,24 @@ def drop_leaking_conversations(table: CurationTable, rows: Sequence[int]) -> Non
 
     SFT takes loss on that reply too. A demonstration leaks only with its own reply, since many
     conversations may open with the same greeting.
+
+    A held-out demonstration is scored on its earlier replies too, so a training problem that is
+    the whole of its opening is dropped as well.
     """
     held_out: dict[tuple[object, ...], int] = {}
+    scored: dict[tuple[int, str], int] = {}
     # Rows are numbered by priority, so every held-out row comes before the first of train.
     for row, fields in zip(rows, table.read(rows, [*PROBLEMS.names, "split"]), strict=True):
         problem = row_problem(fields)
         if fields["split"] != "train":
             reply = normalise(problem.answer) if problem.is_demonstration else None
-            held_out.setdefault((_key(problem.messages), reply), row)
+            held_out.setdefault((turns_key(problem.messages), reply), row)
+            if problem.is_demonstration:
+                scored |= dict.fromkeys(_exchanges(problem), row)
             continue
+        match = scored.get((turns_key(problem.messages), normalise(problem.answer)))
+        if match is not None:
+            table.drop(row, Reason.CONTAMINATION, "a held-out conversation opens with it", match)
         for opening, reply in _exchanges(problem):
             match = held_out.get((opening, reply), held_out.get((opening, None)))
             if match is not None:
@@ -74,8 +83,9 @@ def drop_leaking_conversations(table: CurationTable, rows: Sequence[int]) -> Non
 def _exchanges(problem: Problem) -> Iterator[tuple[int, str]]:
     for place, message in enumerate(problem.messages):
         if message.role == "assistant":
-            yield _key(problem.messages[:place]), normalise(message.content)
+            yield turns_key(problem.messages[:place]), normalise(message.content)
 
 
-def _key(messages: Sequence[Message]) -> int:
+def turns_key(messages: Sequence[Message]) -> int:
+    """A hash of a conversation without its system messages."""
     return hash(tuple((m.role, normalise(m.content)) for m in messages if m.role != "system"))

@@ -6,13 +6,17 @@ This is not part of the prefer stage, which would then depend on the gate and te
 from nightschool.core.errors import InputError
 from nightschool.core.text import excerpt
 from nightschool.core.workspace import Workspace
+from nightschool.data.curation.conversations import turns_key
 from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.tables import read_problems
 from nightschool.types.problem import OWN_WORDS, Problem, normalise
 
 
 def check_not_held_out(workspace: Workspace, pairs: str) -> None:
-    asked = {normalise(pair.question) for pair in read_preferences(workspace.root, pairs)}
+    asked = {
+        (turns_key(pair.history), normalise(pair.question))
+        for pair in read_preferences(workspace.root, pairs)
+    }
     for split in ("test", "benchmark", "gate", "dev"):
         problems = read_problems(workspace.split(split))
         if leaked := [each.question for each in problems if asked & _wordings(each)]:
@@ -23,7 +27,8 @@ def check_not_held_out(workspace: Workspace, pairs: str) -> None:
             )
 
 
-def _wordings(problem: Problem) -> set[str]:
-    """The normalised question, with and without the text that its source added."""
+def _wordings(problem: Problem) -> set[tuple[int, str]]:
+    """The earlier turns and the question, with and without the text that its source added."""
     start, end = problem.extra.get(OWN_WORDS) or (0, None)
-    return {normalise(problem.question), normalise(problem.question[start:end])}
+    wordings = problem.question, problem.question[start:end]
+    return {(turns_key(problem.history), normalise(each)) for each in wordings}

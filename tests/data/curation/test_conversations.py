@@ -60,3 +60,13 @@ def test_an_earlier_turn_must_not_answer_a_held_out_problem(curate, row):
         row("And doubled?", 8, history=(*system("Be kind."), *turn("What is 2 + 2?", "4"))),
     ]
     assert reasons(curate(rows)) == [("train", "contamination")]
+
+
+def test_the_opening_of_a_held_out_demonstration_is_not_trained_on(curate, row):
+    greeting = turn("Hi.", "Hello.")
+    rows = [
+        row("More?", "No.", "test", grader="none", history=(*greeting, *turn("Tea?", "Yes."))),
+        row("Tea?", "Yes.", grader="none", history=greeting, source="opening"),
+        row("Milk?", "Yes.", grader="none", history=greeting, source="another"),
+    ]
+    assert reasons(curate(rows)) == [("opening", "contamination")]

@@ -9,14 +9,15 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError
 from nightschool.data.tables import read_problems
 from nightschool.rollouts.labelling import TRIAL
-from nightschool.types.problem import LABELLED_BY, TEACHER
+from nightschool.types.problem import ANSWER_FORMATS, LABELLED_BY, TEACHER
 
 
 @pytest.fixture
 def unlabelled(row):
-    def make(question, role="unlabelled", *, teacher=(), **fields):
+    def make(question, role="unlabelled", *, teacher=(), forms=(), **fields):
         settings = {"model": {"model": "big"}, "system": "Think.", **dict(teacher)}
-        return row(question, "", role, extra={TEACHER: {"settings": settings}}, **fields)
+        extra = {TEACHER: {"settings": settings}} | ({ANSWER_FORMATS: forms} if forms else {})
+        return row(question, "", role, extra=extra, **fields)
 
     return make
 
@@ -94,7 +95,7 @@ def test_a_held_out_source_keeps_its_split(label, unlabelled):
 
 def test_the_audits_test_score_leaves_out_model_labelled_rows(label, unlabelled, row):
     rows = [unlabelled("Two and two?", "unlabelled test"), row("Three and one?", 4, "test")]
-    result = label(rows, {"Two and two?": boxed(4)})
+    result = label(rows, {"Two and two?": boxed(4)}, audit=8)
     test = read_problems(result.folder / "test.parquet")
     assert result.manifest["audit"]["test"]["n"] == len(test) - 1
 
@@ -112,3 +113,26 @@ def test_a_teacher_that_labels_nothing_is_stopped_early(label, unlabelled, serve
     with pytest.raises(InputError, match=f"labelled none of the first {TRIAL} inputs.*`Pardon.`"):
         label(rows, defaultdict(lambda: ["Pardon."]))
     assert len(server.exchanges) == TRIAL
+
+
+@pytest.mark.parametrize("grader", ["math", "exact", "set"])
+def test_a_repeated_apology_is_no_plain_answer(label, unlabelled, grader):
+    apologies = {
+        "Who?": ["I\u2019m sorry, but I can\u2019t help with that."],
+        "Why?": ["<think>Hm.</think> I don't know."],
+    }
+    rows = [unlabelled(q, grader=grader, forms=["plain"]) for q in (*apologies, "How many?")]
+    result = label(rows, apologies | {"How many?": ["7"]})
+    assert kept(result).keys() == {"How many?"}
+    assert {row["detail"] for row in result.dropped} == {"none of 5 samples has an answer"}
+
+
+def test_an_apology_may_come_before_a_marked_answer(label, unlabelled):
+    result = label([unlabelled("Two?")], {"Two?": ["I'm sorry for the wait. \\boxed{2}"]})
+    assert kept(result)["Two?"].answer == "2"
+
+
+def test_a_demonstration_keeps_the_teachers_reasoning(label, unlabelled):
+    reply = "<think>\nBe kind.\n</think>\n\nI'm sorry to hear that."
+    result = label([unlabelled("Ouch.", grader="none", teacher={"samples": 1})], {"Ouch.": [reply]})
+    assert kept(result)["Ouch."].answer == reply

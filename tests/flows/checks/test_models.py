@@ -10,7 +10,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import PROBLEMS, problem_row, write_rows
 from nightschool.examples.tiny_model import TEMPLATE, byte_tokenizer
-from nightschool.flows.checks.models import check_before, check_models
+from nightschool.flows.checks.models import check_before, check_models, check_pairs
 from nightschool.flows.run import Run
 from nightschool.types.message import Message, as_turns, written_call
 from nightschool.types.problem import Problem
@@ -91,3 +91,21 @@ def test_calls_are_graded_only_in_a_syntax_that_graders_read(tmp_path):
         check_before("sft", *with_template(tmp_path, xml, graded))
     check_before("sft", *with_template(tmp_path, xml, replace(graded, grader="none")))
     check_before("sft", *with_template(tmp_path, TEMPLATE, graded))
+
+
+def test_a_pair_is_held_out_only_after_the_same_turns(tmp_path):
+    def check(opening):
+        said = [*as_turns([(opening, "Yes.")]), Message("user", "Why?")]
+        pair = {"prompt": [each.as_record() for each in said], "chosen": "a", "rejected": "b"}
+        (tmp_path / "pairs.jsonl").write_text(json.dumps(pair))
+        check_pairs(workspace, settings)
+
+    workspace = Workspace(tmp_path)
+    workspace.output("curate")
+    held_out = Problem("Why?", "1", history=tuple(as_turns([("Tea?", "Yes.")])))
+    for split in ("dev", "gate", "test", "benchmark"):
+        write_rows(workspace.split(split), [problem_row(held_out)], PROBLEMS)
+    settings = parse_settings({"prefer": {"enabled": True, "pairs": "pairs.jsonl"}}, "")
+    check("Milk?")
+    with pytest.raises(InputError, match="1 of the test problems"):
+        check("Tea?")
