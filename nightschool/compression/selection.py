@@ -35,6 +35,8 @@ class Trial:
     """The mean length of its answers, which is 0 for demonstrations, since none is sampled."""
     bytes: int
     measure: Measure = ACCURACY
+    credit: float = 0.0
+    """The mean score with partial credit, which must be within a margin as `score` must."""
 
     @property
     def merit(self) -> float:
@@ -72,12 +74,13 @@ class DevEvaluation:
         share = fmean(each.verdict.correct for each in trajectories)
         length = fmean(each.length for each in trajectories)
         say(f"{name}: {share:.1%} {measure.name} on dev, in {length:.1f} tokens.")
-        return Trial(name, share, length, model.size(), measure)
+        credit = fmean(each.verdict.score for each in trajectories)
+        return Trial(name, share, length, model.size(), measure, credit)
 
 
 def briefest(trials: Sequence[Trial], margin: float) -> Trial:
     """The trial with the fewest tokens among those within `margin` of the best."""
-    good = _within(trials, max(trials, key=lambda each: each.merit), margin)
+    good = _within(trials, _best(trials), margin)
     return min(good, key=lambda each: (each.mean_tokens, -each.merit))
 
 
@@ -86,7 +89,7 @@ def smallest(trials: Sequence[Trial], original: Trial, margin: float) -> Trial:
     good = _within(trials, original, margin)
     if not good:
         say(f"None is within the margin of the {original.name} model, so the best stays.")
-        good = _within(trials, max(trials, key=lambda each: each.merit), 0.0)
+        good = _within(trials, _best(trials), 0.0)
     return min(good, key=lambda each: (each.bytes, -each.merit))
 
 
@@ -102,7 +105,15 @@ def as_records(trials: Sequence[Trial]) -> list[dict[str, Any]]:
     ]
 
 
+def _best(trials: Sequence[Trial]) -> Trial:
+    return max(trials, key=lambda each: (each.merit, each.credit))
+
+
 def _within(trials: Sequence[Trial], other: Trial, margin: float) -> list[Trial]:
     """The trials no more than `margin` behind `other`. For a loss, that is a share of its loss."""
     allowed = margin if other.measure.is_share else margin * other.score
-    return [each for each in trials if each.merit >= other.merit - allowed - _ROUNDING]
+    return [
+        each
+        for each in trials
+        if max(other.merit - each.merit, other.credit - each.credit) <= allowed + _ROUNDING
+    ]

@@ -70,3 +70,9 @@ def test_a_lower_loss_is_better_and_its_margin_is_a_share_of_it():
     assert [smallest(trials, original, m).name for m in (0, 0.1, 0.3)] == ["near", "near", "far"]
     assert briefest([*trials, original], 0.5) == original
     assert as_records(trials)[0] == {"name": "near", "dev_loss_per_byte": 0.21, "bytes": 400}
+
+
+def test_partial_credit_tells_apart_candidates_that_are_never_wholly_right():
+    broken, sound = Trial("broken", 0, 2.0, 100, credit=0.1), Trial("sound", 0, 50, 200, credit=0.8)
+    assert briefest([broken, sound], 0.01) == sound
+    assert smallest([broken, sound], sound, 0.01) == sound

@@ -10,6 +10,7 @@ from nightschool.data.tables import read_problems
 from nightschool.evaluation.evaluate import evaluate_policy, score_demonstrations
 from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import Checkpoint
+from nightschool.release.gate.prompts import accepting
 from nightschool.release.gate.standing import Standing
 from nightschool.rollouts.policy import GgufFile, open_policy
 
@@ -31,12 +32,14 @@ class GateEvaluation:
     def evaluate(self, name: str, model: Checkpoint | GgufFile, prompt: PromptSettings) -> Standing:
         """Evaluate one model. Samples are cached, so a champion answers only new problems."""
         say(f"Asking {name}.")
-        settings = self._settings
+        settings, problems = self._settings, self._problems
+        if prompt.answer != settings.prompt.answer:  # A release answers in the form it was taught.
+            problems = [accepting(problem, prompt.answer) for problem in problems]
         opening = self._workspace, model, prompt, settings.runtime
-        answers = score_demonstrations(*opening, self._problems, "gate")
+        answers = score_demonstrations(*opening, problems, "gate")
         with open_policy(*opening) as policy:
             answers += evaluate_policy(
-                policy, self._graders, self._problems, "gate", settings.evaluate, settings.seed
+                policy, self._graders, problems, "gate", settings.evaluate, settings.seed
             )
         return Standing(name, answers, model.size())
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from nightschool.config.nightly import GateSettings
 from nightschool.core.errors import TransientError
 from nightschool.evaluation.scores import Answer, answer_measure, column
-from nightschool.release.gate.paired_tests import Comparison, highest_ratio, holm
+from nightschool.release.gate.paired_tests import Comparison, highest_ratio, holm, p_positive
 from nightschool.types.measure import ACCURACY, Measure
 
 MOST_UNDECIDED = 0.1
@@ -34,16 +34,36 @@ class GateResult:
     """The indices of the answers that the grader could not decide."""
     measure: Measure = ACCURACY
     """What `correct` means: that an answer is right, or that it agrees with a teacher's."""
+    credit: Sequence[float] = ()
+    """Each answer's score, which some graders give in part to a wrong answer."""
 
     @classmethod
     def of(cls, name: str, answers: Sequence[Answer], size: int) -> Self:
         correct, tokens = column(answers, "correct"), column(answers, "tokens")
         rates = fmean(column(answers, "formatted")), fmean(column(answers, "truncated"))
         undecided = frozenset(n for n, answer in enumerate(answers) if answer["grader_failed"])
-        return cls(name, correct, tokens, size, *rates, undecided, answer_measure(answers[0]))
+        measure, credit = answer_measure(answers[0]), [a.get("score") or 0.0 for a in answers]
+        return cls(name, correct, tokens, size, *rates, undecided, measure, credit)
 
     def wrong_on(self, places: Collection[int]) -> Self:
-        return replace(self, correct=[ok and n not in places for n, ok in enumerate(self.correct)])
+        return replace(
+            self,
+            correct=[ok and n not in places for n, ok in enumerate(self.correct)],
+            credit=[0.0 if n in places else each for n, each in enumerate(self.credit)],
+        )
+
+    def credit_lost(self, other: Self, allowed: float) -> list[float]:
+        """Each score's fall from the other model's, less `allowed`. Empty if none is partial.
+
+        On long answers both models may be wholly right so seldom that accuracy shows no loss.
+        """
+        if not any(0 < each < 1 for each in (*self.credit, *other.credit)):
+            return []
+        pairs = zip(self.credit, other.credit, strict=True)
+        return [theirs - ours - allowed for ours, theirs in pairs]
+
+    def credit_against(self, other: Self) -> str:
+        return f"a mean score of {fmean(self.credit):.3f} against {fmean(other.credit):.3f}"
 
     @property
     def accuracy(self) -> float:
@@ -113,6 +133,9 @@ def rule(
     if fallen := [name for name in falls if falls[name] <= gate.alpha]:
         fall = f"{-100 * parts[fallen[0]].gain:.1f} points on {fallen[0]}"
         return ruling(False, f"but it falls by {fall} ({p_text(falls[fallen[0]])})")
+    if (lost := candidate.credit_lost(champion, gate.margin)) and p_positive(lost) <= gate.alpha:
+        fall = f"{candidate.credit_against(champion)} ({p_text(p_positive(lost))})"
+        return ruling(False, f"but it has {fall}")
     if overall.p_gain <= gate.alpha:
         return ruling(True, f"a significant gain ({p_text(overall.p_gain)})")
     if not must_improve:
@@ -129,11 +152,17 @@ def far_behind(gguf: GateResult, weights: GateResult, gate: GateSettings) -> str
     """Say so if a GGUF file surely loses more of its weights' accuracy than quantizing explains."""
     void = _undecided([gguf, weights])
     gguf, weights = gguf.wrong_on(void), weights.wrong_on(void)
-    allowed = max(gate.margin, MOST_LOST_IN_GGUF * weights.accuracy)
+    allowed, standing = (
+        max(gate.margin, MOST_LOST_IN_GGUF * weights.accuracy),
+        gguf.against(weights),
+    )
     if Comparison.of(gguf.correct, weights.correct, gate.alpha).lowest_gain <= allowed:
-        return None
+        allowed = max(gate.margin, MOST_LOST_IN_GGUF * fmean(weights.credit or [0.0]))
+        if not (lost := gguf.credit_lost(weights, allowed)) or p_positive(lost) > gate.alpha:
+            return None
+        standing = f"has {gguf.credit_against(weights)} for"
     return (
-        f"The candidate's GGUF file {gguf.against(weights)} its own weights, a loss of more than "
+        f"The candidate's GGUF file {standing} its own weights, a loss of more than "
         f"{100 * allowed:.0f} points. Give quantize.gguf a type with more bits."
     )
 
@@ -198,6 +227,12 @@ def _within_margin(
             if needed := against.problems_needed(-gate.margin, alpha):
                 doubt += f", which would take about {needed:,} problems to rule out"
             return False, doubt
+        lost = candidate.credit_lost(other, gate.margin)
+        if lost and p_positive([-each for each in lost]) > alpha:
+            return (
+                False,
+                f"and {saving}, but has {candidate.credit_against(other)} for {other.name}",
+            )
     best = "most accurate" if candidate.measure == ACCURACY else "best"
     return True, f"and {saving} while within {margin} of the {best} release"
 

@@ -116,3 +116,30 @@ def test_a_graders_outage_neither_promotes_nor_rejects():
 )
 def test_a_gguf_file_may_lose_what_quantizing_costs_and_no_more(weights, gguf, rejected):
     assert bool(far_behind(right_on(0, gguf), right_on(0, weights), GateSettings())) == rejected
+
+
+def never_wholly_right(score, spread=0.01, size=1000):
+    credit = [score + spread * (-1) ** n for n in range(N)]
+    return replace(right_on(0, 0), credit=credit, bytes=size)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "promoted", "reason"),
+    [
+        (never_wholly_right(0.1, size=500), False, "a mean score of 0.100 against 0.700 (p <"),
+        (never_wholly_right(0.685, 0.3, size=500), False, "but has a mean score of 0.685 against"),
+        (never_wholly_right(0.69, size=500), True, "is 50% smaller while within 2 points"),
+    ],
+)
+def test_a_saving_does_not_hide_a_loss_of_partial_credit(candidate, promoted, reason):
+    champion = never_wholly_right(0.7)
+    ruling = rule(candidate, champion, champion, {}, GateSettings())
+    assert reason in ruling.why
+    assert ruling.promote == promoted
+
+
+def test_a_gguf_file_may_not_lose_most_of_its_partial_credit():
+    weights = never_wholly_right(0.8)
+    assert far_behind(never_wholly_right(0.7), weights, GateSettings()) is None
+    fault = far_behind(never_wholly_right(0.3), weights, GateSettings())
+    assert "has a mean score of 0.300 against 0.800 for its own weights" in fault
