@@ -21,6 +21,7 @@ from nightschool.training.rl.problems import read_rl_problems
 from nightschool.training.rl.rollout_engine import choose_rollout_engine
 from nightschool.training.rl.train import RlResult, train_rl
 from nightschool.training.trainer.checkpoints import checkpoints_for
+from nightschool.types.measure import by_measure
 
 
 def run(
@@ -32,7 +33,8 @@ def run(
 ) -> None:
     check_unedited(workspace, filter(None, (each.function for each in rl.rewards.values())))
     train_set = read_rl_problems(workspace, rl)
-    dev = [each for each in read_problems(workspace.split("dev")) if not each.is_demonstration]
+    dev = read_problems(workspace.split("dev"))
+    dev = next((part for measure, part in by_measure(dev).items() if measure.is_share), [])
     start = stage_checkpoint(workspace, "prefer")
     chat = load_chat(workspace.root, start, prompt)
     rows = [problem_row(problem) for problem in (*train_set.problems, *dev)]

@@ -25,13 +25,14 @@ _TRAINING = {
     "margin": "preference margin",
     "reward": "reward",
     "accuracy": "accuracy",
+    "agreement": "agreement with the teacher",
     "mean_tokens": "tokens in a rollout",
     "mean_calls": "tool calls in a rollout",
     "entropy": "entropy",
     "flat": "flat groups",
     "truncated": "rollouts cut off",
 }
-_SHARES = {"accuracy", "flat", "truncated"}
+_SHARES = {"accuracy", "agreement", "flat", "truncated"}
 
 
 def cost_charts(results: RunResults) -> list[Chart]:
@@ -82,11 +83,9 @@ def scaling_charts(results: RunResults) -> list[Chart]:
 
 
 def training_charts(results: RunResults) -> list[Chart]:
-    charts, titles = [], _TRAINING
-    if results.model_labelled:  # RL counts real labels and a teacher's together.
-        titles = titles | {"accuracy": "answers that match the label"}
+    charts = []
     for stage in MODELS[1:]:
-        for key, title in titles.items():
+        for key, title in _TRAINING.items():
             series = _training_series(results.manifests[stage], key)
             values = [point.y for each in series for point in each.points]
             # RL's loss is near 0 by construction.
@@ -102,7 +101,7 @@ def _training_series(manifest: Mapping[str, Any], key: str) -> list[Series]:
     dev = [
         Point(each["step"], each[key], tip=f"step {each['step']}: {figures.percent(each[key])}")
         for each in manifest.get("dev", [])
-        if key == "accuracy"
+        if key in each
     ]
     train = _thinned(manifest.get("history", []), key)
     both = Series("train", "between", train), Series("dev", "final", dev)

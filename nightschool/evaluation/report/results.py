@@ -76,12 +76,6 @@ class RunResults:
         return {name: answers_by_measure(rows)[self.measure] for name, rows in self.test.items()}
 
     @property
-    def model_labelled(self) -> int:
-        """How many problems, of any split, have a teacher's label."""
-        count: int = self.manifests["curate"]["counts"].get("model_labelled", 0)
-        return count
-
-    @property
     def final(self) -> str:
         """The last model that was evaluated. Nothing is chosen by its score on the test split."""
         return list(self.models)[-1]

@@ -10,6 +10,7 @@ from nightschool.training.rl.algorithms import is_flat
 from nightschool.training.rl.collector import Experience, token_budget
 from nightschool.training.rl.rewards import earnings, reward_weights, rewarded
 from nightschool.training.trainer.loop import History
+from nightschool.types.measure import ACCURACY, AGREEMENT, Measure, problem_measure
 
 RECENT_STEPS = 5
 """How many of the latest steps are averaged to decide whether to warn."""
@@ -17,7 +18,7 @@ RECENT_STEPS = 5
 COLLAPSED_ENTROPY = 0.005
 """The entropy, in nats a token, below which a problem's rollouts are mostly the same text."""
 
-REWARD_HACKING = "Reward is climbing while accuracy on dev falls."
+REWARD_HACKING = "Reward is climbing while"
 REWARD_STEPS = 10
 """How many steps are averaged to tell whether reward has climbed."""
 
@@ -44,8 +45,10 @@ def measure(experience: Experience, settings: RlSettings) -> dict[str, float]:
         "sampled_tokens": sum(rollout.trajectory.length for rollout in sampled),
     }
     labelled = [group for group in groups if group.problem.labelled]
-    if decided := sum(group.right + group.wrong for group in labelled):
-        figures["accuracy"] = sum(group.right for group in labelled) / decided
+    for kind in (ACCURACY, AGREEMENT):
+        own = [group for group in labelled if problem_measure(group.problem) == kind]
+        if decided := sum(group.right + group.wrong for group in own):
+            figures[kind.key] = sum(group.right for group in own) / decided
     if calls := sum(rollout.trajectory.calls for rollout in rollouts):
         figures["mean_calls"] = calls / len(rollouts)
     if settings.hints:
@@ -66,7 +69,10 @@ def diagnose(steps: History, settings: RlSettings) -> str | None:
     if mean("undecided") >= 0.95:
         return "The grader fails on nearly every rollout. Try it on some with `nightschool grade`."
     silent = not mean("informative")
-    if silent and mean("accuracy", 0.5) == 1:
+    shares = {
+        step[kind.key] for step in steps for kind in (ACCURACY, AGREEMENT) if kind.key in step
+    }
+    if silent and shares == {1}:
         return (
             "Every group is flat, because every rollout is right. Add harder problems, or add "
             "`hard` to rl.routes."
@@ -76,7 +82,7 @@ def diagnose(steps: History, settings: RlSettings) -> str | None:
             "Entropy has collapsed, so a problem's rollouts are all but the same. Lower "
             "rl.learning_rate, raise rl.temperature, or set rl.kl."
         )
-    if silent and mean("accuracy", 0.5) == 0:
+    if silent and shares == {0}:
         return (
             "No rollout is right, so no group has anything to teach. Set rl.hints, add `easy` to "
             "rl.routes, or train longer in SFT."
@@ -91,7 +97,9 @@ def diagnose(steps: History, settings: RlSettings) -> str | None:
     return None
 
 
-def reward_hacking(steps: History, dev: History, dev_size: int) -> str | None:
+def reward_hacking(
+    steps: History, dev: History, dev_size: int, kind: Measure = ACCURACY
+) -> str | None:
     """A warning if reward has climbed and stayed up, while dev accuracy has fallen from its best.
 
     `dev` lists each evaluation's `step` and `accuracy`. Each change must stand out from its noise.
@@ -109,7 +117,8 @@ def reward_hacking(steps: History, dev: History, dev_size: int) -> str | None:
     if not (has_fallen and _is_higher(latest, first) and not _is_higher(at_best, latest)):
         return None
     return (
-        f"{REWARD_HACKING} Reward has risen from {fmean(first):.2f} to {fmean(latest):.2f}, and "
+        f"{REWARD_HACKING} {kind.name} on dev falls. "
+        f"Reward has risen from {fmean(first):.2f} to {fmean(latest):.2f}, and "
         f"dev has fallen from {best['accuracy']:.1%} at step {best['step']:.0f} to "
         f"{last['accuracy']:.1%} at step {last['step']:.0f}. The model may be earning reward "
         "without solving. Check the graders and rl.rewards, and the audit in curate's manifest."

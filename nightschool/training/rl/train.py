@@ -33,6 +33,7 @@ from nightschool.training.rl.rollout_engine import rollout_engine
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.loop import History, UnchangedError, history_of, train
 from nightschool.training.trainer.samples import TrainingSample
+from nightschool.types.measure import ACCURACY, problem_measure
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import Engine
 
@@ -60,7 +61,7 @@ def train_rl(
     checkpoints: Checkpoints | None = None,
     dev: Sequence[Problem] = (),
 ) -> RlResult:
-    """Train `model` in place."""
+    """Train `model` in place. The problems of `dev` all have one measure."""
     dev = dev[: settings.dev_problems] if settings.dev_every else ()
     collector = Collector(train_set, chat, graders, custom_rewards, settings, seed)
     longest = max([collector.longest_prompt, *(len(chat.prompt(p.messages)) for p in dev)])
@@ -92,7 +93,9 @@ def train_rl(
             "No step of RL did as well on dev as the model that it started from, so that model is "
             "kept. Try more rl.steps, another rl.learning_rate or a larger dev split."
         )
-    return RlResult(history, callback.best.scores, kept_step, callback.warnings)
+    key = callback.dev_measure.key
+    scores = [{"step": each["step"], key: each["accuracy"]} for each in callback.best.scores]
+    return RlResult(history, scores, kept_step, callback.warnings)
 
 
 class RlCallback(TrainerCallback):
@@ -100,6 +103,7 @@ class RlCallback(TrainerCallback):
 
     def __init__(self, collector: Collector, dev: Sequence[Problem]) -> None:
         self.collector, self.dev, self.settings = collector, dev, collector.settings
+        self.dev_measure = problem_measure(dev[0]) if dev else ACCURACY
         self.updates = self.settings.updates_per_step
         self.warnings: list[str] = []
 
@@ -140,7 +144,7 @@ class RlCallback(TrainerCallback):
         step, midway = divmod(state.global_step, self.updates)
         last = step == self.settings.steps
         if self.dev and not midway and (last or step % self.settings.dev_every == 0):
-            self.trainer.note({"dev_accuracy": self._evaluate(step)})
+            self.trainer.note({self.dev_measure.dev_key: self._evaluate(step)})
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         history = history_of(self.trainer)
@@ -149,7 +153,8 @@ class RlCallback(TrainerCallback):
         if long_enough and (fault := diagnose(recent, self.settings)):
             self.warn(fault)
         is_news = self.dev and not any(each.startswith(REWARD_HACKING) for each in self.warnings)
-        if is_news and (fault := reward_hacking(history, self.best.scores, len(self.dev))):
+        dev = self.best.scores, len(self.dev), self.dev_measure
+        if is_news and (fault := reward_hacking(history, *dev)):
             self.warn(fault)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -161,5 +166,5 @@ class RlCallback(TrainerCallback):
             lambda each: greedy_accuracy(each, chat, self.collector.graders, self.dev, max_tokens)
         )
         self.best.enter(step, accuracy)
-        say(f"step {step}: {accuracy:.1%} of {len(self.dev)} dev problems")
+        say(f"step {step}: {accuracy:.1%} of {self.dev_measure.problems(len(self.dev), 'dev')}")
         return accuracy

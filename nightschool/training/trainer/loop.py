@@ -27,8 +27,8 @@ History = list[dict[str, float]]
 """One record for each step. In RL a step may hold several updates, which are logged as one."""
 
 _RECORDED = re.compile(
-    r"loss|grad_norm|margin|reward(_\w+)?|(dev_)?accuracy|entropy|kl|mean_(tokens|calls)"
-    "|truncated|flat|undecided|informative|hinted_groups|rollouts|sampled_tokens"
+    r"loss|grad_norm|margin|reward(_\w+)?|(dev_)?(accuracy|agreement)|entropy|kl"
+    "|mean_(tokens|calls)|truncated|flat|undecided|informative|hinted_groups|rollouts|sampled_tokens"
 )
 """The logged metrics that manifests keep. Timings are left out, so equal runs give equal files."""
 

@@ -24,6 +24,7 @@ from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.samples import TrainingSample
+from nightschool.types.problem import LABELLED_BY
 from nightschool.types.sampling import Request, Sampling
 
 SHORT = {
@@ -423,3 +424,28 @@ def test_every_step_is_logged_and_sent_to_the_tracker(rl, runtime, tmp_path, mon
         assert f"train/{name}".encode() in events.read_bytes()
     with pytest.raises(InputError, match=r"Installed here: .*tensorboard"):
         rl(runtime=runtime.model_copy(update={"report_to": ["tensorbored"]}))
+
+
+def test_a_score_against_a_teacher_is_recorded_as_agreement(rl, train_set):
+    by_teacher = [replace(p, extra={LABELLED_BY: "big"}) for p in train_set.problems]
+    [step] = rl(RlProblems(by_teacher), dev=by_teacher[:4], steps=1, dev_every=1)
+    assert 0 < step["agreement"] < 1
+    assert step.keys() & {"accuracy", "dev_accuracy", "dev_agreement"} == {"dev_agreement"}
+    assert [list(each) for each in rl.result.dev] == [["step", "agreement"]] * 2
+
+
+@pytest.mark.parametrize("grader", ["set", "ranking"])
+def test_partial_credit_teaches_where_no_rollout_is_wholly_right(rl, train_set, grader):
+    longer = [replace(p, grader=grader, answer=f'["{p.answer}", "x"]') for p in train_set.problems]
+    [step] = rl(RlProblems(longer), steps=1)
+    assert step["accuracy"] == 0 < step["reward"] < 1
+    assert step["informative"] > 0
+
+
+@pytest.mark.parametrize("grader", ["label", "json"])
+def test_a_grader_that_parses_answers_teaches(rl, train_set, grader):
+    extra = {"labels": sorted({p.answer for p in train_set.problems})}
+    parsed = [replace(p, grader=grader, extra=extra) for p in train_set.problems]
+    [step] = rl(replace(train_set, problems=parsed), steps=1, hints=[0.5])
+    assert 0 < step["accuracy"] < 1
+    assert step["informative"] > 0
