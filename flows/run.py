@@ -37,6 +37,7 @@ class Run:
     kept: Collection[str] = ()
 
     pins: Mapping[Path, str] = field(default_factory=dict)
+    needed: set[str] = field(default_factory=set)
     ran: list[str] = field(default_factory=list)
     cached: list[str] = field(default_factory=list)
     samples: dict[str, dict[str, int]] = field(default_factory=dict)
@@ -49,6 +50,10 @@ class Run:
     @cached_property
     def _has_remote(self) -> bool:
         return remote.default_remote(self.workspace) is not None
+
+    @property
+    def _trains_on_new_traces(self) -> bool:
+        return "sft" in self.needed and {"synthesize", "sft"}.isdisjoint(self.kept)
 
     def pin(self, *, update: bool = False) -> None:
         shutil.rmtree(self.workspace.scratch())
@@ -66,6 +71,7 @@ class Run:
         for stage in reversed(self.graph):
             if stage in needed:
                 needed.update(self.graph[stage])
+        self.needed = needed
         self._advance({stage: before for stage, before in self.graph.items() if stage in needed})
         if "prefer" in needed:
             check_pairs(self.workspace, self.settings)
@@ -143,7 +149,7 @@ class Run:
         enabled = self.settings.enabled(stage)
         console.print(f"{stage}: {reason if enabled else 'disabled'}", style="bold")
         check_before(stage, self.workspace, self.settings)
-        if stage in ("difficulty", "synthesize"):
+        if stage in ("difficulty", "synthesize") and self._trains_on_new_traces:
             from .checks.traces import check_traces, curated_problems  # Slow to import.
 
             check_traces(self.workspace, self.settings, curated_problems(self.workspace))

@@ -105,7 +105,8 @@ def run(
         raise InputError(
             f"None of the {len(traces)} problems has a worked solution or a right, well-formed "
             "answer from a teacher, so there is nothing to train on. Add solutions to the data, or "
-            "give synthesize a stronger teacher, few_shot examples or more max_tokens."
+            "give synthesize a stronger teacher, few_shot examples, more max_tokens or fewer "
+            "min_tokens."
         )
     table = pa.Table.from_pylist(rows, TRACES)
     validate(workspace, "synthesize", "traces", table, expectations)

@@ -50,12 +50,14 @@ def _served_models(settings: Settings) -> list[tuple[str, ServedModel, str, Samp
     if synthesize.enabled and isinstance(synthesize.teacher, ServedModel):
         sampling = Sampling(synthesize.max_tokens, synthesize.temperature, synthesize.top_p)
         uses.append(("teacher", synthesize.teacher, settings.prompt.system, sampling))
-    for judge in (source.judge for source in settings.data.sources):
+    for source in settings.data.sources:
+        teacher, judge = source.teacher, source.judge
+        if teacher and isinstance(teacher.model, ServedModel):
+            sampling = Sampling(teacher.max_tokens, teacher.temperature, teacher.top_p)
+            uses.append(("teacher", teacher.model, teacher.system or "", sampling))
         if isinstance(judge.model, ServedModel):
-            use = "judge", judge.model, "", Sampling(judge.max_tokens, temperature=0.0)
-            if use not in uses:
-                uses.append(use)
-    return uses
+            uses.append(("judge", judge.model, "", Sampling(judge.max_tokens, temperature=0.0)))
+    return [use for place, use in enumerate(uses) if use not in uses[:place]]
 
 
 def check_vllm_server(settings: Settings) -> str | None:

@@ -17,15 +17,19 @@ from nightschool.types.problem import TEACHER, Problem
 
 
 def check_traces(workspace: Workspace, settings: Settings, problems: Iterable[Problem]) -> None:
-    """Refuse SFT where no teacher is asked and no problem brings a response of its own."""
+    """Refuse SFT where no teacher is asked and no problem brings a response of its own.
+
+    Having no problems at all is another fault, which ingest and curate explain.
+    """
     if settings.synthesize.enabled or not settings.sft.enabled:
         return
+    problem = None
     with Graders(workspace.root) as graders:
-        if any(
-            problem.is_demonstration or TEACHER in problem.extra or own_response(problem, graders)
-            for problem in problems
-        ):
-            return
+        for problem in problems:
+            if TEACHER in problem.extra or own_response(problem, graders):
+                return
+    if problem is None:
+        return
     raise InputError(
         "sft would have no traces, since synthesize is disabled and no training problem has a "
         "worked solution. To train on the answers alone, set prompt.answer=plain. Otherwise name "

@@ -103,3 +103,12 @@ def test_nothing_is_sent_without_a_served_model_a_budget_or_an_address(server, c
     with pytest.raises(InputError, match=r"judge fair.*runtime\.endpoint\.url"):
         check(None, ["fair"], url=None)
     assert server.exchanges == []
+
+
+def test_a_teacher_that_labels_is_asked_with_its_own_system_message(server):
+    server.script = lambda exchange: exchange.complete("OK")
+    source = {"path": "raw.jsonl", "teacher": {"model": {"model": "big"}, "system": "Sort it."}}
+    values = {"data": {"sources": [source]}, "runtime": {"endpoint": {"url": server.url}}}
+    assert "The teacher big answers" in check_endpoint(parse_settings(values, "params.yaml"))
+    [exchange] = server.exchanges
+    assert exchange.body["messages"][0]["content"] == "Sort it."
