@@ -14,6 +14,7 @@ from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 from nightschool.types.measure import LOSS
+from nightschool.types.message import as_transcript
 
 from ..terminal import named_stages, print_scores, results
 
@@ -74,8 +75,9 @@ def _show(workspace: Workspace, stage: str, count: int) -> None:
     if stage == "report":
         print_scores(workspace)
     for table, columns in _TABLES.get(stage.partition("@")[0], {}).items():
-        for row in islice(_rows(workspace, folder / f"{table}.parquet"), count):
+        for found in islice(_rows(folder / f"{table}.parquet"), count):
             results.print(f"\n{table.replace('_', ' ')}", style="dim")
+            row = _with_conversation(workspace, table, found)
             for name in columns or row:
                 if row[name] not in (None, ""):
                     value = indent(printable(str(row[name])), " " * 12).lstrip()
@@ -101,7 +103,26 @@ def _verdict(answer: Mapping[str, Any]) -> str:
     return f"{words[answer['correct']]}: {reason}"
 
 
-def _rows(workspace: Workspace, path: Path) -> Iterator[Mapping[str, Any]]:
+def _with_conversation(
+    workspace: Workspace, table: str, row: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """The row, with all that the model is shown as its `question`."""
+    import pyarrow.parquet as pq
+
+    from nightschool.data.tables import row_problem, trace_messages
+
+    if table == "traces":
+        return {**row, "question": as_transcript(trace_messages(row))}
+    problems = [row] if "extra" in row else []
+    split = workspace.split(row.get("split") or "train")
+    if table in ("difficulty", "answers") and split.exists():
+        problems = pq.read_table(split, filters=[("id", "=", row["id"])]).to_pylist()
+    if problems:
+        return {**row, "question": as_transcript(row_problem(problems[0]).messages)}
+    return {"question": None, **row} if table == "difficulty" else row
+
+
+def _rows(path: Path) -> Iterator[Mapping[str, Any]]:
     """The table's rows, alternating by kind, so that a few show both right and wrong."""
     import pyarrow.parquet as pq
 
@@ -109,10 +130,6 @@ def _rows(workspace: Workspace, path: Path) -> Iterator[Mapping[str, Any]]:
         return
     batches = islice(pq.ParquetFile(path).iter_batches(_ROWS_TO_CHOOSE_FROM), 1)
     rows = [row for batch in batches for row in batch.to_pylist()]
-    if path.stem == "difficulty":
-        train = pq.read_table(workspace.split("train"), columns=["id", "question"]).to_pydict()
-        questions = dict(zip(train["id"], train["question"], strict=True))
-        rows = [row | {"question": questions.get(row["id"])} for row in rows]
     if path.stem == "answers":
         rows = [row | {"verdict": _verdict(row)} for row in rows]
 

@@ -136,6 +136,13 @@ def _use(workspace: Workspace, settings: Settings, stage: str) -> Iterator[str]:
     if prompt["tools"]:
         yield "Give the template these `tools`:"
         yield _quoted(json.dumps(prompt["tools"], indent=2))
+    for source in settings.data.sources:
+        labels = ", ".join(sorted(source.labels or ["(every label, sorted, with commas between)"]))
+        added = f"Labels: {labels}" if source.show_labels else None, source.instruction
+        lines = "\n\n".join(filter(None, added))
+        if lines and source.role in ("split", "train"):
+            yield f"The questions of {as_markdown(source.path)} ended with this, as yours should:"
+            yield _quoted(lines)
 
 
 def _quoted(text: str) -> str:
