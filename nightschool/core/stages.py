@@ -111,7 +111,7 @@ _DATA_AND_TRAINING = (
         settings=("merge", "prompt", "seed"),
         inputs=("base/model", "sft/model", "prefer/model", "rl/model", _DEV),
         parent="rl",
-        changes=(_PROMPTED,),
+        changes=("A candidate's mean score, with partial credit, must be within the margin too.",),
         grades=("dev",),
         libraries=(*_MODEL_LIBRARIES, "mergekit"),
     ),

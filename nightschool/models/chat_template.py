@@ -95,6 +95,10 @@ class ChatFormat:
             tokens = self._reply(self.template.as_text(self._frame.after_opening(response)))
         return Target(tokens, (True,) * len(tokens))
 
+    def as_reply(self, text: str) -> str:
+        """`text` as a response whose prose is not taken for the steps of a worked solution."""
+        return self._frame.as_reply(text)
+
     def completion(self, response: str) -> Tokens:
         return self.target(response).tokens
 

@@ -41,6 +41,11 @@ class ReplyFrame:
         reasons = text.lstrip().startswith(THINK_OPEN)
         return with_think_tags(self.header).partition(THINK_OPEN)[0] if reasons else self.header
 
+    def as_reply(self, text: str) -> str:
+        """Mark a text as all reply, so that `after_opening` takes no part of it for reasoning."""
+        is_unmarked = self.opens_reasoning and THINK_CLOSE not in with_think_tags(text)
+        return f"{THINK_CLOSE}\n\n{text}" if is_unmarked and _start_of_answer(text) else text
+
     def after_opening(self, response: str, cut: int | None = None) -> str:
         """Adapt `response` to follow the prompt, for templates whose prompt ends in `<think>`.
 

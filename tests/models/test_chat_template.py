@@ -4,6 +4,7 @@ from tokenizers import processors
 from nightschool.examples.tiny_model import TEMPLATE, byte_tokenizer
 from nightschool.models.chat_template import ChatFormat
 from nightschool.training.trainer.examples import NO_LOSS, encode
+from nightschool.training.trainer.examples import NO_LOSS, encode
 from nightschool.types.message import Message, as_turns
 from nightschool.types.reasoning import split_reasoning
 
@@ -96,6 +97,14 @@ def test_reasoning_closes_before_the_last_code_block():
     block = "```python\nimport math\n\nprint(math.pi)\n```"
     response = chat.response(chat.completion(f"why\n{block}"))
     assert split_reasoning(response) == ("<think>\nwhy\n</think>", f"\n\n{block}")
+
+
+def test_a_demonstrations_prose_before_its_code_is_not_made_reasoning():
+    chat = with_template(TEMPLATE.replace("<|assistant|>", "<|assistant|><think>\n"))
+    reply = "Try this:\n```sh\nls\n```"
+    labels = encode({"question": "Q", "answer": reply, "response": reply}, chat)["labels"]
+    response = chat.response([label for label in labels if label != NO_LOSS])
+    assert split_reasoning(response)[1].strip() == reply
 
 
 def test_prose_is_all_answer():

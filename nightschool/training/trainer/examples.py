@@ -20,8 +20,10 @@ def encode(trace: Mapping[str, Any], chat: ChatFormat) -> Example:
 
     Labels are masked by position, so an EOS that also pads keeps its loss.
     """
-    messages = trace_messages(trace)
-    prompt, target = chat.masked_prompt(messages), chat.target(trace["response"], messages)
+    messages, response = trace_messages(trace), trace["response"]
+    if response == trace.get("answer"):  # A demonstration, or an answer that is its own target.
+        response = chat.as_reply(response)
+    prompt, target = chat.masked_prompt(messages), chat.target(response, messages)
     tokens = [*prompt.tokens, *target.tokens]
     counted = zip(tokens, prompt.loss_mask + target.loss_mask, strict=True)
     return {"input_ids": tokens, "labels": [token if own else NO_LOSS for token, own in counted]}
