@@ -1,5 +1,6 @@
 """Looking at the user's files: which grader suits them, and what they hold."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,13 +9,14 @@ from typing import Any
 from nightschool.config.answer_format import BOXED, PLAIN
 from nightschool.core.errors import InputError
 from nightschool.core.text import excerpt
+from nightschool.data.formats.columns import key
 from nightschool.grading.graders import Graders, grader_class
 from nightschool.rollouts.rejection_sampling import own_response
-from nightschool.types.problem import Problem
+from nightschool.types.problem import DEMONSTRATIONS, Problem
 
 from .databases import database_in, query_column
 from .reading import Read, Reader
-from .tasks import MATH, TASKS, Task, share, task_named
+from .tasks import MATH, TASKS, Problems, Task, only_describe, share, task_named
 
 SourceValues = Mapping[str, Any]
 
@@ -59,7 +61,8 @@ def _choose_task(reader: Reader, given: SourceValues) -> tuple[Task, SourceValue
     for task in TASKS:
         source = _with_grader(task, reader, given)
         problems = reader.first_problems(source)
-        if problems and task.fits(problems) and not _is_ruled_out(task, reader, source):
+        if problems and task.fits(problems) and not _is_ruled_out(task, reader, source, problems):
+            _refuse_conflicts(reader, source, problems)
             return task, source
         if not problems and (column := _queries(reader, source)):
             raise InputError(
@@ -79,9 +82,39 @@ def _with_grader(task: Task, reader: Reader, given: SourceValues) -> SourceValue
     return source
 
 
-def _is_ruled_out(task: Task, reader: Reader, source: SourceValues) -> bool:
-    column = task.unless_column
-    return column is not None and any(column in row for row in reader.first_cells(source))
+def _is_ruled_out(task: Task, reader: Reader, source: SourceValues, problems: Problems) -> bool:
+    """Whether other columns show that these answers are not what is to be learnt."""
+    columns = {key(name) for row in reader.first_cells(source) for name in row}
+    if not grader_class(task.grader).needs_labels:
+        return key(task.unless_column) in columns if task.unless_column else False
+    replies = {**source, "grader": DEMONSTRATIONS}
+    is_named = "answer" in source.get("columns", {})
+    if is_named or not only_describe(problems, reader.first_problems(replies)):
+        return False
+    if "label" in columns:
+        raise InputError(
+            f"{reader.first_file} has both replies and labels, which may say that a reply is bad. "
+            "To learn the replies, give --with grader=none. To learn the labels, give --with "
+            "grader=label, and name all that they judge in --with 'columns.question={A} {B}'."
+        )
+    return True
+
+
+def _refuse_conflicts(reader: Reader, source: SourceValues, problems: Problems) -> None:
+    """Rows that ask the same and are answered differently lack a part of their question."""
+    answers = Counter(name for name, _ in {(each.id, each.answer) for each in problems})
+    is_checked = not problems[0].is_demonstration
+    if share(answers[each.id] > 1 for each in problems) > 0.5 and (is_checked or len(answers) == 1):
+        raise InputError(
+            f"Most questions in {reader.first_file} recur with different answers, so a column may "
+            f"be missing from them. Its columns are {_columns(reader, source)}. Name those of the "
+            "question, as in --with 'columns.question={A} {B}'. If the questions are whole, give "
+            f"--with grader={source['grader']}."
+        )
+
+
+def _columns(reader: Reader, source: SourceValues) -> str:
+    return excerpt(", ".join(reader.first_cells(source)[0]))
 
 
 def _queries(reader: Reader, source: SourceValues) -> str | None:
@@ -95,7 +128,7 @@ def _cannot_tell(reader: Reader, given: SourceValues) -> InputError:
     file, inputs = reader.first_file, {**given, "unlabelled": True}
     readable = [t.grader for t in TASKS if reader.first_problems({**given, "grader": t.grader})]
     if not readable and reader.first_problems(inputs):
-        columns = excerpt(", ".join(reader.first_cells(inputs)[0]))
+        columns = _columns(reader, inputs)
         return InputError(
             f"{file} has questions, and no answers that init can find. Its columns are {columns}. "
             "Name the answers with --with columns.answer=NAME.\nIf there are none, a teacher model "

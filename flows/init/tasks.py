@@ -20,6 +20,8 @@ _OPTION = re.compile(r"(?:^|\s)\(?B[).:]")
 _TEST = re.compile(r'assert|"inputs?"')
 _LATEX_COMMAND = re.compile(r"\\(?:text\w*|mbox|begin|end)\{[^}]*\}|\\[A-Za-z]+")
 _WITH_UNIT = re.compile(r"[-$€£]*\d[\d.,/]* \(?[a-z /]{1,20}\)?")
+_SPELLINGS = re.compile(r'"(?:answer_start|aliases)":|^\{"spans":.*"types":', re.IGNORECASE)
+"""The objects in which SQuAD, TriviaQA and DROP list the spellings of one answer."""
 _END_OF_SENTENCE = tuple(".!?\u3002\uff01\uff1f")
 
 
@@ -69,7 +71,8 @@ def _are_math(problems: Problems) -> bool:
 
 
 def _are_objects(problems: Problems) -> bool:
-    return share(_is_object(each.answer) for each in problems) >= 0.9
+    answers = (each.answer for each in problems)
+    return share(_is_object(each) and not _SPELLINGS.search(each) for each in answers) >= 0.9
 
 
 def _are_sets(problems: Problems) -> bool:
@@ -90,13 +93,14 @@ def _are_labels(problems: Problems) -> bool:
         _recur(list(map(normalise, answers)))
         and share(estimated_tokens(each) <= 24 and "\n" not in each for each in answers) >= 0.9
         and share(_is_text(each) or each.lstrip("-").isdecimal() for each in answers) >= 0.5
-        and share(map(_only_describes_row, problems)) < 0.5
     )
 
 
-def _only_describes_row(problem: Problem) -> bool:
-    """Whether the answer is a category that stands beside a reply, which never names it."""
-    return bool(problem.solution and normalise(problem.answer) not in normalise(problem.solution))
+def only_describe(labelled: Problems, demonstrations: Problems) -> bool:
+    """Whether the labels are categories that stand beside replies, which seldom name them."""
+    replies = {each.id: normalise(each.answer) for each in demonstrations}
+    named = (normalise(each.answer) in replies.get(each.id, "") for each in labelled)
+    return bool(replies) and share(named) < 0.5 and not _are_labels(demonstrations)
 
 
 def _are_names(problems: Problems) -> bool:

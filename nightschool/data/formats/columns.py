@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from nightschool.data.formats import reasons
-from nightschool.data.formats.cells import cell_prose, is_blank
+from nightschool.data.formats.cells import cell_prose, cell_text, is_blank
 from nightschool.data.formats.rows import BadRow
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
@@ -76,6 +76,8 @@ class Joined:
 
     def of(self, cells: Mapping[str, object]) -> str:
         texts = {column: cell_prose(column.of(cells)) for column in self.columns}
+        if key(self.columns[-1].name) == "questions":
+            cell_text(self.columns[-1].of(cells))  # Raises if it lists several.
         if self.labelled:
             return self.joint.join(f"{column}: {text}" for column, text in texts.items() if text)
         # Some files hold the passage both in its own column and in the prompt.

@@ -22,6 +22,8 @@ class Layout:
     solution: Getter | None
     thinking: Getter | None
     """The reasoning that led to the reply, where it has a column of its own."""
+    verdict: Getter | None
+    """Whether a demonstration is a good one, as in TRL's unpaired preferences."""
     system: Getter | None
     history: Getter | None
     tools: Getter | None
@@ -47,7 +49,10 @@ class Layout:
         """
         header, given, grader = Header(names), source.columns, grader_class(source.grader)
         choices = _choices(header, source)
-        question = header.given(given.question) if given.question else _question(header, source)
+        if given.question:
+            question = header.given(given.question)
+        else:
+            question = _question(Header(_unclaimed(names, source)), source)
         answer = solution = thinking = None
         if not source.unlabelled:
             answer = _answer(header, source, _columns(question), has_choices=bool(choices))
@@ -58,7 +63,8 @@ class Layout:
             if solution in (*_columns(question), *_columns(answer)[:1]) and not given.solution:
                 solution = None
             # A `prompt` beside `messages` is only their first turn.
-            if not given.question and (source.grader == DEMONSTRATIONS or not (answer or solution)):
+            wants_reply = source.grader == DEMONSTRATIONS or not (answer or solution)
+            if wants_reply and not (given.question or given.answer):
                 question = header.first(usual.CHAT) or question
             if given.solution is None:
                 thinking = header.first(usual.THINKING)
@@ -72,6 +78,7 @@ class Layout:
             answer=answer,
             solution=solution,
             thinking=thinking,
+            verdict=header.first(spare(["label"])) if source.grader == DEMONSTRATIONS else None,
             system=header.find(given.system, spare(usual.SYSTEM)),
             history=header.find(given.history, spare(usual.HISTORY)),
             tools=header.find(given.tools, spare(usual.TOOLS)),
@@ -129,12 +136,21 @@ def _columns(getter: Getter | None) -> tuple[Column, ...]:
     return getter.columns if getter else ()
 
 
+def _unclaimed(names: Collection[str], source: Source) -> list[str]:
+    """The columns that may be in the question: those that the settings give to no other part."""
+    given, header = source.columns, Header(names)
+    specs = filter(None, (given.answer, given.solution, given.system, given.history))
+    claimed = set(map(header.given, specs))
+    return [name for name in names if Column(name) not in claimed or key(name) in usual.CHAT]
+
+
 def _question(header: Header, source: Source) -> Getter | None:
     """The question's column, with those that it cannot be answered without."""
+    asked = header.first(usual.QUESTION + usual.CHAT)
     for pair in usual.PAIRS:
-        if len(both := header.series(pair)) > 1 and header.first(usual.QUESTION) in (None, *both):
+        if len(both := header.series(pair)) > 1 and asked in (None, *both):
             return Joined(both, "\n", labelled=True)
-    question = header.first(usual.QUESTION + usual.CHAT + usual.INPUT)
+    question = asked or header.first(usual.INPUT)
     if question is None or key(question.name) in usual.CHAT:
         return question
     name = key(question.name)
@@ -158,9 +174,8 @@ def _answer(
     general = usual.ANSWER + (usual.RIGHT_CHOICE if has_choices else ())
     names = usual.OWN_ANSWER.get(source.grader, ()) + general
     found = header.each(names + usual.LAST_RESORT.get(source.grader, ()))
-    first = next(
-        (column for column in found if column not in asked), None
-    )  # `query` may be either.
+    # A column such as `query` may be the question or the answer.
+    first = next((column for column in found if column not in asked), None)
     # A file that merges several data sets has a column for the answers of each.
     columns = tuple(header.each(general))
     return FirstFilled(columns) if len(columns) > 1 and first == columns[0] else first
@@ -171,7 +186,8 @@ def _choices(header: Header, source: Source) -> tuple[Getter, ...]:
         return tuple(filter(None, map(header.given, [given] if isinstance(given, str) else given)))
     if listed := header.first(usual.CHOICES + usual.OWN_CHOICES.get(source.grader, ())):
         return (listed,)
-    for prefix in usual.OPTION_PREFIXES:
+    beside = (prefix for name, prefix in usual.PREFIX_BESIDE.items() if header.column(name))
+    for prefix in (*usual.OPTION_PREFIXES, *beside):
         for marks in (ascii_lowercase, range(26), range(1, 27)) if prefix else (ascii_lowercase,):
             if len(columns := header.series(f"{prefix}{mark}" for mark in marks)) > 1:
                 return columns

@@ -2,13 +2,18 @@
 
 QUESTION = ("question", "problem", "prompt", "query", "instruction", "input", "questions")
 CHAT = ("messages", "conversations", "conversation")
-INPUT = ("text", "sentence", "utterance", "review", "comment", "message", "content", "inputs")
+INPUT = (
+    *("text", "sentence", "utterance", "review", "comment", "message", "content", "inputs"),
+    *("question_stem", "ctx", "goal"),
+)
 """Names of the text to classify or to extract from, in a row that has no question."""
 PAIRS = (
     *(("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2")),
-    *(("text1", "text2"), ("question", "sentence")),
+    *(("text1", "text2"), ("question", "sentence"), ("premise", "question")),
+    *(("subject", "body"), ("subject", "message"), ("subject", "description")),
+    *(("title", "body"), ("title", "description"), ("claim", "evidence")),
 )
-"""Two texts that are to be compared."""
+"""Two texts that make one question. Each is shown after its name."""
 CONTEXT = (
     *("context", "passage", "paragraph", "paragraphs", "article", "story", "document"),
     *("pre_text", "table_title", "table", "post_text"),
@@ -19,7 +24,7 @@ ANSWER = (
     *("final_answer", "answer", "expected_answer", "correct_answer", "ground_truth"),
     *("reward_model.ground_truth", "target", "answers", "golden_answers"),
 )
-RIGHT_CHOICE = ("answer_key", "correct", "label", "answer_idx", "answer_index", "gold")
+RIGHT_CHOICE = ("answer_key", "correct", "label", "answer_idx", "answer_index", "gold", "cop")
 """Names of the answer in a row with options. Without options, they more likely hold a verdict."""
 REPLY = ("response", "completion", "output")
 SOLUTION = ("solution", "rationale", "reasoning", "explanation", *REPLY)
@@ -29,6 +34,8 @@ RUBRIC = ("rubric", "criteria")
 CHOICES = ("choices", "options", "endings", "answer_choices")
 OPTION_PREFIXES = ("", "option", "choice", "answer", "ending")
 """What stands before the letter or the number, where each option has a column."""
+PREFIX_BESIDE = {"cop": "op", "goal": "sol"}
+"""Prefixes that mean options only beside a certain column, as in MedMCQA and PIQA."""
 
 SYSTEM = ("system", "system_prompt", "system_message")
 HISTORY = ("history", "chat_history")
@@ -43,7 +50,7 @@ DATABASE = ("db_id", "database", "db")
 
 # Names that are particular to a grader. Those of answers and solutions come before the usual ones.
 OWN_ANSWER = {
-    "label": ("label_text", "label_name", "label", "intent"),
+    "label": ("label_text", "label_name", "label", "gold_label", "intent", "stance"),
     "set": ("labels",),
     "json": ("json", "slots", "entities"),
     "ranking": ("ranking", "relevance"),

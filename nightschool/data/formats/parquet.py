@@ -25,7 +25,8 @@ def read_parquet(stream: IO[bytes], reading: Reading) -> Iterator[Row | Unreadab
         check_size(sum(group.total_byte_size for group in groups), reading)
         schema = file.schema_arrow
         rows = _rows(file.iter_batches(ROWS_PER_BATCH, columns=_needed(schema, reading)), reading)
-        is_classes = grader_class(reading.settings.grader).needs_labels
+        grader = grader_class(reading.settings.grader)
+        is_classes = grader.needs_labels or grader.structured
         yield from _named(rows, _class_names(schema) if is_classes else {})
     except (pa.ArrowException, OSError, ValueError):
         raise reading.refusal("is a damaged or unfinished Parquet file. Copy it again.") from None
@@ -34,11 +35,10 @@ def read_parquet(stream: IO[bytes], reading: Reading) -> Iterator[Row | Unreadab
 def read_dataset(dataset: Any, reading: Reading) -> Iterator[Row | Unreadable]:
     """The rows of a `datasets.Dataset`, with each class label's name in place of its number."""
     dataset = dataset.select_columns(_needed(dataset.features.arrow_schema, reading))
-    classes = {
-        column: feature.names
-        for column, feature in dataset.features.items()
-        if hasattr(feature, "int2str")
-    }
+    features = dict(dataset.features)
+    if grader_class(reading.settings.grader).structured:  # A column may list several classes.
+        features = {name: getattr(each, "feature", each) for name, each in features.items()}
+    classes = {name: each.names for name, each in features.items() if hasattr(each, "int2str")}
     return _named(_rows(dataset.with_format("arrow").iter(ROWS_PER_BATCH), reading), classes)
 
 
@@ -46,7 +46,8 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """The names of each column's classes, which `datasets` leaves in a Parquet file's metadata."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: list(each["names"]) for name, each in features.items() if "names" in each}
+        items = {n: each.get("feature", each) for n, each in features.items() if type(each) is dict}
+        return {name: list(each["names"]) for name, each in items.items() if "names" in each}
     except (TypeError, KeyError, ValueError, AttributeError):
         return {}
 
@@ -55,10 +56,15 @@ def _named(
     rows: Iterable[Row | Unreadable], classes: dict[str, list[str]]
 ) -> Iterator[Row | Unreadable]:
     names: dict[str, dict[Any, str]] = {c: dict(enumerate(each)) for c, each in classes.items()}
+
+    def named(column: str, cell: object) -> object:
+        if column not in names:
+            return cell
+        return [named(column, c) for c in cell] if type(cell) is list else names[column].get(cell)
+
     for row in rows:
         if isinstance(row, Row) and names:
-            cells = {c: names[c].get(cell) if c in names else cell for c, cell in row.cells.items()}
-            row = row._replace(cells=cells)
+            row = row._replace(cells={c: named(c, cell) for c, cell in row.cells.items()})
         yield row
 
 

@@ -26,7 +26,8 @@ NOT_TEXT = _reason(
 STRUCTURED = _reason(
     "the answer is an object",
     "If it describes a check, write a grader of your own, as in grader: plugins/mine.py:grade. "
-    "If a reply should be that object, set the source's grader to json.",
+    "If a reply should be that object, set the source's grader to json. If a part of it is the "
+    "answer, name that in columns.answer, as in COLUMN.KEY.",
 )
 SEVERAL_NUMBERS = _reason(
     "the answer lists different numbers",
@@ -43,7 +44,11 @@ NOT_RANKING = _reason(
     "the ranking repeats an item",
     "List each item once, best first, or give an object from each item to its relevance.",
 )
-FLAGS = _reason("the set is a list of flags", "Turn them into the items' names with a transform.")
+FLAGS = _reason(
+    "the set is a list of flags or of words' tags",
+    "Turn them into the items' names with a transform.",
+)
+BAD_EXAMPLE = _reason("the reply's label is false", "It is marked as one not to imitate.")
 NO_REPLY = _reason(
     "no reply",
     "End the conversation with the assistant's turn, or name the reply's column in columns.answer.",
@@ -124,5 +129,5 @@ NO_DATABASE = _reason(
     "Give the name of one file under sql.database, in a column db_id or in columns.database.",
 )
 
-INTENDED = (PLACEHOLDER, LEFT_OUT)
+INTENDED = (PLACEHOLDER, LEFT_OUT, BAD_EXAMPLE)
 """The reasons that show no fault in the data, and so do not count towards `data.max_set_aside`."""

@@ -33,7 +33,7 @@ def conversation(record: Record) -> Conversation:
     messages = record.read("question", _asked)
     if messages[-1].role != "assistant":
         messages = _continued(messages, record)
-    messages = _with_system(record, [*record.read("history", _history), *messages])
+    messages = _with_system(record, [*_earlier_turns(record), *messages])
     reply = messages.pop().content if messages[-1].role == "assistant" else ""
     asked = [place for place, message in enumerate(messages) if message.role == "user"]
     if not asked or not messages[asked[-1]].content:
@@ -106,6 +106,19 @@ def turns(cell: object) -> list[Message]:
         return cell_messages(cell)
     except BadRow:
         return []
+
+
+def _earlier_turns(record: Record) -> list[Message]:
+    """The row's history. A column of that name may hold something else, such as a patient's."""
+    cell = record.cell("history")
+    is_other = not (is_blank(cell) or isinstance(cell_structure(cell), list))
+    if is_other and not record.reading.settings.columns.history:
+        record.note(
+            f"{record.layout.history} is left out, since it lists no turns. If it belongs to the "
+            "question, name both in columns.question"
+        )
+        return []
+    return record.read("history", _history)
 
 
 def _history(cell: object) -> list[Message]:

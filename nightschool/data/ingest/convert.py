@@ -60,7 +60,7 @@ class Converter:
             raise BadRow(reasons.TOTALS)
         forms = answer_forms(self._settings.answer_format, f"{said.system}\n{said.question}")
         grader, posed = self._pose(record, said, forms)
-        self._remarks.on_question(record, posed.question)
+        self._remarks.on_question(record, posed.question, said.history)
         if lines := self._lines_for_every_question():
             posed = posed.between("", lines)
 

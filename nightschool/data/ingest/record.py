@@ -34,7 +34,7 @@ class Record(NamedTuple):
         except BadRow as bad:
             if isinstance(getter, Column) and not bad.column:
                 bad.column = excerpt(str(getter))
-                if bad.reason == reasons.NOT_TEXT and (path := _way_to_text(cell)):
+                if bad.reason == reasons.NOT_TEXT and (path := _way_to_text(cell, part)):
                     bad.cure = (
                         f"Name the part that you want, as in columns.{part}: {bad.column}{path}."
                     )
@@ -54,9 +54,11 @@ class Record(NamedTuple):
         return BadRow(reason, shown, column=column, cure="" if missing else cure)
 
 
-def _way_to_text(cell: object) -> str:
+def _way_to_text(cell: object, part: str) -> str:
     """The path to the first value inside a cell, as in `.text.0`."""
     path = ""
+    if part == "question" and isinstance(cell, list) and isinstance(cell[0], str):
+        return ""  # The first of a question's words or turns is not the question.
     while isinstance(cell, list | dict) and cell:
         step, cell = next(enumerate(cell) if isinstance(cell, list) else iter(cell.items()))
         path += f".{step}"

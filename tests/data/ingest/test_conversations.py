@@ -132,9 +132,11 @@ def test_rows_that_differ_only_in_their_system_message_are_different_problems(ro
     )
 
 
-def test_a_column_that_the_question_shows_is_no_history(convert):
+def test_a_column_that_the_question_shows_is_no_history(convert, rows):
     row = {"history": "A cough.", "question": "Days?", "answer": 3}
-    assert convert(row) == reasons.BAD_CHAT
+    assert rows(row).pairs == [("Days?", "3")]
+    assert "history is left out, since it lists no turns" in rows(row).notes
+    assert convert(row, columns={"history": "history"}) == reasons.BAD_CHAT
     assert convert(row, columns={"question": "{history} {question}"}).question == "A cough. Days?"
 
 

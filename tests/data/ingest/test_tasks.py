@@ -57,6 +57,15 @@ def test_class_numbers_in_parquet_get_their_names(read):
     assert read("a.parquet", file.getvalue(), grader="label").answers == ["yes", "no"]
 
 
+@pytest.mark.parametrize("kind", ["Sequence", "List"])
+def test_class_numbers_in_a_list_get_their_names(read, kind):
+    listed = {"feature": {"names": ["joy", "fear"], "_type": "ClassLabel"}, "_type": kind}
+    metadata = {"huggingface": json.dumps({"info": {"features": {"labels": listed}}})}
+    table = pa.table({"text": ["A"], "labels": [[1, 0]]}, metadata=metadata)
+    pq.write_table(table, file := io.BytesIO())
+    assert read("a.parquet", file.getvalue(), grader="set").answers == ['["fear", "joy"]']
+
+
 def test_free_text_is_no_set_of_labels(read):
     with pytest.raises(InputError, match="more than 1,000 labels"):
         read("a.csv", "text,label\n" + "".join(f"T,{n}\n" for n in range(1001)), grader="label")

@@ -134,6 +134,18 @@ KINDS = {
     ),
     "instructions": ("none", "boxed", lambda n, t: {"instruction": t, "output": PROSE.format(t)}),
     "short turns": ("none", "boxed", lambda n, t: chat("Hello", "Hi!", t, f"Nice {t}!")),
+    "spans": (
+        *("exact", "plain"),
+        lambda n, t: {"question": f"Item {n}?", "answers": {"text": [t], "answer_start": [n]}},
+    ),
+    "stances": (
+        *("label", "plain"),
+        lambda n, t: {"text": t, "target": colour(t), "stance": ["for", "against"][n % 2]},
+    ),
+    "chats with a prompt and a category": (
+        *("none", "boxed"),
+        lambda n, t: chat(t, PROSE.format(t), prompt=t, category=["Chat", "Open QA"][n % 2]),
+    ),
     "chats with a category": (
         *("none", "boxed"),
         lambda n, t: chat(t, PROSE.format(t), category=["Chat", "Open QA"][n % 2]),
@@ -148,6 +160,13 @@ def test_the_grader_and_the_form_suit_the_rows(kind, made, tmp_path):
     assert {problem.grader for problem in problems} == {grader}
     assert (settings.prompt.answer, len(problems)) == (form, len(THINGS))
     assert settings.synthesize.enabled == (kind == "sums with few answers")
+
+
+def test_a_category_beside_replies_is_the_label_if_it_is_named(made, tmp_path):
+    file = write(tmp_path / "rows.jsonl", rows_of(KINDS["chats with a category"][2]))
+    settings, problems = made(file, "columns.answer=category")
+    assert (problems[0].grader, problems[0].solution) == ("label", None)
+    assert settings.prompt.answer == "plain"
 
 
 def test_a_folders_files_take_the_roles_in_their_names(made, tmp_path, capsys):
@@ -206,6 +225,16 @@ def test_a_transform_is_used_and_copied(made, tmp_path):
         (lambda n, t: {"en": t, "answer": t.upper()}, "columns.question", "columns.question={en}?"),
         (lambda n, t: {"question": t, "answer": f"{n},5"}, "decimal", "decimal=comma"),
         (lambda n, t: {"question": t, "answer": "AB"[n % 2]}, "grader=NAME", "grader=label"),
+        (
+            lambda n, t: {"prompt": t, "completion": PROSE.format(t), "label": n % 3 > 0},
+            "both replies and labels",
+            "grader=none",
+        ),
+        (
+            lambda n, t: {"instruction": "Which colour?", "item": t, "label": colour(t)},
+            "recur with different answers",
+            "columns.question={instruction} {item}",
+        ),
         (
             lambda n, t: {"question": t, "answer": t * bool(n % 4)},
             "max_set_aside",

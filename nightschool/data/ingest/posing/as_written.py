@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from nightschool.config.data import Source
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_prose, cell_structure, cell_text, is_blank
+from nightschool.data.formats.columns import key
+from nightschool.data.formats.names import REPLY
 from nightschool.data.formats.rows import BadRow
 from nightschool.data.ingest.by_grader import Databases, Posed, written_answer, written_rubric
 from nightschool.data.ingest.conversation import (
@@ -43,12 +45,22 @@ def pose_label(
 
     given, solution = _reference(record, said, read, marked)
     answer, *accepted = given or [""]
+    if _is_mere_reply(record, said) and solution and normalise(answer) not in normalise(solution):
+        record.note("a reply that does not name the row's label is not trained on")
+        solution = ""
     if accepted:
         record.note("any one of a row's labels counts as right. To ask for all, set grader to set")
     extra: dict[str, object] = {"labels": list(labels.values())}
     if accepted:
         extra[ACCEPTED] = accepted
     return Posed(_with_options(record, said.question, answer), answer, solution, extra)
+
+
+def _is_mere_reply(record: Record, said: Conversation) -> bool:
+    """Whether the solution was only guessed from a reply, which may answer the row's text."""
+    column = record.layout.solution
+    is_reply = key(str(column)) in REPLY if column else bool(said.reply)
+    return is_reply and not record.reading.settings.columns.solution
 
 
 def pose_structured(record: Record, said: Conversation, marked: Marked) -> Posed:
@@ -61,7 +73,10 @@ def pose_structured(record: Record, said: Conversation, marked: Marked) -> Posed
 def pose_demonstration(record: Record, said: Conversation) -> Posed:
     reply = ""
     if record.layout.needs_answer:
-        own = said.reply if record.layout.is_chat else ""
+        if str(record.cell("verdict")).lower() == "false":
+            raise BadRow(reasons.BAD_EXAMPLE)
+        is_named = record.reading.settings.columns.answer
+        own = said.reply if record.layout.is_chat and not is_named else ""
         written = own or record.read("answer", _as_reply) or said.reply
         reply = after_thinking(record, written) or worked_reply(record, said)
         if not split_reasoning(reply)[1].strip():

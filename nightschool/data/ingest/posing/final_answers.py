@@ -9,7 +9,7 @@ from nightschool.data.formats.cells import cell_json, cell_structure
 from nightschool.data.formats.columns import key
 from nightschool.data.formats.layout import fitting_grader
 from nightschool.data.formats.rows import BadRow, Note, Reading
-from nightschool.data.ingest.conversation import reply_text
+from nightschool.data.ingest.conversation import reply_text, turns
 from nightschool.data.ingest.posing import answers
 from nightschool.data.ingest.posing.answers import Worked, split_solution
 from nightschool.data.ingest.posing.forms import answer_in_form
@@ -20,10 +20,17 @@ from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
 
 _BARE_ANSWER = re.compile(r"\$[^$\n]+\$|(?=\D*\d)\S+")
+_UNANSWERABLE = "Give such rows an answer such as `unanswerable` in a transform, or leave them out."
 _ONLY_THE_ANSWER = (
     "a solution that is only the answer is not trained on, as that would teach guessing. To train "
     "on it, set prompt.answer to plain, or the source's grader to label"
 )
+
+
+def _holds_object(value: object) -> bool:
+    if isinstance(value, list):
+        return any(map(_holds_object, value)) and not turns(value)
+    return isinstance(value, dict) and bool(value)
 
 
 class Final(NamedTuple):
@@ -65,6 +72,8 @@ class FinalAnswers:
     def _read(
         self, record: Record, cell: object, reply: str, forms: list[str], is_math: bool
     ) -> Final:
+        if isinstance(cell, dict) and cell.get("answer_start") == []:  # As in SQuAD 2.
+            raise BadRow(reasons.NO_ANSWER, cure=_UNANSWERABLE)
         listed = self._aliases(record, cell, is_math)
         cell = listed[0] if listed else cell
         stated, accepted = reply_text(cell), tuple(listed[1:])
@@ -107,7 +116,7 @@ class FinalAnswers:
         if isinstance(cell, str) and not (is_math or is_plural):
             return []  # The text to match may itself be a list, such as a program's output.
         listed = aliases(cell)
-        if is_math and not listed and isinstance(fields := cell_structure(cell), dict) and fields:
+        if is_math and not listed and _holds_object(fields := cell_structure(cell)):
             raise BadRow(reasons.STRUCTURED, cell_json(fields))
         if len(listed) > 1:
             if is_math and all(map(answers.is_formula, listed)):

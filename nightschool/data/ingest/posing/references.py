@@ -11,6 +11,7 @@ from nightschool.data.formats.rows import BadRow
 from nightschool.grading.extract.code_blocks import last_block
 
 _ALIAS_KEYS = ("text", "value", "aliases", "normalizedaliases")
+_FLAG = re.compile(r"[01]|true|false|O|[BI]-\w+")
 _BETWEEN_ITEMS = re.compile(r"[,;\n]")
 
 
@@ -67,7 +68,7 @@ def _items(cell: object) -> list[str]:
 
 def _set(cell: object) -> str:
     items = cell_structure(cell)
-    if isinstance(items, list) and len(items) > 2 and set(_items(items)) <= {"0", "1"}:
+    if isinstance(items, list) and len(items) > 2 and all(map(_FLAG.fullmatch, _items(items))):
         raise BadRow(reasons.FLAGS)
     return cell_json(_items(cell))
 
