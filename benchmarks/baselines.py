@@ -73,7 +73,7 @@ def answered(
 
 
 def figures(asked: Sequence[Problem], replies: Sequence[str], graders: Graders) -> dict[str, Any]:
-    verdicts = graders.grade_all(asked, replies, lenient=True)
+    verdicts = list(graders.grade_all(asked, replies, lenient=True))
     pairs = [(p.answer, verdict.extracted) for p, verdict in zip(asked, verdicts, strict=True)]
     summary = graders[asked[0].grader].summary(pairs)
     return {

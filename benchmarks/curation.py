@@ -19,7 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from nightschool.config.base import Section
-from nightschool.config.data import CurateSettings, DataSettings
+from nightschool.config.curate import CurateSettings
+from nightschool.config.data import DataSettings
 from nightschool.config.expectations import Expectations
 from nightschool.core.records import read_manifest
 from nightschool.core.workspace import Workspace

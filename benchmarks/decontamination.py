@@ -13,7 +13,8 @@ from collections.abc import Callable, Collection
 from importlib import import_module
 from pathlib import Path
 
-from nightschool.config.data import CurateSettings, DataSettings
+from nightschool.config.curate import CurateSettings
+from nightschool.config.data import DataSettings
 from nightschool.config.expectations import Expectations
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.workspace import Workspace

@@ -12,7 +12,7 @@ prompt:
 data:
   sources:
     - {path: data/raw/train.csv, grader: label}
-    - {path: data/raw/test.csv, grader: label, role: test}
+    - {path: data/raw/test.csv, grader: label, role: test, cap: 1000}
 
 curate:
   splits: {dev: 0.05, gate: 0.05, test: 0}

@@ -30,9 +30,9 @@ merge: {enabled: false}
 distill: {enabled: false}
 
 sft:
-  learning_rate: 3.0e-4
+  learning_rate: 2.0e-4
   epochs: 3
-  batch_size: 16
+  batch_size: 8
 
 quantize:
   scheme: W8A16
@@ -45,4 +45,4 @@ evaluate:
 # Changing these reruns nothing.
 runtime:
   batch_size: 64
-  micro_batch_size: 16
+  micro_batch_size: 8

@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import partial
 
-from nightschool.config.data import CurateSettings
+from nightschool.config.curate import CurateSettings
 from nightschool.config.expectations import Expectations
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.console import say

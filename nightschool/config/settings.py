@@ -10,7 +10,8 @@ from pydantic_core import ErrorDetails
 
 from nightschool.config.base import Section
 from nightschool.config.compression import DistillSettings, MergeSettings, QuantizeSettings
-from nightschool.config.data import CurateSettings, DataSettings
+from nightschool.config.curate import CurateSettings
+from nightschool.config.data import DataSettings
 from nightschool.config.general import ModelSettings, PromptSettings, Seed
 from nightschool.config.implied import with_implied
 from nightschool.config.nightly import NightlySettings, ReleaseSettings

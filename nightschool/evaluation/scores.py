@@ -106,11 +106,19 @@ def _graders_figures(answers: Sequence[Answer]) -> dict[str, Any]:
         # A right answer may match another accepted reference, and is no confusion for that.
         given = answer["answer"] if answer["correct"] else answer["extracted"]
         pairs[answer["grader"]].append((answer["answer"], given))
-    summaries = {name: grader_class(name).summary(pairs[name]) for name in sorted(pairs)}
+    summaries = {
+        name: _to_4_places(grader_class(name).summary(pairs[name])) for name in sorted(pairs)
+    }
     if len(summaries) == 1:
         return summaries.popitem()[1]
     counted = {name: {"n": len(pairs[name]), **own} for name, own in summaries.items() if own}
     return {"by_grader": counted} if counted else {}
+
+
+def _to_4_places(figures: Any) -> Any:
+    if isinstance(figures, dict):
+        return {name: _to_4_places(each) for name, each in figures.items()}
+    return round(figures, 4) if isinstance(figures, float) else figures
 
 
 def _losses(answers: Sequence[Answer]) -> dict[str, Any]:

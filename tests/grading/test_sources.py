@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from nightschool.config.data import CurateSettings, DataSettings, Source
+from nightschool.config.curate import CurateSettings
+from nightschool.config.data import DataSettings, Source
 from nightschool.config.expectations import Expectations
 from nightschool.config.graders import Sandbox
 from nightschool.config.runtime import RuntimeSettings

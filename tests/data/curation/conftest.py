@@ -3,7 +3,7 @@ import itertools
 import pyarrow.parquet as pq
 import pytest
 
-from nightschool.config.data import CurateSettings
+from nightschool.config.curate import CurateSettings
 from nightschool.config.expectations import Expectations
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.records import read_manifest

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from pydantic import ValidationError
 
-from nightschool.config.data import CurateSettings
+from nightschool.config.curate import CurateSettings
 from nightschool.config.expectations import Expectations
 from nightschool.core.errors import InputError
 from nightschool.data.tables import PROBLEMS

@@ -11,7 +11,8 @@ from nightschool.types.problem import Problem
 
 graders = Graders(Path())
 
-MODELLESS = [name for name in GRADERS if name != "judge"]
+MODELLESS = [name for name in GRADERS if name not in ("judge", "none")]
+LABELS = {"labels": ["7", "x", "five"]}
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
@@ -23,7 +24,9 @@ VOCABULARY = r"""
 PIECES = [*VOCABULARY.split(), "\N{MINUS SIGN}", " ", "\n"]
 noise = st.lists(st.sampled_from(PIECES) | st.characters(), max_size=14).map("".join)
 responses = noise | st.builds(r"{}\boxed{{{}}}{}".format, noise, noise, noise)
-problems = st.builds(Problem, noise, noise | st.just("7"), grader=st.sampled_from(MODELLESS))
+problems = st.builds(
+    Problem, noise, noise | st.just("7"), grader=st.sampled_from(MODELLESS), extra=st.just(LABELS)
+)
 balanced = st.recursive(
     st.sampled_from(["1", "x", "+", r"\{", r"\}", r"\frac", r"\\"]),
     lambda inner: st.builds("{{{}}}{}".format, inner, inner),
@@ -108,5 +111,7 @@ def test_a_model_stuck_in_a_loop_gets_a_verdict():
     for piece in [*PIECES, "1 ", r"\boxed{1} or "]:
         for response in (piece * 3000, rf"\boxed{{{piece * (900 // len(piece))}}}"):
             for grader in MODELLESS:
-                problem = Problem("", "Z" if grader == "choice" else "odd", grader=grader)
+                problem = Problem(
+                    "", "Z" if grader == "choice" else "odd", grader=grader, extra=LABELS
+                )
                 assert not graders.grade(problem, response, lenient=True).correct

@@ -8,6 +8,7 @@ from transformers import MixtralConfig, MixtralForCausalLM, set_seed
 from nightschool.config.compression import DistillSettings
 from nightschool.config.general import Lora
 from nightschool.config.training import SftSettings
+from nightschool.core.records import write_record
 from nightschool.core.workspace import Workspace
 from nightschool.models.io import load_model
 from nightschool.training.distill.logits import DistillationTrainer
@@ -111,7 +112,7 @@ def test_changed_inputs_never_resume_an_old_checkpoint(runtime, tmp_path):
     workspace.output("pin")
 
     def finds_one(pin, *inputs):
-        workspace.pin("sft").write_text(pin)
+        write_record(workspace.pin("sft"), {"settings": pin})
         checkpoints = checkpoints_for(workspace, "sft", runtime, *inputs)
         found = checkpoints.newest()
         (checkpoints.folder / "checkpoint-1").mkdir(parents=True, exist_ok=True)
