@@ -34,7 +34,7 @@ quantize:
   method: rtn
 
 evaluate:
-  max_tokens: 16
+  max_tokens: 20  # The longest label takes 18.
   speed_trials: 0
 
 # Changing these reruns nothing.
