@@ -31,7 +31,7 @@ OBJECTS = [answered('{"x": 1, "y": 2}', '{"x": 1, "y": 3}', "json", score=0.5)]
 def test_a_graders_own_figures_stand_beside_the_accuracy():
     figures = score(LABELS)
     assert (figures["accuracy"], figures["mean_score"]) == (0.75, 0.75)
-    assert figures["macro_f1"] == pytest.approx((2 / 3 + 4 / 5) / 2)
+    assert figures["macro_f1"] == round((2 / 3 + 4 / 5) / 2, 4)
     assert figures["confusions"] == [{"answer": "a", "predicted": "b", "count": 1}]
 
     figures = score(OBJECTS)
