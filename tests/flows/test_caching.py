@@ -61,6 +61,7 @@ def test_a_setting_reruns_what_follows_it_and_going_back_reruns_nothing(finished
     assert finished.metrics() == after
 
 
+@pytest.mark.slow
 def test_a_raised_version_reruns_the_stages_that_use_it_and_says_why(finished):
     table = finished.own_copy_of_nightschool() / "core/versions.py"
     edit(table, '"quantize.method awq": Part(', '"quantize.method awq": Part(changes=("New.",)')
@@ -74,7 +75,7 @@ def test_a_raised_version_reruns_the_stages_that_use_it_and_says_why(finished):
     assert finished.run()["ran"] == ["quantize", "report"]  # The model came out the same.
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_in_a_checkout_editing_a_module_makes_the_stages_that_import_it_stale(finished):
     package = finished.become_a_checkout()
     finished.set("difficulty.enabled=false")

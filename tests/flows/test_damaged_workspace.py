@@ -147,7 +147,7 @@ def test_a_real_night_after_several_kinds_at_once(damage, finished, first_run):
     assert_released_as_first_made(finished, first_run)
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_deleting_the_cache_retrains_nothing(finished):
     shutil.rmtree(finished.root / ".dvc/cache")
     assert finished.status() == {}

@@ -38,7 +38,7 @@ MOMENTS = [
     (None, "releases/2*/model.safetensors", 0),
     (None, "releases/2*/manifest.json", 0),
 ]
-SHORT_FORM = (3, 8, 18)
+SHORT_FORM = (8, 18)
 
 
 def weights(root):

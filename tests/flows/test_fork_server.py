@@ -88,6 +88,7 @@ def test_a_signal_stops_a_forked_stage_and_leaves_no_process(send, number, finis
     assert (finished.root / "artifacts/sft/model/model.safetensors").is_file()
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("finished")
 def test_disabled_stages_and_cached_samples_need_no_torch(finished, tmp_path):
     (tmp_path / "torch.py").write_text(

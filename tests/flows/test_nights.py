@@ -63,7 +63,7 @@ def test_four_nights_then_rollback_and_pull(finished, store_address, webhook):
     assert finished.status() == {}
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_a_night_needs_no_permission_to_delete_but_does_need_the_pointer(finished):
     with runpy.run_path(str(SCRIPTED_S3))["serving"]() as store:
         store.denied, store.honours_conditions = {"DeleteObject"}, False
@@ -118,7 +118,7 @@ def test_bad_data_is_not_tried_again(new, webhook):
     assert "<" not in message["text"]
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_a_night_has_a_time_limit(new):
     new.set("nightly.max_hours=0.003")
     new.make_a_source_with("sleep 600")

@@ -211,6 +211,7 @@ assert not {"torch", "transformers"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tools", [[], ["prompt.tools.own=[mine.py:f]"]], ids=["plain", "tools"])
 def test_cached_stages_import_no_torch_and_write_the_same_bytes(workspace, tools):
     (workspace.root / "mine.py").write_text('def f(x: str):\n    "Echoes."\n    return x')

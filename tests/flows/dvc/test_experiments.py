@@ -56,7 +56,7 @@ def ran(output):
     return [line.split("'")[1] for line in output.splitlines() if line.startswith("Running stage")]
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_experiments_are_run_compared_and_plotted(committed):
     shell, before = committed, committed.metrics()
     changed = ["dvc", "exp", "run", "-S", "quantize.scheme=W4A16"]

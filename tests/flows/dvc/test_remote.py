@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_a_second_machine_restores_what_a_night_pushed(finished, smoke, bucket, tmp_path):
     remote = ("dvc", "remote", "add", "--default", "shared", f"s3://{bucket.name}/dvc")
     finished(*remote)

@@ -54,7 +54,7 @@ def ranks():
     return [child for child in children if "--multiprocessing-fork" in child.cmdline()]
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_rl_with_a_filter_learns_on_two_ranks_though_one_is_killed(
     prepared, even_sums, tiny, solution_probability, capsys
 ):

@@ -202,6 +202,7 @@ def test_a_step_whose_last_update_is_empty_still_shows_its_gradient(rl, monkeypa
     assert step["grad_norm"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("common", "change"),
     [
@@ -354,6 +355,7 @@ class Killed(Checkpoints):
         super().on_step_end(args, state, control)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
