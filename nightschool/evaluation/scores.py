@@ -106,7 +106,7 @@ def _graders_figures(answers: Sequence[Answer]) -> dict[str, Any]:
         # A right answer may match another accepted reference, and is no confusion for that.
         given = answer["answer"] if answer["correct"] else answer["extracted"]
         pairs[answer["grader"]].append((answer["answer"], given))
-    summaries = {
+    summaries: dict[str, dict[str, Any]] = {
         name: _to_4_places(grader_class(name).summary(pairs[name])) for name in sorted(pairs)
     }
     if len(summaries) == 1:
