@@ -5,7 +5,7 @@ import builtins
 import sys
 
 from nightschool.grading.code.harness.program import MODULE
-from nightschool.grading.code.test_cases import parse_python
+from nightschool.grading.code.syntax import parse_python
 
 _FORWARDED = (
     *(f"{MODULE}.", "os.environ", "sys.argv", "sys.stdin", "sys.stdout", "sys.stderr"),

@@ -11,14 +11,12 @@ import builtins
 import datetime
 import re
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
-from types import CodeType
 
 from nightschool.grading.code.harness.guards import TESTS
 from nightschool.grading.code.harness.program import MODULE
 from nightschool.grading.code.harness.runner import SHARE
-from nightschool.grading.code.test_cases import parse_python
+from nightschool.grading.code.syntax import compile_statements, parse_python
 
 _PLACEHOLDER = re.compile(
     r"pass|\.\.\.|raise .*|return(?: (?:\[\]|\{\}|\(\)|''|None|False|True|-?[\d.]+))?"
@@ -44,9 +42,11 @@ def plan_tests(tests: str, stub: str, solution: str) -> dict[str, object]:
         # Otherwise the task must be to write a function with a built-in's name, such as `sum`.
         built_in &= {each.name for each in (*given, *solved) if isinstance(each, _Definition)}
     return {
-        "preamble": _compiled(preamble, "<question>", __future__.annotations.compiler_flag),
+        "preamble": compile_statements(
+            preamble, "<question>", __future__.annotations.compiler_flag
+        ),
         "uncalled": _uncalled_tests(tree),
-        "tests": _compiled(list(_adapted(tree.body, known)), TESTS, 0),
+        "tests": compile_statements(list(_adapted(tree.body, known)), TESTS, 0),
         "redefinable": sorted(built_in),
         "checked_lines": _checked_lines(tree),
         "words": [word for word in ("random", "unittest", "StopIteration") if word in tests],
@@ -87,7 +87,7 @@ def _star_imports(statement: ast.stmt, names: set[str]) -> Iterator[ast.stmt]:
         case ast.ImportFrom(str(module), [ast.alias("*")]) if module in sys.stdlib_module_names:
             for name in sorted(names):
                 attempt = f"try: from {module} import {name}\nexcept ImportError: pass"
-                yield from ast.parse(attempt).body
+                yield from parse_python(attempt).body
 
 
 def _imports_standard(statement: ast.stmt, wanted: set[str]) -> bool:
@@ -198,13 +198,3 @@ def _statements(source: str) -> list[ast.stmt]:
         return parse_python(source).body
     except ValueError:
         return []
-
-
-def _compiled(statements: list[ast.stmt], name: str, flags: int) -> CodeType:
-    module = ast.fix_missing_locations(ast.Module(statements, []))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            code: CodeType = compile(module, name, "exec", flags, dont_inherit=True, optimize=0)
-    except SyntaxError as error:
-        raise ValueError(f"not Python ({error.msg}, line {error.lineno})") from None
-    return code

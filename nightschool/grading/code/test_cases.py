@@ -1,11 +1,10 @@
 """The two forms of a code problem's answer: test code, or pairs of input and output as JSON."""
 
-import ast
 import json
-import warnings
 from decimal import Decimal
 from typing import NamedTuple
 
+from nightschool.grading.code.syntax import parse_python
 from nightschool.grading.extract.code_blocks import last_block
 
 PYTHON = ("python", "py", "python3")
@@ -35,17 +34,6 @@ def written_tests(tests: object) -> str:
     if not parse_python(tests := tests.strip()).body:
         raise ValueError("empty")
     return tests
-
-
-def parse_python(source: str) -> ast.Module:
-    """Parse the source, or raise ValueError."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except SyntaxError as error:
-        raise ValueError(f"not Python ({error.msg}, line {error.lineno})") from None
-    except (RecursionError, MemoryError):
-        raise ValueError("nested too deeply") from None
 
 
 def _structure(tests: object) -> object:

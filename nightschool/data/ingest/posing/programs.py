@@ -14,7 +14,8 @@ from nightschool.data.formats.rows import BadRow
 from nightschool.data.ingest.by_grader import Posed
 from nightschool.data.ingest.conversation import Conversation, worked_reply
 from nightschool.data.ingest.record import Record
-from nightschool.grading.code.test_cases import PYTHON, cases_in, parse_python, written_tests
+from nightschool.grading.code.syntax import parse_python
+from nightschool.grading.code.test_cases import PYTHON, cases_in, written_tests
 from nightschool.grading.extract.code_blocks import fenced, last_block
 
 _INTRODUCES = r"(?:[`'\"]|\b(?:function|method|class|named|called|def|write|define|implement) )"
