@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from nightschool.config.base import Section
-from nightschool.config.curate import CurateSettings
-from nightschool.config.data import DataSettings
 from nightschool.config.expectations import Expectations
+from nightschool.config.stages.curate import CurateSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.core.records import read_manifest
 from nightschool.core.workspace import Workspace
 

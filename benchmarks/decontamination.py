@@ -13,10 +13,10 @@ from collections.abc import Callable, Collection
 from importlib import import_module
 from pathlib import Path
 
-from nightschool.config.curate import CurateSettings
-from nightschool.config.data import DataSettings
 from nightschool.config.expectations import Expectations
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.curate import CurateSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
 

@@ -23,9 +23,9 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 from workload import GRADERS, timed
 
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.rl import RlSettings
+from nightschool.config.stages.training import SftSettings
 from nightschool.core.telemetry import disable_telemetry
 from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine

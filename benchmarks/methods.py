@@ -26,9 +26,9 @@ import torch
 from scipy.stats import t as student
 from transformers.utils import logging
 
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.rl import RlSettings
+from nightschool.config.stages.training import SftSettings
 from nightschool.core.console import console
 from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine

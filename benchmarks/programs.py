@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from nightschool.config.data import DataSettings, Source
+from nightschool.config.stages.data import DataSettings, Source
 from nightschool.data.ingest.read import Kept
 from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue

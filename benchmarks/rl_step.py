@@ -13,9 +13,9 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 from workload import GRADERS, NO_REWARDS, SYSTEM, Workload, main, timed
 
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.rl import RlSettings
+from nightschool.config.stages.training import SftSettings
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import compute_dtype
 from nightschool.models.io import load_model, save_model

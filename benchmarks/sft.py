@@ -6,7 +6,7 @@ from trl import SFTConfig, SFTTrainer
 from workload import Workload, main, timed
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.training import SftSettings
 from nightschool.models.device import compute_dtype
 from nightschool.models.io import load_model
 from nightschool.training.sft import fine_tune

@@ -3,9 +3,9 @@
 from collections import Counter
 from functools import partial
 
-from nightschool.config.curate import CurateSettings
 from nightschool.config.expectations import Expectations
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.curate import CurateSettings
 from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from nightschool.config.expectations import Expectations
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import DifficultySettings
+from nightschool.config.stages.sampling import DifficultySettings
 from nightschool.core.console import say
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace

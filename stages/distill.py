@@ -1,9 +1,9 @@
 """Teach a smaller model, named or pruned from the policy, to follow the merged model."""
 
 from nightschool.compression.prune import drop_layers, prune
-from nightschool.config.compression import DistillSettings
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.compression import DistillSettings
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint

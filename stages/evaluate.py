@@ -6,7 +6,7 @@ from typing import Any
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import EvaluateSettings
+from nightschool.config.stages.sampling import EvaluateSettings
 from nightschool.core.console import say
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import GGUF, Workspace

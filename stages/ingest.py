@@ -1,6 +1,6 @@
 """Read every source into one table of problems, and set the bad rows aside."""
 
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.core.console import progress, say
 from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest

@@ -6,10 +6,10 @@ from tempfile import TemporaryDirectory
 from nightschool.compression.merge import merge_models
 from nightschool.compression.merge_partners import check_partner, partner_checkpoint
 from nightschool.compression.selection import DevEvaluation, as_records, briefest
-from nightschool.config.compression import MergeSettings
 from nightschool.config.general import PromptSettings
-from nightschool.config.merge_grid import merge_grid
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.compression import MergeSettings
+from nightschool.config.stages.merge_grid import merge_grid
 from nightschool.core.console import say
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace

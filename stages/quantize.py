@@ -8,9 +8,9 @@ from nightschool.compression.gguf.export import export
 from nightschool.compression.gguf.support import check_exportable, check_programs
 from nightschool.compression.quantize import group_size, linear_widths, quantize_model
 from nightschool.compression.selection import DevEvaluation, as_records, smallest
-from nightschool.config.compression import QuantizeSettings, listed
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.compression import QuantizeSettings, listed
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows

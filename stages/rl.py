@@ -1,8 +1,8 @@
 """Reinforce the rollouts that the grader accepts."""
 
 from nightschool.config.general import PromptSettings
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.core.console import say
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace

@@ -2,7 +2,7 @@
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.training import SftSettings
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows

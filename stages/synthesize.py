@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from nightschool.config.expectations import Expectations
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import Example, SynthesizeSettings
+from nightschool.config.stages.sampling import Example, SynthesizeSettings
 from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nightschool.config.settings import Settings
-from nightschool.config.training import Training
+from nightschool.config.stages.training import Training
 from nightschool.core.stages import MODELS
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import named_checkpoint

@@ -3,9 +3,9 @@
 from nightschool.compression.gguf.support import check_exportable, check_programs
 from nightschool.compression.merge_partners import check_partner
 from nightschool.compression.schemes import check_widths, configured_widths
-from nightschool.config.compression import DistillSettings, listed
-from nightschool.config.rl import AddedReward
 from nightschool.config.settings import Settings
+from nightschool.config.stages.compression import DistillSettings, listed
+from nightschool.config.stages.rl import AddedReward
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import load_plugin
 from nightschool.core.workspace import Workspace

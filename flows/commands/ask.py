@@ -47,7 +47,7 @@ def ask(
 
     console.print(f"Asking the {model} model.", style="dim")
     with stdout_to_stderr():
-        from nightschool.config.sampling import Decoding
+        from nightschool.config.stages.sampling import Decoding
         from nightschool.rollouts.policy import open_policy
         from nightschool.types.message import Message
         from nightschool.types.problem import Problem

@@ -10,9 +10,9 @@ import typer
 from pydantic import ValidationError
 
 from nightschool.config.base import is_plugin
-from nightschool.config.data import DataSettings, Source
 from nightschool.config.graders import CHOICES
 from nightschool.config.settings import read_settings
+from nightschool.config.stages.data import DataSettings, Source
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import load_plugin

@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 from nightschool.config.base import is_plugin
-from nightschool.config.data import Source
 from nightschool.config.graders import CHOICES
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import read_section
+from nightschool.config.stages.data import Source
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from nightschool.config.answer_format import AnswerFormat
 from nightschool.config.base import is_plugin
-from nightschool.config.data import Source
 from nightschool.config.judge import Judging
+from nightschool.config.stages.data import Source
 from nightschool.core.errors import InputError
 from nightschool.grading.graders import grader_class, with_each_reference
 from nightschool.grading.sandbox.run import require_sandbox

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError, field_validat
 
 from nightschool.config.answer_format import AnswerFormat
 from nightschool.config.base import is_plugin
-from nightschool.config.data import Limits, Source
 from nightschool.config.graders import BUILT_IN, GraderName, Queries, Sandbox
 from nightschool.config.judge import Judging
+from nightschool.config.stages.data import Limits, Source
 from nightschool.data.formats.rows import Reading
 from nightschool.data.formats.text import Text
 from nightschool.grading.graders import grader_class

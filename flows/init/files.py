@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightschool.config.data import Role, Source
+from nightschool.config.stages.data import Role, Source
 from nightschool.core.errors import InputError
 from nightschool.data.sources.catalogue import catalogue
 

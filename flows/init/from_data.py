@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from nightschool.config.base import is_plugin
-from nightschool.config.curate import Splits
 from nightschool.config.editing import assign_all
 from nightschool.config.settings import parse_settings, parse_whole
+from nightschool.config.stages.curate import Splits
 from nightschool.config.yaml import yaml_codec
 from nightschool.core.errors import InputError
 from nightschool.core.text import excerpt

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from nightschool.config.answer_format import BOXED, PLAIN
-from nightschool.config.data import Role
+from nightschool.config.stages.data import Role
 
 from .machine import Machine, Model, base_model, micro_batch_size, teacher_model
 from .params import Choice

@@ -8,8 +8,8 @@ from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any
 
-from nightschool.config.data import DataSettings, Role, Source
 from nightschool.config.settings import parse_settings
+from nightschool.config.stages.data import DataSettings, Role, Source
 from nightschool.core.errors import InputError
 from nightschool.data.formats.rows import Reading, Row
 from nightschool.data.ingest.read import Kept, read, read_rows

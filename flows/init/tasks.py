@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from nightschool.config.base import is_plugin
-from nightschool.config.sampling import Example
+from nightschool.config.stages.sampling import Example
 from nightschool.grading.sql.query_text import is_query
 from nightschool.types.problem import DEMONSTRATIONS, Problem, normalise
 

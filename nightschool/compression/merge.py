@@ -9,7 +9,7 @@ from mergekit.config import MergeConfiguration
 from mergekit.merge import MergeOptions, run_merge
 from transformers import PreTrainedModel
 
-from nightschool.config.merge_grid import MergeCandidate
+from nightschool.config.stages.merge_grid import MergeCandidate
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nightschool.config.compression import EARLIER
+from nightschool.config.stages.compression import EARLIER
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint, stage_checkpoint

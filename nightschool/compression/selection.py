@@ -6,10 +6,10 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from nightschool.config.compression import Choosing
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import Decoding
+from nightschool.config.stages.compression import Choosing
+from nightschool.config.stages.sampling import Decoding
 from nightschool.core.console import say
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems

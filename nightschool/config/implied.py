@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from nightschool.config.answer_format import instruction
 from nightschool.config.base import Section
-from nightschool.config.data import Source
 from nightschool.config.general import PromptSettings
+from nightschool.config.stages.data import Source
 
 if TYPE_CHECKING:
     from nightschool.config.settings import Settings

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt, TypeAdapter, field_validator
 
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.general import ModelName
-from nightschool.config.sampling import Decoding, Example
+from nightschool.config.stages.sampling import Decoding, Example
 
 
 class Labelling(Decoding):

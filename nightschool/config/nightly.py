@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from nightschool.config.base import Section
-from nightschool.config.sampling import Share
+from nightschool.config.stages.sampling import Share
 
 
 class GateSettings(Section):

@@ -9,17 +9,21 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from nightschool.config.base import Section
-from nightschool.config.compression import DistillSettings, MergeSettings, QuantizeSettings
-from nightschool.config.curate import CurateSettings
-from nightschool.config.data import DataSettings
 from nightschool.config.general import ModelSettings, PromptSettings, Seed
 from nightschool.config.implied import with_implied
 from nightschool.config.nightly import NightlySettings, ReleaseSettings
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import DifficultySettings, EvaluateSettings, SynthesizeSettings
+from nightschool.config.stages.compression import DistillSettings, MergeSettings, QuantizeSettings
+from nightschool.config.stages.curate import CurateSettings
+from nightschool.config.stages.data import DataSettings
+from nightschool.config.stages.rl import RlSettings
+from nightschool.config.stages.sampling import (
+    DifficultySettings,
+    EvaluateSettings,
+    SynthesizeSettings,
+)
+from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.config.suggestions import suggestion
-from nightschool.config.training import PreferSettings, SftSettings
 from nightschool.config.yaml import read_yaml
 from nightschool.core.errors import InputError
 

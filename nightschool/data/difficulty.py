@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from nightschool.config.general import Route
-from nightschool.config.sampling import DifficultySettings
+from nightschool.config.stages.sampling import DifficultySettings
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems, read_rows

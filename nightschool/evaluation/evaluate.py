@@ -5,7 +5,7 @@ from typing import Any
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import Decoding
+from nightschool.config.stages.sampling import Decoding
 from nightschool.core.errors import TransientError
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.scores import Answer

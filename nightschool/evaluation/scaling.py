@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from nightschool.config.sampling import EvaluateSettings
+from nightschool.config.stages.sampling import EvaluateSettings
 from nightschool.core.hashing import unit_interval
 from nightschool.core.stats import mean_interval, pass_at_k
 from nightschool.evaluation.evaluate import as_answer, evaluate_policy

@@ -5,7 +5,7 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-from nightschool.config.sampling import EvaluateSettings
+from nightschool.config.stages.sampling import EvaluateSettings
 from nightschool.evaluation.scores import Answer, answer_measure
 from nightschool.rollouts.policy import Policy
 from nightschool.types.message import Message

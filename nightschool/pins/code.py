@@ -21,7 +21,7 @@ UNPINNED = (
 )
 """Settings and versions are pinned by value. The machine and what is printed shape no result."""
 
-PINNED = ("nightschool.config.merge_grid",)
+PINNED = ("nightschool.config.stages.merge_grid",)
 """Modules within those that compute a result from the settings."""
 
 TABLES = (

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nightschool.config.base import is_plugin
-from nightschool.config.data import HUB, DataSettings, Source
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.judge import require_url
 from nightschool.config.settings import Settings
+from nightschool.config.stages.data import HUB, DataSettings, Source
 from nightschool.config.tools import ToolSettings
 from nightschool.core.hashing import FileHashes, digest
 from nightschool.core.plugins import plugin_digest

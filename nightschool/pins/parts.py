@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from nightschool.config.base import is_plugin
-from nightschool.config.compression import listed
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.settings import Settings
+from nightschool.config.stages.compression import listed
 from nightschool.core.stages import STAGES, Stage
 from nightschool.core.versions import PARTS, Part
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from nightschool.config.data import Source
 from nightschool.config.settings import Settings, parse_settings
+from nightschool.config.stages.data import Source
 from nightschool.core.stages import Stage
 
 FIRST_DEFAULTS: Mapping[str, Any] = json.loads((files(__package__) / "defaults.json").read_bytes())

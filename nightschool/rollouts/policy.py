@@ -13,7 +13,7 @@ from typing import Any, Generic, cast
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import Decoding
+from nightschool.config.stages.sampling import Decoding
 from nightschool.core.console import progress
 from nightschool.core.hashing import FileHashes
 from nightschool.core.stages import MODELS

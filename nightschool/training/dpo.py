@@ -12,7 +12,7 @@ from trl import DPOConfig, DPOTrainer
 from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import PreferSettings
+from nightschool.config.stages.training import PreferSettings
 from nightschool.core.console import say
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint

@@ -8,8 +8,8 @@ from typing import Any
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import SelfTraining
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.sampling import SelfTraining
+from nightschool.config.stages.training import SftSettings
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import folder_checkpoint, stage_checkpoint
 from nightschool.models.io import load_model, save_model, stored_dtype

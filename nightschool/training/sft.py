@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from trl import SFTConfig, SFTTrainer
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import Supervised
+from nightschool.config.stages.training import Supervised
 from nightschool.models.chat_template import ChatFormat
 from nightschool.training.distributed.ranks import world_size
 from nightschool.training.trainer.base import BaseTrainer

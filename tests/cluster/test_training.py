@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from nightschool.config.runtime import ParallelSettings, RuntimeSettings
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.training import SftSettings
 from nightschool.core.console import say
 from nightschool.core.errors import InputError, TransientError
 from nightschool.core.workspace import Workspace

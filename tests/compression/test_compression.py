@@ -9,7 +9,7 @@ from nightschool.compression.merge import merge_models
 from nightschool.compression.merge_partners import check_partner
 from nightschool.compression.prune import prune
 from nightschool.compression.quantize import group_size, quantize_model
-from nightschool.config.merge_grid import MergeCandidate
+from nightschool.config.stages.merge_grid import MergeCandidate
 from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model, save_model

@@ -1,9 +1,9 @@
 import pytest
 
 from nightschool.compression.selection import Trial, as_records, briefest, smallest
-from nightschool.config.compression import MergeSettings
-from nightschool.config.merge_grid import merge_grid
 from nightschool.config.settings import parse_settings
+from nightschool.config.stages.compression import MergeSettings
+from nightschool.config.stages.merge_grid import merge_grid
 from nightschool.core.errors import InputError
 from nightschool.types.measure import LOSS
 

@@ -8,7 +8,7 @@ import pytest
 
 from nightschool.config.base import Section
 from nightschool.config.expectations import Expectation, Expectations
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.training import SftSettings
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.data.ingest.read import Kept, SetAside
 from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue

@@ -13,7 +13,7 @@ import pytest
 from nightschool.config.endpoint import EndpointSettings, ServedModel
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import Decoding
+from nightschool.config.stages.sampling import Decoding
 from nightschool.core.console import tally
 from nightschool.core.versions import PARTS, Part
 from nightschool.core.workspace import Workspace

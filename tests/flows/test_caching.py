@@ -96,7 +96,10 @@ def test_in_a_checkout_editing_a_module_makes_the_stages_that_import_it_stale(fi
     assert changed_by("grading/exact.py", "different text", "other text") == set()
     assert changed_by("grading/judge.py", "\nPENDING", "\nEDITED = True\nPENDING") == set()
     assert changed_by("grading/plugin.py", "an empty response", "nothing") == set()
-    assert changed_by("config/merge_grid.py", '"dare_ties")', '"dare")') == {"merge", "report"}
+    assert changed_by("config/stages/merge_grid.py", '"dare_ties")', '"dare")') == {
+        "merge",
+        "report",
+    }
 
 
 def test_what_shapes_no_result_reruns_nothing(finished):
@@ -105,11 +108,15 @@ def test_what_shapes_no_result_reruns_nothing(finished):
     finished.append("params.yaml", "# A comment.\n")
     edit(package / "grading/sql/grader.py", "different rows", "other rows")
     edit(package / "stages/sft.py", "\ndef run", "\nREFACTORED = True\ndef run")
-    edit(package / "config/compression.py", "    samples: P", "    new: int = 0\n    samples: P")
+    edit(
+        package / "config/stages/compression.py",
+        "    samples: P",
+        "    new: int = 0\n    samples: P",
+    )
     assert finished.status() == {}
     assert finished.run() == NOTHING
 
-    edit(package / "config/rl.py", "dev_every: NonNegativeInt = 20", "dev_every: int = 7")
+    edit(package / "config/stages/rl.py", "dev_every: NonNegativeInt = 20", "dev_every: int = 7")
     assert finished.status()["stale"] == {"rl": "rl.dev_every changed from 20 to 7"}
 
 

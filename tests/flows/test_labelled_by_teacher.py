@@ -6,7 +6,7 @@ import pytest
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import Decoding
+from nightschool.config.stages.sampling import Decoding
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems, read_rows
 from nightschool.examples.sums import digit_sums

@@ -12,10 +12,10 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 pytest.importorskip("trl")
 
 from nightschool.compression.prune import prune
-from nightschool.config.compression import DistillSettings
 from nightschool.config.general import Lora
-from nightschool.config.rl import RlSettings
-from nightschool.config.training import PreferSettings, SftSettings
+from nightschool.config.stages.compression import DistillSettings
+from nightschool.config.stages.rl import RlSettings
+from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.preferences import Preference

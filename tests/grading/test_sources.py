@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from nightschool.config.curate import CurateSettings
-from nightschool.config.data import DataSettings, Source
 from nightschool.config.expectations import Expectations
 from nightschool.config.graders import Sandbox
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.curate import CurateSettings
+from nightschool.config.stages.data import DataSettings, Source
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import file_hash
 from nightschool.core.workspace import Workspace

@@ -2,7 +2,7 @@ import weakref
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import Decoding
+from nightschool.config.stages.sampling import Decoding
 from nightschool.core.workspace import Workspace
 from nightschool.rollouts.policy import open_policy
 from nightschool.types.problem import Problem

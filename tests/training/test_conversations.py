@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from nightschool.config.compression import DistillSettings
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.compression import DistillSettings
+from nightschool.config.stages.training import SftSettings
 from nightschool.data.tables import trace_row
 from nightschool.models.io import load_model
 from nightschool.training.distill.logits import DistillationTrainer

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nightschool.config.general import Lora
-from nightschool.config.training import PreferSettings
+from nightschool.config.stages.training import PreferSettings
 from nightschool.core.errors import InputError
 from nightschool.data.ingest.preferences import Preference
 from nightschool.models.io import load_model

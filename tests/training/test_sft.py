@@ -3,7 +3,7 @@ import torch
 from trl import SFTConfig
 
 from nightschool.config.general import Lora
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.training import SftSettings
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.models.io import load_model
 from nightschool.training.sft import fine_tune

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nightschool.config.curate import CurateSettings
+from nightschool.config.stages.curate import CurateSettings
 from nightschool.core.console import progress
 from nightschool.data.curation.conversations import (
     context_of,

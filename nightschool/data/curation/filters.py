@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from nightschool.config.curate import Splits
+from nightschool.config.stages.curate import Splits
 from nightschool.core.console import progress, say
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import unit_interval

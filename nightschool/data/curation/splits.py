@@ -2,7 +2,7 @@
 
 import math
 
-from nightschool.config.curate import Splits
+from nightschool.config.stages.curate import Splits
 from nightschool.core.hashing import unit_interval
 
 PRECEDENCE = ("benchmark", "test", "gate", "dev", "train")

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from nightschool.config.curate import Splits
-from nightschool.config.data import UNLABELLED
+from nightschool.config.stages.curate import Splits
+from nightschool.config.stages.data import UNLABELLED
 from nightschool.data.curation.splits import PRECEDENCE, split_of
 from nightschool.data.tables import INGESTED, PROBLEMS, problem_row
 from nightschool.types.problem import Problem

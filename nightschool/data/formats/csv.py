@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Self
 
-from nightschool.config.data import Source
+from nightschool.config.stages.data import Source
 from nightschool.data.formats import reasons
 from nightschool.data.formats.header import MOST_TITLE_ROWS, Line, is_header, named_rows
 from nightschool.data.formats.rows import Reading, Row, Unreadable

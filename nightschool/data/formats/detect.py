@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from nightschool.config.data import Format
+from nightschool.config.stages.data import Format
 from nightschool.data.formats import csv, json, jsonl, parquet, xlsx
 from nightschool.data.formats.rows import Reading, Row, Unreadable
 from nightschool.data.formats.text import Text

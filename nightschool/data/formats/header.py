@@ -5,7 +5,7 @@ from itertools import chain, islice
 from statistics import median_high
 from string import ascii_uppercase
 
-from nightschool.config.data import Source
+from nightschool.config.stages.data import Source
 from nightschool.core.errors import InputError
 from nightschool.core.text import excerpt
 from nightschool.data.formats import reasons

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from nightschool.config.data import Source
+from nightschool.config.stages.data import Source
 from nightschool.core.text import excerpt
 from nightschool.data.formats.json_cursor import Cursor, Value
 from nightschool.data.formats.jsonl import json_row

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from decimal import Decimal
 
-from nightschool.config.data import Limits
+from nightschool.config.stages.data import Limits
 from nightschool.data.formats import reasons
 from nightschool.data.formats.rows import Reading, Row, Unreadable
 from nightschool.data.formats.text import Text

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from string import ascii_lowercase
 from typing import Self
 
-from nightschool.config.data import Source
+from nightschool.config.stages.data import Source
 from nightschool.data.formats import names as usual
 from nightschool.data.formats.columns import Column, FirstFilled, Getter, Header, Joined, key
 from nightschool.data.formats.rows import BadRow

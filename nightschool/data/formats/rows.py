@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nightschool.config.data import Limits, Source
+from nightschool.config.stages.data import Limits, Source
 from nightschool.core.errors import InputError
 
 LINES_PER_NOTE = 5

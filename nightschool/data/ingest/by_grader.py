@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from nightschool.config.base import is_plugin
-from nightschool.config.data import Source
 from nightschool.config.graders import Queries
 from nightschool.config.judge import Judging
+from nightschool.config.stages.data import Source
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import plugin_digest
 from nightschool.core.workspace import Workspace

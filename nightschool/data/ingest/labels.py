@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.core.errors import InputError
 from nightschool.data.formats.rows import Reading
 from nightschool.data.ingest.read import Kept, read

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightschool.config.data import UNLABELLED, Source
+from nightschool.config.stages.data import UNLABELLED, Source
 from nightschool.data.ingest.read import Kept, SetAside
 from nightschool.data.sources.origin import Origin
 from nightschool.data.tables import INGESTED, problem_row

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from nightschool.config.data import DataSettings, Source
+from nightschool.config.stages.data import DataSettings, Source
 from nightschool.core.errors import InputError
 from nightschool.data.formats.cells import cell_text
 from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable

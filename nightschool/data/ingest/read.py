@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO, NamedTuple
 
-from nightschool.config.data import HUB
+from nightschool.config.stages.data import HUB
 from nightschool.core.text import excerpt
 from nightschool.data.formats import detect, parquet, reasons
 from nightschool.data.formats.compressed import gunzip, is_gzipped

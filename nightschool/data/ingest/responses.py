@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nightschool.config.base import is_plugin
-from nightschool.config.data import Limits, Source
+from nightschool.config.stages.data import Limits, Source
 from nightschool.core.errors import InputError
 from nightschool.data.formats.rows import BadRow, Reading
 from nightschool.data.formats.text import Text

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.data.formats.reasons import CURES, INTENDED
 from nightschool.data.formats.rows import Note, Reading
 from nightschool.data.ingest.labels import LabelSets

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from nightschool.config.data import HUB, S3, Source
+from nightschool.config.stages.data import HUB, S3, Source
 from nightschool.core.errors import InputError
 from nightschool.data.sources import hub, local, s3
 from nightschool.data.sources.origin import KINDS_READ, Origin, is_glob, unzipped

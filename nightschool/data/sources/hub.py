@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from nightschool.config.data import HUB, Source
+from nightschool.config.stages.data import HUB, Source
 from nightschool.core.errors import InputError, UnreachableError
 from nightschool.core.hashing import digest
 from nightschool.core.text import excerpt

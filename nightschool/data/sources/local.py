@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from nightschool.config.data import Source
+from nightschool.config.stages.data import Source
 from nightschool.core.errors import InputError
 from nightschool.data.sources.origin import Origin, is_clutter, is_glob
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from nightschool.config.data import Format, Source
+from nightschool.config.stages.data import Format, Source
 
 FORMATS: dict[str, Format] = {
     ".jsonl": "jsonl",

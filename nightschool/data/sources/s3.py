@@ -7,7 +7,7 @@ from contextlib import closing
 from fnmatch import fnmatchcase
 from typing import IO
 
-from nightschool.config.data import S3, Source
+from nightschool.config.stages.data import S3, Source
 from nightschool.core.s3 import bucket_and_key, listing, s3_client
 from nightschool.data.sources.origin import Origin, is_clutter, is_glob
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import pyarrow.parquet as pq
 from ruamel.yaml.error import YAMLError
 
-from nightschool.config.data import HUB
 from nightschool.config.endpoint import ServedModel
-from nightschool.config.merge_grid import merge_grid
 from nightschool.config.settings import Settings
+from nightschool.config.stages.data import HUB
+from nightschool.config.stages.merge_grid import merge_grid
 from nightschool.config.yaml import yaml_codec
 from nightschool.core.errors import NightschoolError
 from nightschool.core.records import read_manifest

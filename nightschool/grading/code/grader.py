@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from nightschool.config.data import Source
 from nightschool.config.graders import Sandbox
+from nightschool.config.stages.data import Source
 from nightschool.core.text import excerpt
 from nightschool.grading.code.blind_answers import BLIND_PROGRAMS
 from nightschool.grading.code.boundary import crossing_fault

@@ -7,8 +7,8 @@ from typing import Any
 
 from pyarrow.parquet import read_metadata
 
-from nightschool.config.sampling import Decoding
 from nightschool.config.settings import Settings
+from nightschool.config.stages.sampling import Decoding
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import FileHashes, digest
 from nightschool.core.records import read_manifest

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nightschool.config.data import Limits
+from nightschool.config.stages.data import Limits
 from nightschool.core.errors import InputError
 from nightschool.data.formats.cells import cell_text
 from nightschool.data.formats.header import NoHeader

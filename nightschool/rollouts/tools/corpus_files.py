@@ -3,7 +3,7 @@
 from os.path import expanduser
 from pathlib import Path
 
-from nightschool.config.data import Columns, Source
+from nightschool.config.stages.data import Columns, Source
 from nightschool.core.errors import InputError
 from nightschool.data.sources import local
 from nightschool.data.sources.origin import KINDS_READ, Origin, is_glob

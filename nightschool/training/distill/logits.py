@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import cross_entropy, kl_div
 from transformers import PreTrainedModel
 
-from nightschool.config.compression import DistillSettings
+from nightschool.config.stages.compression import DistillSettings
 from nightschool.models.onednn import onednn_linear
 from nightschool.training.distributed.ranks import world_size
 from nightschool.training.sft import CompletionTrainer

@@ -8,10 +8,10 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from nightschool.config.compression import DistillSettings
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import Decoding
+from nightschool.config.stages.compression import DistillSettings
+from nightschool.config.stages.sampling import Decoding
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems, read_rows, trace_row
 from nightschool.grading.graders import Graders

@@ -15,8 +15,8 @@ from datasets import Dataset
 from transformers import PreTrainedModel
 from trl import DistillationConfig, DistillationTrainer
 
-from nightschool.config.compression import DistillSettings
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.compression import DistillSettings
 from nightschool.core.console import tally
 from nightschool.core.errors import InputError
 from nightschool.engines.torch.engine import TorchEngine

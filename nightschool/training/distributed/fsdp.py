@@ -17,7 +17,7 @@ from transformers import GradientCheckpointingLayer, PreTrainedModel
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import Training
+from nightschool.config.stages.training import Training
 from nightschool.models.device import compute_dtype
 from nightschool.training.distributed.ranks import is_main_process, world_size
 from nightschool.types.sampling import Engine, Request, Sample, Sampling

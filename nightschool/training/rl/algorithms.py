@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from nightschool.config.rl import Filter, RlSettings
+from nightschool.config.stages.rl import Filter, RlSettings
 
 Advantages = Callable[[Sequence[float], Sequence[bool]], list[float]]
 """Gives a group's advantages from its rewards and from which of its rollouts are right."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from nightschool.config.rl import RlSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.core.console import tally
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat

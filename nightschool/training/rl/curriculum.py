@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nightschool.config.rl import RlSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.core.hashing import digest, unit_interval
 from nightschool.training.rl.problems import RlProblems
 

@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
 
-from nightschool.config.rl import AddedReward
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.rl import AddedReward
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import explain, failed_on, load_plugin, plugin_digest
 from nightschool.core.workspace import Workspace

@@ -19,8 +19,8 @@ import torch
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.models.chat_template import ChatFormat
 from nightschool.training.distributed.ranks import is_main_process, world_size
 from nightschool.training.rl.algorithms import OBJECTIVES

@@ -5,7 +5,7 @@ from math import sqrt
 from pathlib import Path
 from statistics import NormalDist, fmean, variance
 
-from nightschool.config.rl import RlSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.training.rl.algorithms import is_flat
 from nightschool.training.rl.collector import Experience, token_budget
 from nightschool.training.rl.rewards import earnings, reward_weights, rewarded

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nightschool.config.rl import RlSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import routed_problems

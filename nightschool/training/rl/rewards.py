@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from nightschool.config.rl import RlSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.training.rl.groups import Group, Rollout
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from transformers import PreTrainedModel, TrainerCallback
 
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.core.console import say
 from nightschool.core.errors import NightschoolError
 from nightschool.grading.graders import Graders

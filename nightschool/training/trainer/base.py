@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import Training
+from nightschool.config.stages.training import Training
 from nightschool.core.console import say
 from nightschool.core.errors import NightschoolError
 from nightschool.training.distributed.fsdp import Shardable, is_sharded

@@ -12,7 +12,7 @@ from transformers import GenerationConfig, PreTrainedModel, Trainer, TrainerCall
 from transformers.integrations.integration_utils import get_available_reporting_integrations
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import Training
+from nightschool.config.stages.training import Training
 from nightschool.core.console import progress, say
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.models.device import choose_device, compute_dtype, without_cudnn_attention

@@ -3,9 +3,9 @@ import itertools
 import pyarrow.parquet as pq
 import pytest
 
-from nightschool.config.curate import CurateSettings
 from nightschool.config.expectations import Expectations
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.curate import CurateSettings
 from nightschool.core.records import read_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import INGESTED, problem_row, write_rows

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 from pydantic import ValidationError
 
-from nightschool.config.curate import CurateSettings
 from nightschool.config.expectations import Expectations
+from nightschool.config.stages.curate import CurateSettings
 from nightschool.core.errors import InputError
 from nightschool.data.tables import PROBLEMS
 

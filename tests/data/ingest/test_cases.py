@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.data.formats import reasons
 from nightschool.data.ingest.read import Kept
 from nightschool.data.ingest.summary import IngestSummary

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.core.errors import InputError
 from nightschool.core.records import read_manifest
 from nightschool.core.workspace import Workspace

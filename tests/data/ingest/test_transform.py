@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.core.errors import InputError
 from nightschool.data.formats import reasons
 from nightschool.data.ingest.summary import IngestSummary

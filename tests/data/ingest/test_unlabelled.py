@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 from pydantic import ValidationError
 
-from nightschool.config.data import DataSettings, Source
+from nightschool.config.stages.data import DataSettings, Source
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.data.formats.reasons import CURES

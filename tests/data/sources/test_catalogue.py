@@ -5,7 +5,7 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.core.errors import InputError
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.pins.inputs import fingerprint
@@ -106,7 +106,7 @@ def test_the_fingerprint_follows_content_and_not_location(root, tmp_path_factory
 def test_fingerprinting_local_files_imports_nothing_heavy(root):
     script = """
 import pathlib, sys
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.pins.inputs import fingerprint
 assert fingerprint(pathlib.Path(), DataSettings(), str)
 print(*sys.modules)

@@ -100,7 +100,7 @@ class Hub(BaseHTTPRequestHandler):
 # The libraries read their environment on import, so they get a process of their own.
 CLIENT = """
 import json, pathlib, sys, time
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.pins.inputs import fingerprint

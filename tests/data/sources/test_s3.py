@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from nightschool.config.data import DataSettings
+from nightschool.config.stages.data import DataSettings
 from nightschool.core import s3
 from nightschool.core.errors import InputError, UnreachableError
 from nightschool.data.ingest.summary import IngestSummary

@@ -10,7 +10,7 @@ import pytest
 from nightschool.config.endpoint import EndpointSettings, ServedModel
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import Decoding
+from nightschool.config.stages.sampling import Decoding
 from nightschool.core.errors import NightschoolError, TransientError
 from nightschool.core.hashing import digest
 from nightschool.core.workspace import Workspace

@@ -9,8 +9,8 @@ from huggingface_hub import ModelCard
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.sampling import EvaluateSettings
 from nightschool.config.settings import read_settings
+from nightschool.config.stages.sampling import EvaluateSettings
 from nightschool.core.errors import InputError
 from nightschool.core.records import amend_manifest
 from nightschool.core.timings import timing_of

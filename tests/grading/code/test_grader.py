@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from nightschool.config.data import DataSettings, Source
+from nightschool.config.stages.data import DataSettings, Source
 from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.grading.code.blind_answers import BLIND_PROGRAMS

@@ -9,8 +9,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from nightschool.config.data import Source
 from nightschool.config.graders import Sandbox
+from nightschool.config.stages.data import Source
 from nightschool.core.errors import InputError
 from nightschool.grading.code.grader import check_sandbox
 from nightschool.grading.sandbox.run import run_python

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import PreferSettings, SftSettings
+from nightschool.config.stages.rl import RlSettings
+from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.data.ingest.preferences import Preference
 from nightschool.models.chat_template import ChatFormat, Target
 from nightschool.models.io import load_model

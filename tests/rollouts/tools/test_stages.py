@@ -12,7 +12,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from nightschool.config.editing import edited
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import read_settings
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.training import SftSettings
 from nightschool.core.records import read_manifest
 from nightschool.core.stages import STAGES
 from nightschool.core.workspace import Workspace

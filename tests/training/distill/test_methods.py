@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from nightschool.compression.prune import prune
-from nightschool.config.compression import DistillSettings
 from nightschool.config.general import Lora
+from nightschool.config.stages.compression import DistillSettings
 from nightschool.core.console import tally
 from nightschool.models.io import load_model
 from nightschool.training.distill.logits import DistillationTrainer, distillation_loss

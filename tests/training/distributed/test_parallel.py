@@ -10,11 +10,11 @@ import cloudpickle
 import pytest
 import torch
 
-from nightschool.config.compression import DistillSettings
 from nightschool.config.general import Lora
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.training import PreferSettings, SftSettings
+from nightschool.config.stages.compression import DistillSettings
+from nightschool.config.stages.rl import RlSettings
+from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.core import console
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.preferences import Preference

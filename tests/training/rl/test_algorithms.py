@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightschool.config.rl import RlSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.grading.graders import Graders
 from nightschool.training.rl.algorithms import online_filter
 from nightschool.training.rl.collector import Collector, token_budget

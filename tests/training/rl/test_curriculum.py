@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from nightschool.config.rl import RlSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.training.rl.curriculum import CURRICULA, Outcome
 from nightschool.training.rl.problems import RlProblems
 from nightschool.types.problem import Problem

@@ -6,9 +6,9 @@ import pytest
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import parse_settings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine

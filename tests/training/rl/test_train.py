@@ -10,7 +10,7 @@ import torch
 from trl import GRPOTrainer
 
 from nightschool.config.general import Lora
-from nightschool.config.rl import RlSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from nightschool.config.general import Lora
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import RuntimeSettings, VllmSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.vllm.engine import VllmEngine

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from nightschool.config.rl import RlSettings
 from nightschool.config.runtime import VllmSettings
+from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.vllm.engine import Completion, VllmEngine

@@ -5,9 +5,9 @@ import pytest
 import torch
 from transformers import MixtralConfig, MixtralForCausalLM, set_seed
 
-from nightschool.config.compression import DistillSettings
 from nightschool.config.general import Lora
-from nightschool.config.training import SftSettings
+from nightschool.config.stages.compression import DistillSettings
+from nightschool.config.stages.training import SftSettings
 from nightschool.core.records import write_record
 from nightschool.core.workspace import Workspace
 from nightschool.models.io import load_model

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from nightschool.config.data import Source
+from nightschool.config.stages.data import Source
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_prose, cell_structure, cell_text, is_blank
 from nightschool.data.formats.columns import key

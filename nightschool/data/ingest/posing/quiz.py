@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from string import ascii_uppercase
 
-from nightschool.config.data import Source
+from nightschool.config.stages.data import Source
 from nightschool.core.text import excerpt
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_text

@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from nightschool.config.base import Switchable
-from nightschool.config.data import Source, Text
 from nightschool.config.general import Lora, Route
-from nightschool.config.sampling import Decoding
+from nightschool.config.stages.data import Source, Text
+from nightschool.config.stages.sampling import Decoding
 
 
 class Training(Switchable):

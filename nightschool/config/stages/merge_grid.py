@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import product
 
-from nightschool.config.compression import MergeSettings, listed
+from nightschool.config.stages.compression import MergeSettings, listed
 
 SPARSE = ("ties", "dare_ties")
 """The methods that keep only a share of each model's difference from the base."""

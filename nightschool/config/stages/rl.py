@@ -14,8 +14,8 @@ from pydantic import (
 
 from nightschool.config.base import PluginName, Section
 from nightschool.config.general import ModelName, Route
-from nightschool.config.sampling import Share
-from nightschool.config.training import Training
+from nightschool.config.stages.sampling import Share
+from nightschool.config.stages.training import Training
 
 Group = Annotated[int, Field(ge=2)]
 Part = Annotated[float, Field(gt=0, lt=1)]

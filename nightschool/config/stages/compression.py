@@ -16,8 +16,8 @@ from pydantic import (
 
 from nightschool.config.base import Switchable
 from nightschool.config.general import ModelName
-from nightschool.config.sampling import Share
-from nightschool.config.training import Supervised
+from nightschool.config.stages.sampling import Share
+from nightschool.config.stages.training import Supervised
 
 EARLIER = ("base", "sft", "prefer")
 """The stages whose models can be merged with the RL policy."""
