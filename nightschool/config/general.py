@@ -43,3 +43,7 @@ class Lora(Section):
     """The rank of the LoRA adapter's matrices."""
     alpha: PositiveInt = 32
     """LoRA's alpha. The adapter's update is scaled by `alpha` / `rank`."""
+    frozen_bits: Literal[16, 4] = 16
+    """The bits of each frozen weight during training. 16 is bf16, or fp32 on a device without fast
+    bf16, such as a CPU. 4 is QLoRA, which needs the `bitsandbytes` extra. Either way, the adapter
+    is merged into the original weights."""

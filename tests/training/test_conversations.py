@@ -9,7 +9,8 @@ from nightschool.config.stages.training import SftSettings
 from nightschool.data.tables import trace_row
 from nightschool.models.io import load_model
 from nightschool.training.distill.logits import DistillationTrainer
-from nightschool.training.sft import CompletionTrainer, fine_tune
+from nightschool.training.sft import fine_tune
+from nightschool.training.trainer.completions import CompletionTrainer
 from nightschool.training.trainer.examples import NO_LOSS, encode
 from nightschool.types.message import Message, as_turns
 from nightschool.types.problem import Problem

@@ -1,6 +1,6 @@
 """The settings that all training stages share, and those of sft and prefer."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
@@ -19,6 +19,9 @@ class Training(Switchable):
     lora: Lora | None = None
     """The LoRA adapter to train on every linear layer. It starts afresh, and is merged before the
     model is saved. With `null`, every weight is trained."""
+    optimizer: Literal["adamw", "adamw_8bit"] = "adamw"
+    """The optimiser. `adamw_8bit` keeps its state in 2 bytes for each trained weight in place of 8,
+    and needs the `bitsandbytes` extra."""
 
 
 class Supervised(Training):

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.models.onednn import onednn_linear
 from nightschool.training.distributed.ranks import world_size
-from nightschool.training.sft import CompletionTrainer
+from nightschool.training.trainer.completions import CompletionTrainer
 from nightschool.training.trainer.micro_batches import MicroBatch
 from nightschool.training.trainer.packing import at_labels
 

@@ -27,8 +27,9 @@ from nightschool.rollouts.rejection_sampling import teacher_trace
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distill.logits import DistillationTrainer
 from nightschool.training.distill.on_policy import distill_on_policy, fitting_problems
-from nightschool.training.sft import CompletionTrainer, fine_tune
+from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.checkpoints import Checkpoints
+from nightschool.training.trainer.completions import CompletionTrainer
 from nightschool.training.trainer.examples import Example, encode, fitting_examples
 from nightschool.training.trainer.loop import History
 from nightschool.types.problem import Problem

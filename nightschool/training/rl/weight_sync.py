@@ -4,10 +4,9 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import torch
-
 from nightschool.core.errors import NightschoolError
-from nightschool.engines.vllm.engine import Completion, VllmEngine
+from nightschool.engines.vllm.engine import VllmEngine
+from nightschool.training.rl.drift import drift
 from nightschool.types.sampling import Request, Sample, Sampling
 
 CHECKED_ROLLOUTS = 8
@@ -55,17 +54,3 @@ class SyncedEngine:
                 "or another model's. Check that no other run shares the server, or run "
                 "`nightschool set runtime.engine=torch`."
             )
-
-
-@torch.no_grad()
-def drift(policy: Any, completions: Sequence[Completion], temperature: float) -> float:
-    """The mean absolute difference between vLLM's and the policy's per-token log-probabilities."""
-    gaps = []
-    for completion in completions:
-        tokens = torch.tensor(completion.request.prompt + completion.tokens, device=policy.device)
-        count = len(completion.tokens)
-        logits = policy(input_ids=tokens[None, :-1], use_cache=False).logits[0, -count:]
-        logprobs = (logits.float() / temperature).log_softmax(-1)
-        own = logprobs.gather(-1, tokens[-count:, None]).squeeze(-1).cpu()
-        gaps.append((own - torch.tensor(completion.logprobs)).abs())
-    return torch.cat(gaps).nanmean().item()

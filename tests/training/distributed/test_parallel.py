@@ -30,8 +30,9 @@ from nightschool.training.dpo import train_on_pairs
 from nightschool.training.rl.custom_rewards import CustomRewards
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
-from nightschool.training.sft import CompletionTrainer, fine_tune
+from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.checkpoints import Checkpoints
+from nightschool.training.trainer.completions import CompletionTrainer
 from nightschool.training.trainer.examples import encode
 from nightschool.types.problem import Problem
 

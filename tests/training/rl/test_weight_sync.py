@@ -14,8 +14,9 @@ from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.vllm.engine import Completion, VllmEngine
 from nightschool.models.io import load_model
 from nightschool.training.rl import train as rl
+from nightschool.training.rl.drift import drift
 from nightschool.training.rl.problems import RlProblems
-from nightschool.training.rl.weight_sync import SyncedEngine, drift
+from nightschool.training.rl.weight_sync import SyncedEngine
 from nightschool.types.sampling import Request, Sampling
 
 RL = RlSettings(
