@@ -1,10 +1,12 @@
 """Traces as the token sequences that a model is trained or calibrated on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
 from typing import Any, TypedDict
 
 from nightschool.core.errors import InputError
-from nightschool.data.tables import trace_messages
+from nightschool.data.tables import stream_rows, trace_messages
 from nightschool.models.chat_template import ChatFormat
 
 NO_LOSS = -100
@@ -32,18 +34,37 @@ def encode(trace: Mapping[str, Any], chat: ChatFormat) -> Example:
 def fitting_examples(
     traces: Sequence[Mapping[str, Any]], chat: ChatFormat, max_length: int, stage: str
 ) -> list[Example]:
+    return list(_fitting(traces, chat, max_length, stage))
+
+
+def calibration_tokens(
+    traces: Path, chat: ChatFormat, max_length: int, count: int, stage: str
+) -> list[list[int]]:
+    """The tokens of the first `count` traces that fit `max_length`. The rest are never read.
+
+    The traces are in order of id, so the first of them are a sample by hash.
+    """
+    examples = _fitting(stream_rows(traces), chat, max_length, stage)
+    return [example["input_ids"] for example in islice(examples, count)]
+
+
+def _fitting(
+    traces: Iterable[Mapping[str, Any]], chat: ChatFormat, max_length: int, stage: str
+) -> Iterator[Example]:
     """Encode the traces that fit `max_length`. Truncating would teach the model not to stop."""
-    if not traces:
+    lengths = []
+    for trace in traces:
+        example = encode(trace, chat)
+        lengths.append(len(example["input_ids"]))
+        if lengths[-1] <= max_length:
+            yield example
+    if not lengths:
         raise InputError(
             f"{stage} has no traces, since synthesize is disabled and no problem has a worked "
             f"solution. Enable synthesize, or set {stage}.enabled=false."
         )
-    examples = [encode(trace, chat) for trace in traces]
-    fitting = [example for example in examples if len(example["input_ids"]) <= max_length]
-    if not fitting:
-        shortest = min(len(example["input_ids"]) for example in examples)
+    if min(lengths) > max_length:
         raise InputError(
-            f"Every trace is longer than {max_length} tokens, the shortest being {shortest}, so "
-            f"there is nothing to learn from. Raise {stage}.max_length."
+            f"Every trace is longer than {max_length} tokens, the shortest being {min(lengths)}, "
+            f"so there is nothing to learn from. Raise {stage}.max_length."
         )
-    return fitting
