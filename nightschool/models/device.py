@@ -7,6 +7,7 @@ import torch
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError
+from nightschool.core.host import available_memory
 
 
 def choose_device(runtime: RuntimeSettings) -> torch.device:
@@ -32,6 +33,30 @@ def compute_dtype(device: torch.device) -> torch.dtype:
     if device.type == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):
         return torch.bfloat16
     return torch.float32
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether a GPU ran out of memory. MPS, and CUDA's own libraries, say so only in words."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    signs = ("MPS backend out of memory", "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that this process could still allocate, counting what its allocator has cached."""
+    if device.type == "cuda":
+        index = torch.cuda.current_device() if device.index is None else device.index
+        unclaimed, total = torch.cuda.mem_get_info(index)
+        allowed = int(total * torch.cuda.get_per_process_memory_fraction(index))
+        within_reach = min(allowed, unclaimed + torch.cuda.memory_reserved(index))
+        return max(0, within_reach - torch.cuda.memory_allocated(index))
+    if device.type == "mps":
+        # The GPU shares the host's memory, of which Metal lets it have only a part.
+        unclaimed = available_memory() + torch.mps.driver_allocated_memory()
+        within_reach = min(torch.mps.recommended_max_memory(), unclaimed)
+        return max(0, within_reach - torch.mps.current_allocated_memory())
+    return max(0, available_memory())
 
 
 @contextmanager
