@@ -1,0 +1,133 @@
+"""LoRA over frozen weights in 16 or 4 bits, and merging the adapter into the original weights."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from nightschool.config.general import Lora
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.training import Training
+from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.device import choose_device, compute_dtype
+from nightschool.models.io import load_model, round_without_bias, stored_dtype
+
+
+def load_for_training(
+    checkpoint: Checkpoint, training: Training, runtime: RuntimeSettings
+) -> PreTrainedModel:
+    """Load a model on the host: in fp32, unless it is stored in bf16 and will stay frozen in it."""
+    frozen_as = compute_dtype(choose_device(runtime))
+    as_stored = training.lora and stored_dtype(checkpoint) == frozen_as
+    return load_model(checkpoint, dtype=frozen_as if as_stored else torch.float32)
+
+
+class Adapter:
+    """Wraps `model` as `policy`, whose adapter is fp32 and whose frozen weights are narrow.
+
+    The original weights wait on the host for `merge`, so their rounding is never saved.
+    """
+
+    def __init__(self, model: PreTrainedModel, lora: Lora, device: torch.device) -> None:
+        self._model, loaded_as = model, model.dtype
+        self._originals = {each: each.data.cpu() for each in model.parameters()}
+        config = LoraConfig(
+            r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
+        )
+        self.policy: Any = get_peft_model(model, config)
+        dtype = compute_dtype(device)
+        self._replaced: dict[LoraLayer, nn.Linear] = {}
+        for layer in _lora_layers(model):
+            if lora.frozen_bits == 4 and type(layer.base_layer) is nn.Linear:
+                self._replaced[layer] = layer.base_layer
+                layer.base_layer.cpu()
+                layer.base_layer = Nf4Linear(layer.base_layer, device, dtype)
+        for parameter in model.parameters():
+            # A model that was loaded in `dtype` has kept in fp32 whatever needs to be.
+            if parameter in self._originals and loaded_as != dtype:
+                parameter.data = parameter.data.to(dtype)
+
+    @torch.no_grad()
+    def merge(self) -> None:
+        """Leave the model on the host, unwrapped, with the adapter added to its own weights."""
+        for parameter, original in self._originals.items():
+            parameter.data = original
+        self._originals.clear()
+        for layer, linear in self._replaced.items():
+            layer.base_layer = linear
+        self.policy.cpu()
+        for parameter, layer in _adapted_weights(self._model).items():
+            parameter.data = round_without_bias(_updated(parameter.data, layer), parameter.dtype)
+        self.policy.unload()
+
+
+class Nf4Linear(nn.Module):
+    """QLoRA's frozen layer: NF4 weights with double quantization, by bitsandbytes.
+
+    Its own `Linear4bit` would repack the weights for good when sampling on some CPUs.
+    """
+
+    def __init__(self, linear: nn.Linear, device: torch.device, dtype: torch.dtype) -> None:
+        from bitsandbytes.functional import quantize_4bit
+
+        super().__init__()
+        packed, self._state = quantize_4bit(
+            linear.weight.data.to(device, dtype), compress_statistics=True, quant_type="nf4"
+        )
+        self.weight = nn.Parameter(packed, requires_grad=False)
+        self.bias = linear.bias
+
+    def forward(self, rows: Tensor) -> Tensor:
+        from bitsandbytes import matmul_4bit
+
+        output: Tensor = matmul_4bit(
+            rows.to(self._state.dtype), self.weight, self._state, bias=self.bias
+        )
+        return output
+
+    def unpacked(self) -> Tensor:
+        from bitsandbytes.functional import dequantize_4bit
+
+        weight: Tensor = dequantize_4bit(self.weight.data, self._state)
+        return weight
+
+
+@torch.no_grad()
+def merged_weights(policy: Any) -> Iterator[tuple[str, Tensor]]:
+    """The weights that a policy computes with, one at a time, under its base model's names.
+
+    PEFT would merge the adapter in place and take it out again, which rounds 16-bit weights anew
+    each time.
+    """
+    model = policy.get_base_model() if isinstance(policy, PeftModel) else policy
+    adapted = _adapted_weights(model)
+    for name, parameter in model.named_parameters():
+        if ".lora_" in name:
+            continue
+        owner, weight = model.get_submodule(name.rpartition(".")[0]), parameter.data
+        if isinstance(owner, Nf4Linear) and parameter is owner.weight:
+            weight = owner.unpacked()
+        if layer := adapted.get(parameter):
+            weight = _updated(weight, layer).to(weight.dtype)
+        yield name.replace(".base_layer", ""), weight
+
+
+def _lora_layers(model: nn.Module) -> list[Any]:
+    return [module for module in model.modules() if isinstance(module, LoraLayer)]
+
+
+def _adapted_weights(model: nn.Module) -> dict[nn.Parameter, Any]:
+    """Each frozen weight with its LoRA layer. That of a stack of experts names its weight."""
+    return {
+        getattr(layer.get_base_layer(), getattr(layer, "parameter_name", "weight")): layer
+        for layer in _lora_layers(model)
+    }
+
+
+def _updated(weight: Tensor, layer: Any) -> Tensor:
+    update: Tensor = layer.get_delta_weight("default")
+    return weight.float() + update
