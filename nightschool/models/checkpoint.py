@@ -13,6 +13,10 @@ from nightschool.core.workspace import Workspace
 from nightschool.models import hub
 
 REFERENCE = "reference.json"
+
+TEXT_ONLY = ("gemma3", "qwen3_5", "qwen3_5_moe")
+"""The multimodal architectures of which only the language model is loaded, trained and saved."""
+
 _PARTS = {".bin", ".jinja", ".json", ".model", ".safetensors", ".txt"}
 _TOKENIZER_FILES = (
     "config.json",
@@ -53,6 +57,14 @@ class Checkpoint:
             raise InputError(
                 f"{self.location} has no readable config.json. Save the model again."
             ) from None
+
+    def text_config(self) -> dict[str, Any]:
+        """The configuration of the model as it is loaded: see `TEXT_ONLY`."""
+        config = self.config()
+        if config.get("model_type") not in TEXT_ONLY:
+            return config
+        text = {"model_type": f"{config['model_type']}_text", **config.get("text_config", {})}
+        return text | {key: config[key] for key in config.keys() & {"quantization_config"}}
 
     def weights(self) -> list[Path]:
         """The files of weights, downloaded if need be."""

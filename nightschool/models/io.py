@@ -1,7 +1,6 @@
 """Loading and saving models. A saved model is a plain Hugging Face folder."""
 
 import shutil
-import warnings
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -9,17 +8,18 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
+from torch.nn.utils.parametrize import register_parametrization
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
-    CompressedTensorsConfig,
     GenerationConfig,
+    PreTrainedConfig,
     PreTrainedModel,
 )
 
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.models.chat_template import ChatFormat
-from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.checkpoint import TEXT_ONLY, Checkpoint
 
 CPU = torch.device("cpu")
 
@@ -27,38 +27,77 @@ CPU = torch.device("cpu")
 def load_model(
     checkpoint: Checkpoint, device: torch.device = CPU, dtype: torch.dtype = torch.float32
 ) -> PreTrainedModel:
-    """Load a model. A quantized one is unpacked, and computes with its rounded weights."""
+    """Load a model. In its stored dtype on the CPU, its weights are only mapped from their files.
+
+    A quantized model is unpacked into a plain one, which computes with the rounded weights. Of
+    Gemma 3 and Qwen3.5 only the language model is kept, so whatever is saved from it is a text
+    model, `Gemma3ForCausalLM` or `Qwen3_5ForCausalLM`, that needs no image processor.
+    """
     folder = checkpoint.folder()
     try:
-        options: dict[str, Any] = {}
-        packing = getattr(AutoConfig.from_pretrained(folder), "quantization_config", {})
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        packing = getattr(config, "quantization_config", None) or {}
         if packing.get("quant_method") == "compressed-tensors":
-            options["quantization_config"] = CompressedTensorsConfig(dequantize=True)
-            # transformers warns that this overrides the model's own way of loading, as is meant.
-            warnings.filterwarnings("ignore", "You passed `quantization_config`")
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, output_loading_info=True, trust_remote_code=False, **options
-        )
+            model, report = _load_unpacked(checkpoint, config, dtype)
+        else:
+            model, report = AutoModelForCausalLM.from_pretrained(
+                folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
+            )
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(
             f"{checkpoint.location} does not load as a causal language model: {error}"
         ) from error
-    model: PreTrainedModel = loaded[0]
-    if missing := sorted(loaded[1]["missing_keys"]):
+    if missing := sorted(report["missing_keys"]):
         raise InputError(
             f"{checkpoint.location} lacks {len(missing)} of its weights, such as {missing[0]}. "
             "Name a complete causal language model."
         )
-    if options:
-        from compressed_tensors.offload import remove_dispatch
+    loaded: PreTrainedModel = _language_model(model) if config.model_type in TEXT_ONLY else model
+    torch.nn.Module.to(loaded, device)
+    return loaded
 
-        remove_dispatch(model)
-    torch.nn.Module.to(model, device)
+
+def _load_unpacked(checkpoint: Checkpoint, config: Any, dtype: torch.dtype) -> tuple[Any, Any]:
+    from nightschool.models.dequantize import QuantizedWeights  # Slow to import.
+
+    folder = checkpoint.folder()
+    weights = QuantizedWeights(checkpoint.weights(), vars(config).pop("quantization_config"), dtype)
+    model_class = type(empty_model(config))
+    if model_class.config_class is not type(config):
+        config = config.get_text_config()
+    model, report = model_class.from_pretrained(
+        None, config=config, state_dict=weights.tensors, dtype=dtype, output_loading_info=True
+    )
+    model.name_or_path = model.config.name_or_path = str(folder)
+    with suppress(OSError):
+        model.generation_config = GenerationConfig.from_pretrained(folder)
+    weights.round_activations(model.get_decoder())
+    return model, report
+
+
+def _language_model(whole: Any) -> Any:
+    decoder, head = whole.get_decoder(), whole.get_output_embeddings()
+    config = decoder.config
+    config.tie_word_embeddings = head.weight is decoder.get_input_embeddings().weight
+    if hasattr(config, "mtp_num_hidden_layers"):  # Its draft head is not loaded, and so not saved.
+        config.mtp_num_hidden_layers = 0
+    model: Any = empty_model(config)
+    model.model, model.lm_head, model.config = decoder, head, config
+    model.generation_config = whole.generation_config
+    model.name_or_path = config.name_or_path = whole.name_or_path
+    return model.eval()
+
+
+def empty_model(config: PreTrainedConfig) -> PreTrainedModel:
+    """A model with the shapes that `config` gives, and no weights."""
+    with torch.device("meta"):
+        model: PreTrainedModel = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
     return model
 
 
 def stored_dtype(checkpoint: Checkpoint) -> torch.dtype:
-    dtype = AutoConfig.from_pretrained(checkpoint.folder()).dtype
+    config = AutoConfig.from_pretrained(checkpoint.folder())
+    dtype = config.dtype or config.get_text_config().dtype  # Qwen3.5 has it only in the latter.
     return dtype if isinstance(dtype, torch.dtype) else torch.float32
 
 
@@ -91,7 +130,7 @@ def save_model(
             shutil.copymode(folder / "config.json", weights)
     chat.tokenizer.save_pretrained(folder)
     saved = Checkpoint(str(folder), None, content="")
-    _check(saved, chat)
+    _check(saved, chat, dtype)
     return saved
 
 
@@ -110,12 +149,23 @@ def round_without_bias(weights: torch.Tensor, dtype: torch.dtype) -> torch.Tenso
     return ((weights.view(torch.int32) + noise) & -(2**16)).view(torch.float32).to(dtype)
 
 
-def _check(saved: Checkpoint, chat: ChatFormat) -> None:
+def _check(saved: Checkpoint, chat: ChatFormat, dtype: torch.dtype) -> None:
     probe = ChatFormat(chat.tokenizer, chat.system).prompt("What is 2 + 3?")
     reloaded = ChatFormat.load(saved, chat.system)
     if reloaded.prompt("What is 2 + 3?") != probe or reloaded.stop_tokens != chat.stop_tokens:
         raise NightschoolError(f"The chat format saved in {saved.location} does not read back.")
+    model = load_model(saved, dtype=dtype)
+    for module in list(model.modules()):
+        for name, _ in list(module.named_parameters(recurse=False)):
+            register_parametrization(module, name, _AsFloat32(), unsafe=True)
     with torch.inference_mode():
-        logits = load_model(saved)(torch.tensor([probe])).logits
+        logits = model(torch.tensor([probe]), use_cache=False).logits
     if not logits.isfinite().all():
         raise NightschoolError(f"The model saved in {saved.location} gives no finite output.")
+
+
+class _AsFloat32(torch.nn.Module):
+    """Widens a weight only while it is used, since on many CPUs bf16 is 100 times slower."""
+
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.float() if weight.is_floating_point() else weight
