@@ -1,116 +1,193 @@
-"""Continuous batching: finished sequences leave the batch, and waiting ones take their slots."""
+"""Continuous batching: finished sequences leave the batch, and waiting ones take their place.
+
+Memory follows the tokens in use. Rows of similar length share a bucket, whose KV cache grows with
+them. If the caches would outgrow the budget, the shortest rows are preempted: they wait, and are
+later prefilled again with the tokens that they had.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from dataclasses import dataclass
+from itertools import islice, takewhile
 
+import torch
 from transformers import PreTrainedModel
 
-from nightschool.engines.torch.kv_cache import KVCache
-from nightschool.engines.torch.sequence import SequenceState, extend
-from nightschool.types.sampling import Sampling
+from nightschool.engines.torch.kv_cache import KVCache, forward
+from nightschool.engines.torch.memory import PREFILL_TOKENS, MemoryBudget, prefill_width
+from nightschool.engines.torch.sequence import SequenceState, extend, padding_is_cheap
+from nightschool.types.sampling import Sampling, Tokens
 
-PREFILL_TOKENS = 4096
-"""The most prompt tokens that one forward pass reads, unless a single prompt has more."""
+GROWTH = 64
+"""How many positions a cache is given beyond its longest row. Growing it means copying it."""
+
+ADMITTING_SHARE = 0.8
+"""The share of the budget that new rows may fill. Any more, and they would soon be preempted."""
+
+
+@dataclass
+class Bucket:
+    """Rows of similar length, which fill the first slots of one cache."""
+
+    rows: list[SequenceState]
+    cache: KVCache
+
+    @property
+    def longest(self) -> int:
+        return max(row.length for row in self.rows)
 
 
 class ContinuousBatch:
-    """Decodes sequences (rows), each in a slot of the KV cache.
-
-    The n active rows fill slots 0 to n - 1. One extra slot, the last, holds the prefix that all the
-    prompts share.
-    """
+    """Decodes up to `size` sequences (rows) at once, all in one forward pass."""
 
     def __init__(
-        self, model: PreTrainedModel, rows: Sequence[SequenceState], sampling: Sampling, size: int
+        self,
+        model: PreTrainedModel,
+        rows: Sequence[SequenceState],
+        sampling: Sampling,
+        size: int,
+        budget: MemoryBudget,
     ) -> None:
-        self._sampling = sampling
+        self._model, self._sampling, self._budget = model, sampling, budget
         self._size = min(size, len(rows))
         self._waiting = deque(rows)
-        self._active: list[SequenceState] = []
-        capacity = max(len(row.request.prompt) + row.limit for row in rows)
-        self._cache = KVCache(model, self._size + 1, capacity)
+        self._buckets: list[Bucket] = []
         # The shared prefix stops before each prompt's last token, whose logits are needed.
         self._shared = _common_opening([row.request.prompt[:-1] for row in rows])
+        self._shared_cache = KVCache(1, len(self._shared))
 
     def finished_rows(self) -> Iterator[SequenceState]:
         if self._shared:
-            self._cache.read(self._size, [self._shared], [range(len(self._shared))])
-        while self._waiting or self._active:
+            self._read([self._shared], self._shared_cache, start=0)
+        while self._waiting or self._buckets:
             if groups := self._admit():
                 self._prefill(groups)
+                self._merge()
             else:
+                self._make_room()
                 self._decode()
-            yield from self._retire()
+            finished = [row for bucket in self._buckets for row in _retire(bucket)]
+            self._buckets = [bucket for bucket in self._buckets if bucket.rows]
+            yield from finished
+
+    @property
+    def _active(self) -> list[SequenceState]:
+        return [row for bucket in self._buckets for row in bucket.rows]
+
+    @property
+    def _allocated(self) -> int:
+        return sum(bucket.cache.slots * bucket.cache.capacity for bucket in self._buckets)
 
     def _admit(self) -> list[list[SequenceState]]:
-        """Take waiting rows, grouped by prompt, if enough slots are free to justify a prefill."""
-        free = self._size - len(self._active)
+        """Take waiting rows of similar length, grouped by their tokens, if there is room."""
+        active = len(self._active)
         groups: list[list[SequenceState]] = []
-        if free < min(self._size / 8, len(self._waiting)):
-            return groups
-        tokens = 0
-        while self._waiting and tokens < PREFILL_TOKENS:
-            prompt = self._waiting[0].request.prompt
-            count = 1
-            while count < min(self._size, len(self._waiting)):
-                if self._waiting[count].request.prompt != prompt:
-                    break
-                count += 1
-            if count > free:
+        if self._size - active < min(self._size / 8, len(self._waiting)):
+            return groups  # Too few slots are free to justify a prefill.
+        taken: list[SequenceState] = []
+        while self._waiting:
+            group = list(takewhile(self._waiting[0].equals, islice(self._waiting, self._size)))
+            if not active and not taken:
+                while len(group) > 1 and not self._has_room(group):
+                    group.pop()
+            elif not self._has_room(taken + group) or not self._read_together([*groups, group]):
                 break
-            groups.append([self._waiting.popleft() for _ in range(count)])
-            free -= count
-            tokens += len(prompt) - len(self._shared)
+            groups.append([self._waiting.popleft() for _ in group])
+            taken += group
         return groups
 
-    def _prefill(self, groups: list[list[SequenceState]]) -> None:
-        """Prefill each distinct prompt once, and copy its KV cache to its other rows' slots."""
-        first, shared = len(self._active), len(self._shared)
-        prompts = [group[0].request.prompt for group in groups]
-        longest = max(map(len, prompts))
-        self._cache.copy([self._size] * len(groups), range(first, first + len(groups)), shared)
-        # Instead of padding, a shorter prompt recomputes some of its earlier positions.
-        positions = [
-            [max(0, position) for position in range(len(prompt) - longest + shared, len(prompt))]
-            for prompt in prompts
-        ]
-        tokens = [
-            [prompt[position] for position in line]
-            for prompt, line in zip(prompts, positions, strict=True)
-        ]
-        logits = self._cache.read(first, tokens, positions)
+    def _has_room(self, new: Sequence[SequenceState]) -> bool:
+        rows, tokens = len(self._active) + len(new), self._allocated + len(new) * _capacity(new)
+        return rows <= self._size and self._budget.fits(rows, tokens, ADMITTING_SHARE)
 
+    def _read_together(self, groups: Sequence[Sequence[SequenceState]]) -> bool:
+        """Whether one pass can prefill all the groups, with no row padded to twice its length."""
+        lengths = [group[0].length for group in groups]
+        padded = len(groups) * (max(lengths) - len(self._shared))
+        return len(groups) == 1 or (padded <= PREFILL_TOKENS and max(lengths) <= 2 * min(lengths))
+
+    def _prefill(self, groups: list[list[SequenceState]]) -> None:
+        """Prefill each distinct sequence once, and copy its KV cache to its other rows' slots."""
         rows = [group[0] for group in groups] + [row for group in groups for row in group[1:]]
+        bucket = Bucket(rows, cache := KVCache(len(rows), _capacity(rows)))
+        firsts, shared = range(len(groups)), len(self._shared)
+        cache.copy(self._shared_cache, [0] * len(groups), firsts, shared)
+        logits = self._read([group[0].sequence for group in groups], cache, start=shared)
         copies = [number for number, group in enumerate(groups) for _ in group[1:]]
-        targets = range(first + len(groups), first + len(rows))
-        self._cache.copy([first + number for number in copies], targets, longest)
-        extend(rows, logits[[*range(len(groups)), *copies]], self._sampling)
-        self._active += rows
+        cache.copy(cache, copies, range(len(groups), len(rows)), bucket.longest)
+        extend(rows, logits[[*firsts, *copies]], self._sampling)
+        self._buckets.append(bucket)
+
+    def _read(self, sequences: Sequence[Tokens], cache: KVCache, start: int) -> torch.Tensor:
+        """Read each sequence from position `start` on, in chunks, and return the last logits."""
+        longest = max(map(len, sequences))
+        width = prefill_width(len(sequences), longest)
+        for first in range(start, longest, width):
+            columns = range(first, min(first + width, longest))
+            # Instead of padding, a shorter sequence recomputes some of its earlier positions.
+            positions = [[max(0, n + len(each) - longest) for n in columns] for each in sequences]
+            tokens = [
+                [each[position] for position in line]
+                for each, line in zip(sequences, positions, strict=True)
+            ]
+            logits = forward(self._model, tokens, positions, [(cache, len(sequences))])
+        return logits
 
     def _decode(self) -> None:
-        tokens = [row.tokens[-1:] for row in self._active]
-        positions = [[_length(row) - 1] for row in self._active]
-        extend(self._active, self._cache.read(0, tokens, positions), self._sampling)
-
-    def _retire(self) -> list[SequenceState]:
-        """Take out the finished rows, and fill their slots from the end of the batch."""
         rows = self._active
-        finished = [row for row in rows if row.done]
-        remaining = len(rows) - len(finished)
-        holes = [slot for slot in range(remaining) if rows[slot].done]
-        movers = [slot for slot in range(remaining, len(rows)) if not rows[slot].done]
-        self._cache.copy(movers, holes, max((_length(rows[slot]) for slot in movers), default=0))
-        for hole, mover in zip(holes, movers, strict=True):
-            rows[hole] = rows[mover]
-        del rows[remaining:]
-        return finished
+        tokens, positions = [row.tokens[-1:] for row in rows], [[row.length - 1] for row in rows]
+        caches = [(bucket.cache, len(bucket.rows)) for bucket in self._buckets]
+        extend(rows, forward(self._model, tokens, positions, caches), self._sampling)
+
+    def _make_room(self) -> None:
+        """Once any cache is full, resize them all to their rows, and preempt what does not fit."""
+        if all(bucket.longest <= bucket.cache.capacity for bucket in self._buckets):
+            return
+        while len(self._active) > 1 and not self._budget.fits(len(self._active), self._needed()):
+            self._waiting.appendleft(self._buckets[-1].rows.pop())
+            self._buckets = [bucket for bucket in self._buckets if bucket.rows]
+        for bucket in reversed(self._buckets):
+            bucket.cache.resize(len(bucket.rows), _capacity(bucket.rows))
+        self._merge()
+
+    def _needed(self) -> int:
+        return sum(len(bucket.rows) * _capacity(bucket.rows) for bucket in self._buckets)
+
+    def _merge(self) -> None:
+        """Join buckets of similar length, since attention takes a call for each bucket."""
+        self._buckets.sort(key=lambda bucket: -bucket.longest)
+        for place in reversed(range(1, len(self._buckets))):
+            longer, shorter = self._buckets[place - 1 : place + 1]
+            rows = longer.rows + shorter.rows
+            ours, theirs = longer.cache, shorter.cache
+            joined = max(ours.slots, len(rows)) * max(ours.capacity, theirs.capacity)
+            added = joined - ours.slots * ours.capacity - theirs.slots * theirs.capacity
+            fits = self._budget.fits(len(self._active), self._allocated + added)
+            if fits and padding_is_cheap([row.length for row in rows]):
+                ours.absorb(theirs, len(longer.rows), len(shorter.rows))
+                longer.rows = rows
+                del self._buckets[place]
 
 
-def _common_opening(prompts: Sequence[Sequence[int]]) -> list[int]:
+def _retire(bucket: Bucket) -> list[SequenceState]:
+    """Take out the finished rows, and fill their slots from the end of the bucket."""
+    rows = bucket.rows
+    finished = [row for row in rows if row.done]
+    remaining = len(rows) - len(finished)
+    holes = [slot for slot in range(remaining) if rows[slot].done]
+    movers = [slot for slot in range(remaining, len(rows)) if not rows[slot].done]
+    length = max((rows[slot].length for slot in movers), default=0)
+    bucket.cache.copy(bucket.cache, movers, holes, length)
+    for hole, mover in zip(holes, movers, strict=True):
+        rows[hole] = rows[mover]
+    del rows[remaining:]
+    return finished
+
+
+def _capacity(rows: Sequence[SequenceState]) -> int:
+    return max(min(row.length + GROWTH, len(row.request.prompt) + row.limit) for row in rows)
+
+
+def _common_opening(prompts: Sequence[Sequence[int]]) -> Tokens:
     columns = takewhile(lambda column: len(set(column)) == 1, zip(*prompts, strict=False))
-    return [column[0] for column in columns]
-
-
-def _length(row: SequenceState) -> int:
-    return len(row.request.prompt) + len(row.tokens)
+    return tuple(column[0] for column in columns)

@@ -1,19 +1,22 @@
 """The engine that runs a transformers model in this process."""
 
-import sys
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 import torch
 from transformers import PreTrainedModel
 
 from nightschool.core.console import say
 from nightschool.core.errors import NightschoolError
+from nightschool.engines.context import context_length, longrope_threshold
 from nightschool.engines.torch.continuous_batching import ContinuousBatch
 from nightschool.engines.torch.hf_generate import plain_batches
 from nightschool.engines.torch.kv_cache import ARCHITECTURES
+from nightschool.engines.torch.longrope import longrope_frequencies
+from nightschool.engines.torch.memory import MemoryBudget
 from nightschool.engines.torch.sequence import SequenceState
 from nightschool.models.chat_template import ChatFormat
-from nightschool.models.device import without_cudnn_attention
+from nightschool.models.device import is_out_of_memory, without_cudnn_attention
 from nightschool.models.onednn import onednn_inference
 from nightschool.types.sampling import Request, Sample, Sampling
 
@@ -21,10 +24,18 @@ from nightschool.types.sampling import Request, Sample, Sampling
 class TorchEngine:
     """Samples from the model's weights as they are now, so it also serves one in training."""
 
-    def __init__(self, model: PreTrainedModel, chat: ChatFormat, batch_size: int) -> None:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        chat: ChatFormat,
+        batch_size: int,
+        autocast: torch.dtype = torch.float32,
+    ) -> None:
+        """`autocast` is the dtype to compute in where the weights are in fp32."""
         self.model = model
         self.chat = chat
         self.batch_size = batch_size
+        self.autocast = autocast
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling
@@ -37,7 +48,9 @@ class TorchEngine:
                     text = self.chat.response(row.tokens)
                     sample = Sample(tuple(row.tokens), text, "stop" if row.stopped else "length")
                     yield row.request, sample
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if self.batch_size == 1:
                     raise NightschoolError(
                         "The device has too little memory for even one sample. "
@@ -50,9 +63,7 @@ class TorchEngine:
     def _finished_rows(
         self, requests: list[Request], sampling: Sampling
     ) -> Iterator[SequenceState]:
-        context = getattr(self.model.config, "max_position_embeddings", sys.maxsize)
-        # Longest first, so that batches have similar lengths and run out of memory early if at all.
-        requests.sort(key=lambda request: (-len(request.prompt), request.prompt, request.index))
+        context = context_length(self.model.config)
         rows = []
         for request in requests:
             limit = min(sampling.max_tokens, context - len(request.prompt))
@@ -65,12 +76,48 @@ class TorchEngine:
             return
         training = self.model.training
         self.model.eval()
+        narrowed = self.autocast != torch.float32
         try:
-            with onednn_inference(self.model), without_cudnn_attention():
-                if self.model.config.model_type in ARCHITECTURES:
-                    batch = ContinuousBatch(self.model, rows, sampling, self.batch_size)
-                    yield from batch.finished_rows()
+            with (
+                onednn_inference(self.model),
+                without_cudnn_attention(),
+                torch.autocast(self.model.device.type, self.autocast)
+                if narrowed
+                else nullcontext(),
+            ):
+                if threshold := longrope_threshold(self.model.config):
+                    yield from self._short_then_long(rows, sampling, threshold)
                 else:
-                    yield from plain_batches(self.model, rows, sampling, self.batch_size)
+                    yield from self._sample(rows, sampling)
         finally:
             self.model.train(training)
+
+    def _short_then_long(
+        self, rows: Sequence[SequenceState], sampling: Sampling, threshold: int
+    ) -> Iterator[SequenceState]:
+        """Sample a LongRoPE model. As in `generate`, a row that passes `threshold` is reread."""
+        limits = {row: row.limit for row in rows if row.length <= threshold}
+        long = [row for row in rows if row not in limits]
+        for row in limits:
+            row.limit = min(row.limit, threshold + 1 - row.length)
+        with longrope_frequencies(self.model, threshold, long=False):
+            for row in self._sample(list(limits), sampling):
+                row.limit = limits[row]
+                if row.done:
+                    yield row
+                else:
+                    long.append(row)
+        with longrope_frequencies(self.model, threshold, long=True):
+            yield from self._sample(long, sampling)
+
+    def _sample(self, rows: list[SequenceState], sampling: Sampling) -> Iterator[SequenceState]:
+        if not rows:
+            return iter(())
+        # Longest first, so that batches have similar lengths and run out of memory early if at all.
+        rows.sort(key=lambda row: (-row.length, row.request.prompt, row.request.index))
+        model = self.model
+        dtype = self.autocast if model.dtype == torch.float32 else model.dtype
+        budget = MemoryBudget.of(model.config, model.device, dtype)
+        if model.config.model_type in ARCHITECTURES:
+            return ContinuousBatch(model, rows, sampling, self.batch_size, budget).finished_rows()
+        return plain_batches(model, rows, sampling, self.batch_size, budget)

@@ -1,7 +1,8 @@
-"""A key-value cache of fixed size, in which each row has a slot and a length of its own.
+"""A key-value cache in which each row has a slot and a length of its own.
 
 The model stays transformers' own. Only its attention function is swapped, through the library's
-`AttentionInterface`, for one that reads and writes the slots.
+`AttentionInterface`, for one that reads and writes the slots. One forward pass can span several
+caches, so that short rows need not be padded to the length of long ones.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,72 +13,132 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
-ARCHITECTURES = frozenset({"gpt2", "llama", "mistral", "qwen2", "qwen3"})
+ARCHITECTURES = frozenset(
+    {
+        "gemma3",
+        "gemma3_text",
+        "gpt2",
+        "llama",
+        "mistral",
+        "phi3",
+        "qwen2",
+        "qwen3",
+        "qwen3_moe",
+        "smollm3",
+    }
+)
 """The tested architectures whose layers mix positions only by plain or windowed attention."""
 
 _ATTENTION = "nightschool_slots"
 
+Lines = Sequence[Sequence[int]]
+"""Token ids or positions, with one line for each row. The lines are equally long."""
+
 
 class KVCache:
-    def __init__(self, model: PreTrainedModel, count: int, capacity: int) -> None:
-        self.model = model
-        self.count = count
+    """`slots` rows of `capacity` positions. A layer's part is allocated on its first write."""
+
+    def __init__(self, slots: int, capacity: int) -> None:
+        self.slots = slots
         self.capacity = capacity
-        self.layers: dict[torch.nn.Module, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._layers: dict[torch.nn.Module, torch.Tensor] = {}
+        """Each layer's keys and values, as (2, slots, heads, capacity, head size)."""
 
-    def read(
-        self, first: int, tokens: Sequence[Sequence[int]], positions: Sequence[Sequence[int]]
-    ) -> torch.Tensor:
-        """Run `tokens[i]` through slot `first + i`, and return each row's next-token logits."""
-        step = _Step(self, first, positions)
-        with _slot_attention(self.model):
-            output = self.model(
-                input_ids=torch.tensor(tokens, device=self.model.device),
-                position_ids=step.positions,
-                use_cache=False,
-                logits_to_keep=1,
-                slot_step=step,
-            )
-        logits: torch.Tensor = output.logits[:, -1]
-        return logits
+    def resize(self, slots: int, capacity: int) -> None:
+        """Change the size and keep what fits. Only one layer is held twice at a time."""
+        self.slots, self.capacity = slots, capacity
+        for layer, store in self._layers.items():
+            self._layers[layer] = self._resized(store)
 
-    def copy(self, sources: Sequence[int], targets: Sequence[int], length: int) -> None:
-        """Give each target slot the first `length` positions of its source."""
-        if targets and length:
-            source, target = torch.tensor([sources, targets], device=self.model.device)
-            for layer in self.layers.values():
-                for store in layer:
-                    store[target, :, :length] = store[source, :, :length]
+    def copy(
+        self, source: "KVCache", sources: Sequence[int], targets: Sequence[int], length: int
+    ) -> None:
+        """Give each target slot the first `length` positions of its slot in `source`."""
+        if not (targets and length):
+            return
+        indices = None
+        for layer, theirs in source._layers.items():
+            if indices is None:
+                indices = torch.tensor([sources, targets], device=theirs.device)
+            self.store(layer, theirs)[:, indices[1], :, :length] = theirs[:, indices[0], :, :length]
+
+    def absorb(self, other: "KVCache", first: int, count: int) -> None:
+        """Move the first `count` slots of `other` here, from slot `first` on, growing to fit."""
+        self.slots = max(self.slots, first + count)
+        self.capacity = max(self.capacity, other.capacity)
+        while other._layers:
+            layer, theirs = other._layers.popitem()
+            store = self._layers[layer] = self._resized(self._layers[layer])
+            store[:, first : first + count, :, : other.capacity] = theirs[:, :count]
+
+    def store(self, layer: torch.nn.Module, like: torch.Tensor) -> torch.Tensor:
+        """The layer's keys and values. `like` gives a new store its heads, dtype and device."""
+        if layer not in self._layers:
+            self._layers[layer] = self._zeros(like)
+        return self._layers[layer]
+
+    def _zeros(self, like: torch.Tensor) -> torch.Tensor:
+        # Not `new_empty`: a masked position still spoils attention if it holds a NaN.
+        return like.new_zeros(2, self.slots, like.size(-3), self.capacity, like.size(-1))
+
+    def _resized(self, store: torch.Tensor) -> torch.Tensor:
+        if (store.size(1), store.size(3)) == (self.slots, self.capacity):
+            return store
+        kept = store[:, : self.slots, :, : self.capacity]
+        resized = self._zeros(store)
+        resized[:, : kept.size(1), :, : kept.size(3)] = kept
+        return resized
 
 
-class _Step:
-    """The state of one forward pass over a contiguous range of slots."""
+def forward(
+    model: PreTrainedModel, tokens: Lines, positions: Lines, caches: Sequence[tuple[KVCache, int]]
+) -> torch.Tensor:
+    """Run the rows through the model, and return each one's next-token logits.
 
-    def __init__(self, cache: KVCache, first: int, positions: Sequence[Sequence[int]]) -> None:
-        self.cache = cache
-        self.rows = slice(first, first + len(positions))
-        self.length = max(line[-1] for line in positions) + 1
-        self.positions = torch.tensor(positions, device=cache.model.device)
-        self._lines = torch.arange(len(positions), device=cache.model.device)[:, None]
+    Each of `caches` comes with how many of the rows it holds, in order and from its first slot.
+    """
+    position_ids = torch.tensor(positions, device=model.device)
+    parts, first = [], 0
+    for cache, count in caches:
+        rows = slice(first, first + count)
+        length = max(line[-1] for line in positions[rows]) + 1
+        parts.append(_Part(cache, rows, position_ids[rows], length))
+        first += count
+    with _slot_attention(model):
+        output = model(
+            input_ids=torch.tensor(tokens, device=model.device),
+            position_ids=position_ids,
+            use_cache=False,
+            logits_to_keep=1,
+            slot_parts=parts,
+        )
+    logits: torch.Tensor = output.logits[:, -1]
+    return logits
+
+
+class _Part:
+    """The rows of one forward pass that are in one cache."""
+
+    def __init__(self, cache: KVCache, rows: slice, positions: torch.Tensor, length: int) -> None:
+        self.cache, self.rows, self.positions, self.length = cache, rows, positions, length
+        self._slots = torch.arange(len(positions), device=positions.device)[:, None]
         self._masks: dict[tuple[int, int | None], torch.Tensor] = {}
 
-    def store(
+    def write(
         self, layer: torch.nn.Module, key: torch.Tensor, value: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Write this step's keys and values, and return views of the rows' whole caches."""
-        if layer not in self.cache.layers:
-            shape = (self.cache.count, key.size(1), self.cache.capacity, key.size(3))
-            self.cache.layers[layer] = value.new_zeros(shape), value.new_zeros(shape)
-        keys, values = (store[self.rows] for store in self.cache.layers[layer])
-        keys[self._lines, :, self.positions] = key.transpose(1, 2).to(keys.dtype)
-        values[self._lines, :, self.positions] = value.transpose(1, 2)
-        return keys[:, :, : self.length], values[:, :, : self.length]
+        """Write this pass's keys and values, and return views of the rows' whole caches."""
+        keys, values = self.cache.store(layer, value)[:, : len(self._slots), :, : self.length]
+        keys[self._slots, :, self.positions] = key[self.rows].transpose(1, 2).to(keys.dtype)
+        values[self._slots, :, self.positions] = value[self.rows].transpose(1, 2)
+        return keys, values
 
     def mask(self, group: int, window: int | None) -> torch.Tensor:
         if (group, window) not in self._masks:
             columns = torch.arange(self.length, device=self.positions.device)
-            age = self.positions.repeat(1, group)[:, None, :, None] - columns
-            self._masks[group, window] = (age >= 0) & (age < (window or self.length))
+            own = self.positions.repeat(1, group)[:, None, :, None]
+            mask = columns <= own
+            self._masks[group, window] = mask & (columns > own - window) if window else mask
         return self._masks[group, window]
 
 
@@ -88,28 +149,35 @@ def _attend(
     value: torch.Tensor,
     attention_mask: None,
     *,
-    slot_step: _Step,
+    slot_parts: Sequence[_Part],
     scaling: float | None = None,
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    keys, values = slot_step.store(module, key, value)
     rows, heads, width, size = query.shape
-    group = heads // keys.size(1)
+    group = heads // key.size(1)
     # Grouped-query attention: query heads that share a key head are folded into the sequence
     # dimension, so that keys and values need not be repeated.
-    folded = query.reshape(rows, -1, group * width, size).to(keys.dtype)
-    mask = slot_step.mask(group, sliding_window)
-    attended = scaled_dot_product_attention(folded, keys, values, mask, scale=scaling)
+    folded = query.reshape(rows, -1, group * width, size).to(value.dtype)
+    results = [
+        scaled_dot_product_attention(
+            folded[part.rows],
+            *part.write(module, key, value),
+            part.mask(group, sliding_window),
+            scale=scaling,
+        )
+        for part in slot_parts
+    ]
+    attended = results[0] if len(results) == 1 else torch.cat(results)
     return attended.reshape(rows, heads, width, size).transpose(1, 2), None
 
 
 @contextmanager
 def _slot_attention(model: PreTrainedModel) -> Iterator[None]:
     AttentionInterface.register(_ATTENTION, _attend)
-    usual = model.config._attn_implementation
-    model.config._attn_implementation = _ATTENTION
+    config = model.config.get_text_config()
+    usual, config._attn_implementation = config._attn_implementation, _ATTENTION
     try:
         yield
     finally:
-        model.config._attn_implementation = usual
+        config._attn_implementation = usual

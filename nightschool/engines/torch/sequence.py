@@ -6,7 +6,10 @@ from collections.abc import Sequence
 import torch
 
 from nightschool.core.hashing import digest
-from nightschool.types.sampling import Request, Sampling
+from nightschool.types.sampling import Request, Sampling, Tokens
+
+SHORT = 256
+"""Sequences of up to this many tokens cost so little that they are always padded together."""
 
 
 class SequenceState:
@@ -20,6 +23,14 @@ class SequenceState:
         self._stop_tokens = stop_tokens
 
     @property
+    def sequence(self) -> Tokens:
+        return (*self.request.prompt, *self.tokens)
+
+    @property
+    def length(self) -> int:
+        return len(self.request.prompt) + len(self.tokens)
+
+    @property
     def stopped(self) -> bool:
         return bool(self.tokens) and self.tokens[-1] in self._stop_tokens
 
@@ -27,11 +38,21 @@ class SequenceState:
     def done(self) -> bool:
         return self.stopped or len(self.tokens) >= self.limit
 
+    def equals(self, other: "SequenceState") -> bool:
+        """Whether the two have the same tokens so far, and so the same KV cache."""
+        return self.request.prompt == other.request.prompt and self.tokens == other.tokens
+
+
+def padding_is_cheap(lengths: Sequence[int]) -> bool:
+    """Whether sequences may be padded to one length: they are short, or it at most doubles them."""
+    return max(lengths) <= SHORT or len(lengths) * max(lengths) <= 2 * sum(lengths)
+
 
 def extend(rows: Sequence[SequenceState], logits: torch.Tensor, sampling: Sampling) -> list[int]:
     """Sample and return a token for each row of `logits`. Unfinished rows have it appended."""
-    draws = torch.tensor([row.random.random() for row in rows], device=logits.device)
-    tokens: list[int] = choose(logits, draws, sampling).tolist()
+    # A row that is done draws nothing, since its limit may yet be raised.
+    draws = torch.tensor([0.0 if row.done else row.random.random() for row in rows])
+    tokens: list[int] = choose(logits, draws.to(logits.device), sampling).tolist()
     for row, token in zip(rows, tokens, strict=True):
         if not row.done:
             row.tokens.append(token)
