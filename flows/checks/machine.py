@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from nightschool.cluster.connection import check_address, on_other_machines
 from nightschool.config.graders import Sandbox
+from nightschool.config.lengths import length_warnings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import Settings
 from nightschool.core.console import console
@@ -34,6 +35,9 @@ def quick_checks(workspace: Workspace, settings: Settings, stages: Collection[st
         check_sandbox(settings)
     if not set(stages) & {"difficulty", "synthesize", *MODELS}:
         return
+    for stage, warning in length_warnings(settings):
+        if stage in stages:
+            console.print(f"warning: {warning}")
     if runtime.ray_address:
         check_address(runtime)
     elif runtime.device not in ("auto", "cpu") or runtime.engine == "vllm":

@@ -19,17 +19,25 @@ from nightschool.types.problem import Problem
 def chat_formats(workspace: Workspace, settings: Settings) -> dict[str, ChatFormat]:
     """The format of each model whose template is trained on, by name.
 
-    Making one refuses a template that cannot render a question and its reply.
+    Making one refuses a template that cannot render a question and its reply, and options
+    that the base model's template does not read.
     """
     names, distill = [settings.model.name], settings.distill
     if distill.enabled and distill.student and distill.method == "text":
         names.append(distill.student)
-    checkpoints = {name: named_checkpoint(workspace, name) for name in names}
-    return {
-        name: ChatFormat.load(checkpoint, settings.prompt.system, tokenizer)
-        for name, checkpoint in checkpoints.items()
-        if (tokenizer := light_tokenizer(checkpoint)) is not None
-    }
+    options, chats = settings.prompt.template_options, {}
+    for name in names:
+        checkpoint = named_checkpoint(workspace, name)
+        if (tokenizer := light_tokenizer(checkpoint)) is None and not options:
+            continue
+        chat = ChatFormat.load(checkpoint, settings.prompt.system, tokenizer)
+        if name == settings.model.name and (unread := chat.unread(options)):
+            raise InputError(
+                f"The chat template of {name} never reads {unread[0]}, so it would have no effect. "
+                "Check its spelling in prompt.template_options, or remove it."
+            )
+        chats[name] = chat.with_options(options)
+    return chats
 
 
 def check_conversations(workspace: Workspace, settings: Settings) -> None:

@@ -6,6 +6,7 @@ from pydantic import (
     Field,
     PositiveInt,
     StringConstraints,
+    field_validator,
 )
 
 from nightschool.config.answer_format import BOXED, AnswerFormat, instruction
@@ -17,6 +18,8 @@ ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Route = Literal["easy", "learnable", "hard"]
+
+_GIVEN_TO_TEMPLATES = ("messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
 
 
 class ModelSettings(Section):
@@ -34,6 +37,27 @@ class PromptSettings(Section):
     tools: ToolSettings | None = None
     """The tools that a model may call while it answers. With `null` it has none. See
     docs/tools.md."""
+    max_tokens: PositiveInt | None = Field(default=None, exclude=True)
+    """The most tokens in an answer, for the whole run. Each stage's `max_tokens` that you leave out
+    takes this value, as does that of a source's teacher, and each `max_length` takes 1,536 more,
+    for the prompt. With `null`, they keep their own defaults."""
+    template_options: dict[str, bool | int | float | str] = {}
+    """Variables for the chat template, such as `{enable_thinking: false}`. They are saved in the
+    template of each model that is made. See docs/chat-templates.md#options."""
+
+    @field_validator("template_options", mode="before")
+    @classmethod
+    def _can_be_set_in_a_template(cls, options: object) -> object:
+        for name, value in options.items() if isinstance(options, dict) else ():
+            if not str(name).isidentifier() or name in _GIVEN_TO_TEMPLATES:
+                raise ValueError(f"{name} is not a variable that you can set")
+            if not isinstance(value, bool | int | float | str):
+                raise ValueError(f"{name} must be true, false, a number or text")
+            if value in ("False", "false", "no", "off"):
+                raise ValueError(
+                    f"{name} is text, which a template takes for true. Write false, unquoted"
+                )
+        return options
 
 
 class Lora(Section):

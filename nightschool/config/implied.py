@@ -35,7 +35,7 @@ def with_implied(settings: "Settings") -> "Settings":
 
 
 def _under(prompt: PromptSettings, source: Source, *, system_asks: bool) -> Source:
-    """The source with the answer's form, and its teacher's system message, taken from `prompt`."""
+    """The source with the answer's form, and its teacher's system message and length, implied."""
     implied: dict[str, object] = {}
     form = source.answer_format or prompt.answer
     if form != PromptSettings().answer:
@@ -43,6 +43,10 @@ def _under(prompt: PromptSettings, source: Source, *, system_asks: bool) -> Sour
     is_asked_for = system_asks and form == prompt.answer
     if not is_asked_for and source.instruction is None and source.grader != "none":
         implied["instruction"] = instruction(form)
-    if source.teacher and source.teacher.system is None:
-        implied["teacher"] = source.teacher.model_copy(update={"system": prompt.system})
+    if teacher := source.teacher:
+        if teacher.system is None:
+            teacher = teacher.model_copy(update={"system": prompt.system})
+        if prompt.max_tokens and "max_tokens" not in teacher.model_fields_set:
+            teacher = teacher.model_copy(update={"max_tokens": prompt.max_tokens})
+        implied["teacher"] = teacher
     return source.model_copy(update=implied)

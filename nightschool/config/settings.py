@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from nightschool.config.base import Section
 from nightschool.config.general import ModelSettings, PromptSettings, Seed
 from nightschool.config.implied import with_implied
+from nightschool.config.lengths import with_lengths
 from nightschool.config.nightly import NightlySettings, ReleaseSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import DistillSettings, MergeSettings, QuantizeSettings
@@ -107,7 +108,7 @@ def read_section(path: Path, name: str) -> Settings:
 
 def parse_whole(values: object, origin: str) -> Settings:
     """Validate each section of params.yaml, and then that the sections agree with each other."""
-    settings = with_implied(parse_settings(values, origin))
+    settings = with_implied(parse_settings(with_lengths(values), origin))
     if faults := list(_disagreements(settings)):
         raise _to_correct(origin, faults)
     return settings

@@ -1,7 +1,7 @@
 """How a conversation becomes tokens, for training and sampling alike."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from os.path import commonprefix
@@ -18,6 +18,7 @@ from nightschool.models.template import (
     Template,
     TemplateMessage,
 )
+from nightschool.models.template_options import names_read, with_options
 from nightschool.models.tokenizer import load_tokenizer
 from nightschool.types.message import Message, as_messages
 from nightschool.types.reasoning import FAMILIES, THINK_CLOSE, THINK_OPEN, with_think_tags
@@ -63,6 +64,19 @@ class ChatFormat:
         declared = json.loads(generation.read_bytes()).get("eos_token_id") if generation else None
         stops = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
         return cls(tokenizer, system, [token for token in stops if token is not None])
+
+    def with_options(self, options: Mapping[str, object]) -> "ChatFormat":
+        """The format with those options that its template reads. The tokenizer is changed too."""
+        unread = self.unread(options)
+        read = {name: value for name, value in options.items() if name not in unread}
+        if not read:
+            return self
+        self.tokenizer.chat_template = with_options(self.tokenizer.chat_template, read)
+        return ChatFormat(self.tokenizer, self.system, self.stop_tokens)
+
+    def unread(self, options: Iterable[str]) -> list[str]:
+        """The options that would have no effect on this template."""
+        return [name for name in options if name not in names_read(self.tokenizer.chat_template)]
 
     def prompt(self, messages: str | Sequence[Message]) -> Tokens:
         """The tokens that the model reads before it replies. A string is one user turn."""

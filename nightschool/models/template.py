@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import TemplateError
 
 from nightschool.core.errors import InputError
+from nightschool.models.template_options import has_options
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN, broken_up
 from nightschool.types.sampling import Tokens
 
@@ -77,6 +78,7 @@ class Template:
                     tokenize=False,
                     add_generation_prompt=messages[-1]["role"] != "assistant",
                     strftime_now=TEMPLATE_DATE.strftime,
+                    **self._edited(has_tools=tools is not None),
                 )
             )
         except TEMPLATE_FAULTS as error:
@@ -126,6 +128,13 @@ class Template:
             f"{what}: {str(cause).rstrip('.')}. Choose another model, or copy this one to a folder "
             "and correct its chat_template.jinja."
         )
+
+    def _edited(self, *, has_tools: bool) -> dict[str, Any]:
+        """The template as an argument, if it has options: a cached tokenizer reads its own file."""
+        text: Any = self.tokenizer.chat_template
+        if isinstance(text, dict):
+            text = (text.get("tool_use") if has_tools else None) or text.get("default", "")
+        return {"chat_template": text} if has_options(text) else {}
 
     @cached_property
     def _stop(self) -> re.Pattern[str]:

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from nightschool.config.general import PromptSettings
+from nightschool.core.console import say
 from nightschool.models.chat_template import ChatFormat, Target
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.function_calls import split_calls, uses_tools
@@ -40,7 +41,11 @@ def load_chat(root: Path, checkpoint: Checkpoint, prompt: PromptSettings) -> Cha
 
 
 def with_toolbox(root: Path, chat: ChatFormat, prompt: PromptSettings) -> ChatFormat:
-    """`chat` with the tools that the settings name, if they name any."""
+    """`chat` with the template options and the tools that the settings name, if they name any."""
+    # A teacher or a student may be of another family. The base model is refused before the run.
+    for name in chat.unread(prompt.template_options):
+        say(f"warning: the chat template of {chat.tokenizer.name_or_path} ignores {name}.")
+    chat = chat.with_options(prompt.template_options)
     return ToolChat(chat, Toolbox.load(root, prompt.tools)) if prompt.tools else chat
 
 
