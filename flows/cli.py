@@ -15,6 +15,7 @@ from nightschool.core.telemetry import disable_telemetry
 from nightschool.core.text import printable
 
 from .commands import ask, check, doctor, gc, grade, init, nightly, releases, run, show, status
+from .commands.rehearse import rehearse
 from .commands.set import set_values
 
 app = typer.Typer(
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 app.command()(init.init)
 app.command()(run.run)
+app.command()(rehearse)
 app.command()(status.status)
 app.command("set")(set_values)
 app.command()(show.show)

@@ -8,11 +8,13 @@ import importlib
 import inspect
 import logging
 import os
+import resource
 import shutil
 import sys
 import time
 import traceback
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from nightschool.config.expectations import Expectations
@@ -27,7 +29,7 @@ from nightschool.core.stages import STAGES
 from nightschool.core.telemetry import disable_telemetry
 from nightschool.core.text import printable
 from nightschool.core.timings import record_timing
-from nightschool.core.workspace import IN_A_RUN, Workspace
+from nightschool.core.workspace import IN_A_RUN, REHEARSING, Workspace
 from nightschool.models.checkpoint import pass_on, stage_checkpoint
 from nightschool.pins.settings import spelt_out
 
@@ -50,6 +52,8 @@ def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> Non
         write_manifest(workspace.output(stage), {})
     amend_manifest(workspace.artifacts(stage), pin=spelt_out(STAGES[stage], pinned))
     samples = {name: tally[name] - before[name] for name in ("generated", "reused")}
+    if not pinned["enabled"] or pinned["settings"].get(stage) == {"enabled": False}:
+        samples["disabled"] = True
     record_timing(workspace, stage, seconds=round(time.monotonic() - started, 2), **samples)
     if IN_A_RUN not in os.environ:
         shutil.rmtree(workspace.checkpoints(stage), ignore_errors=True)
@@ -84,6 +88,9 @@ def _exit_status(arguments: list[str]) -> int:
     for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
         os.environ.pop(name, None)  # A pod may set these. A stage is no rank, and starts its own.
     try:
+        if REHEARSING in os.environ:
+            console.quiet = True  # What a stage says of so few rows would mislead. Its log has it.
+            return _run_and_report(Workspace(Path.cwd(), is_rehearsal=True), arguments[0])
         if arguments not in [[name] for name in ("pin", *STAGES)]:
             raise InputError(f"Name one stage: pin, {', '.join(STAGES)}.")
         return _run_and_report(Workspace.find(), arguments[0])
@@ -102,8 +109,12 @@ def _run_and_report(workspace: Workspace, stage: str) -> int:
         divert_output(workspace.log(stage))
         if stage == "pin":
             pin.run(workspace)
+        elif stage.startswith("pace@"):
+            importlib.import_module("nightschool.stages.pace").run(
+                workspace, stage, _runtime(workspace)
+            )
         else:
-            run_stage(workspace, stage, read_section(workspace.params, "runtime").runtime)
+            run_stage(workspace, stage, _runtime(workspace))
     except KeyboardInterrupt:
         status = 130
     except Exception as error:
@@ -117,9 +128,18 @@ def _run_and_report(workspace: Workspace, stage: str) -> int:
         "passing": isinstance(failure, TransientError),
         "samples": {"generated": tally["generated"], "reused": tally["reused"]},
     }
+    if workspace.is_rehearsal:
+        unit = 1 if sys.platform == "darwin" else 1024
+        peak = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        outcome |= {"tally": tally, "peak_bytes": peak}
     with suppress(OSError):  # A full disk, which the run finds for itself.
         write_record(workspace.outcome(stage), outcome)
     return status
+
+
+def _runtime(workspace: Workspace) -> RuntimeSettings:
+    runtime = read_section(workspace.params, "runtime").runtime
+    return runtime.model_copy(update={"report_to": []}) if workspace.is_rehearsal else runtime
 
 
 def _explained(error: Exception, workspace: Workspace, stage: str) -> NightschoolError:

@@ -1,8 +1,10 @@
 """Checks of this machine against the recipe. `run` makes them first, and `doctor` too."""
 
 import shutil
+import sys
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
 from nightschool.cluster.connection import check_address, on_other_machines
 from nightschool.config.graders import Sandbox
@@ -13,12 +15,17 @@ from nightschool.core.console import console
 from nightschool.core.disk import FULL_BYTES
 from nightschool.core.errors import NightschoolError
 from nightschool.core.host import total_memory
+from nightschool.core.nvidia import visible_gpu
 from nightschool.core.stages import MODELS
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report.figures import size
 from nightschool.grading.sandbox.run import require_sandbox
 
 from .footprint import footprint
+from .packages import TRAINING, check_bitsandbytes, check_compiler, check_trackers
+
+_GPU_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/kfd"), Path("/dev/dxg"))
+"""The device files of NVIDIA's driver, AMD's and WSL's."""
 
 
 class DoubtError(NightschoolError):
@@ -26,22 +33,31 @@ class DoubtError(NightschoolError):
 
 
 def quick_checks(workspace: Workspace, settings: Settings, stages: Collection[str]) -> None:
-    """Check the sandbox, device, disk and memory for the `stages` that may have to run.
+    """Name the device, and check the machine for the `stages` that may have to run.
 
-    Nothing here imports torch, unless the settings name a device or several processes.
+    On a CPU nothing here imports torch, unless the settings name a tracker or several processes.
     """
     runtime = settings.runtime
     with suppress(DoubtError):
         check_sandbox(settings)
-    if not set(stages) & {"difficulty", "synthesize", *MODELS}:
+    working = {stage.partition("@")[0] for stage in stages if settings.enabled(stage)}
+    if not working & {"difficulty", "synthesize", "evaluate", *MODELS}:
         return
     for stage, warning in length_warnings(settings):
         if stage in stages:
             console.print(f"warning: {warning}")
     if runtime.ray_address:
         check_address(runtime)
-    elif runtime.device not in ("auto", "cpu") or runtime.engine == "vllm":
-        check_device(settings)
+        console.print(f"Running on the Ray cluster at {runtime.ray_address}.")
+    else:
+        console.print(f"Running on {check_device(settings)}")
+    if trains_here(runtime):
+        check_bitsandbytes(settings, stages)
+        check_triton(settings, stages)
+        if working & {*TRAINING}:
+            check_trackers(settings)
+    if not set(stages) & {"difficulty", "synthesize", *MODELS}:
+        return
     if not on_other_machines(runtime):  # A cluster is joined only by `doctor` and the stages.
         check_training(workspace, settings)
     on_cpu = runtime.device == "cpu" or not shutil.which("nvidia-smi")
@@ -111,6 +127,31 @@ def check_memory(
 
 
 def check_device(settings: Settings) -> str:
-    from nightschool.engines.choose_engine import sampled_with
+    device, engine = _device_and_engine(settings.runtime)
+    gpu = visible_gpu() if device == "cuda" else None
+    return f"{f'{device} ({gpu[0]})' if gpu else device}, sampling with {engine}."
 
-    return "{device}, sampling with {engine}.".format(**sampled_with(settings.runtime))
+
+def check_lengths(settings: Settings) -> None:
+    if warnings := [warning for _, warning in length_warnings(settings)]:
+        raise DoubtError("\n".join(warnings))
+
+
+def check_triton(settings: Settings, stages: Collection[str]) -> str | None:
+    device, engine = _device_and_engine(settings.runtime)
+    trains = any(stage in TRAINING and settings.enabled(stage) for stage in stages)
+    return check_compiler() if device == "cuda" and (trains or engine == "vllm") else None
+
+
+def _device_and_engine(runtime: RuntimeSettings) -> tuple[str, str]:
+    """What this machine would use. Where that can only be the CPU, torch is not imported."""
+    has_no_gpu = sys.platform == "linux" and not (
+        shutil.which("nvidia-smi") or any(map(Path.exists, _GPU_DEVICES))
+    )
+    is_cpu = runtime.device == "cpu" or (runtime.device == "auto" and has_no_gpu)
+    if is_cpu and runtime.engine != "vllm":
+        return "cpu", "torch"
+    from nightschool.engines.choose_local_engine import choose_engine
+    from nightschool.models.device import choose_device
+
+    return choose_device(runtime).type, choose_engine(runtime)

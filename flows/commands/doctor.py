@@ -47,7 +47,7 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
     from nightschool.pins.pins import current_pins
     from nightschool.release.registry.registry import Registry, open_store
 
-    from ..checks import cluster, machine, models, services, traces
+    from ..checks import cluster, machine, models, packages, services, traces
     from ..checks.store import check_store
     from ..dvc import repo
     from ..prefect import flow
@@ -72,12 +72,18 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
 
     repo.prepare(workspace)
     flow.configure(workspace)
-    release = settings.release
+    release, trains_here = settings.release, machine.trains_here(settings.runtime)
     return {
         "inputs": inputs,
         "device": lambda: None if settings.runtime.ray_address else machine.check_device(settings),
         "cluster": lambda: cluster.check_cluster(workspace, settings),
         "training": lambda: machine.check_training(workspace, settings),
+        "compiler": lambda: machine.check_triton(settings, STAGES) if trains_here else None,
+        "bitsandbytes": lambda: (
+            packages.check_bitsandbytes(settings, STAGES) if trains_here else None
+        ),
+        "trackers": lambda: packages.check_trackers(settings),
+        "lengths": lambda: machine.check_lengths(settings),
         "memory": memory,
         "sandbox": lambda: machine.check_sandbox(settings),
         "disk": lambda: machine.check_disk(workspace, settings, STAGES),

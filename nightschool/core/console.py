@@ -12,11 +12,17 @@ from pathlib import Path
 from rich import progress as bars
 from rich.console import Console
 
+from nightschool.core.workspace import REHEARSING
+
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 """Prints text as it is, so that brackets in a question are never read as styles."""
 
 tally: Counter[str] = Counter()
-"""How many samples this process has `generated` and `reused`."""
+"""How many samples this process has `generated` and `reused`.
+
+In a rehearsal, each `progress` adds its work as `LABEL: done` and `LABEL: microseconds`, and the
+part after its first advance as `LABEL: later done` and `LABEL: later microseconds`.
+"""
 
 SECONDS_BETWEEN_LINES = 30
 
@@ -50,10 +56,18 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     )
     task = display.add_task(label, total=total)
     spoke, done, done_then = time.monotonic(), 0, 0
+    last, is_timed = spoke, REHEARSING in os.environ
+    times: Counter[str] = Counter()
 
     def advance(amount: int) -> None:
-        nonlocal done, done_then, spoke
+        nonlocal done, done_then, spoke, last
         now = time.monotonic()
+        if is_timed:
+            for key in (f"{label}:", f"{label}: later")[: 1 + bool(done)]:
+                times.update(
+                    {f"{key} done": amount, f"{key} microseconds": int(1e6 * (now - last))}
+                )
+            last = now
         if not done:  # The wait for a model to load says nothing about the pace.
             spoke, done_then = now, amount
         done += amount
@@ -70,6 +84,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
     with display:
         yield advance
+    tally.update(times)
 
 
 def duration(seconds: float) -> str:

@@ -28,6 +28,13 @@ def timing_of(workspace: Workspace, stage: str) -> Mapping[str, Any] | None:
     return _timings(workspace, stage).get(_key(workspace, stage))
 
 
+def last_full_seconds(workspace: Workspace, stage: str) -> float | None:
+    """How long the stage took when it last did its work, and took no sample from the cache."""
+    latest_first = reversed(_timings(workspace, stage).values())
+    full = (t["seconds"] for t in latest_first if not (t.get("reused") or t.get("disabled")))
+    return next(full, None)
+
+
 def _key(workspace: Workspace, stage: str) -> str:
     return digest(read_manifest(workspace.artifacts(stage)) | {"kept": None})[:16]
 

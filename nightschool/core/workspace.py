@@ -11,6 +11,9 @@ from nightschool.core.hashing import digest
 IN_A_RUN = "NIGHTSCHOOL_IN_A_RUN"
 """Set for a stage that `run` starts. The run then prints its error and deletes its checkpoints."""
 
+REHEARSING = "NIGHTSCHOOL_REHEARSING"
+"""Set for a stage that `rehearse` starts."""
+
 COMPLETE = "complete"
 """The file that marks a checkpoint as wholly written."""
 
@@ -20,6 +23,8 @@ class Workspace:
     root: Path
     origin: Path | None = None
     """The original, if this is a temporary copy made by `dvc exp run --temp` or `--queue`."""
+    is_rehearsal: bool = False
+    """Whether outputs, logs and samples go to a folder of their own. The inputs are the same."""
 
     @classmethod
     def find(cls) -> Self:
@@ -42,8 +47,13 @@ class Workspace:
         return self.root / "models.lock"
 
     @property
+    def outputs(self) -> Path:
+        """The folder that holds artifacts/, reports/ and logs/."""
+        return self.state / "rehearsal" if self.is_rehearsal else self.root
+
+    @property
     def reports(self) -> Path:
-        return self.root / "reports"
+        return self.outputs / "reports"
 
     @property
     def state(self) -> Path:
@@ -51,13 +61,17 @@ class Workspace:
         return self.root / ".nightschool"
 
     @property
+    def _own_state(self) -> Path:
+        return self.outputs if self.is_rehearsal else self.state
+
+    @property
     def _lasting_state(self) -> Path:
         """The state folder of the original workspace, which outlives an experiment's copy."""
-        return Workspace(self.origin or self.root).state
+        return Workspace(self.origin).state if self.origin else self._own_state
 
     def artifacts(self, stage: str) -> Path:
         """A stage's outputs. Those of `evaluate@sft` are in artifacts/evaluate/sft."""
-        return self.root / "artifacts" / stage.replace("@", "/")
+        return self.outputs / "artifacts" / stage.replace("@", "/")
 
     def output(self, stage: str) -> Path:
         """The stage's folder of outputs, made if need be."""
@@ -94,9 +108,14 @@ class Workspace:
     def timings(self, stage: str) -> Path:
         return self._lasting_state / "timings" / f"{stage}.json"
 
+    @property
+    def estimates(self) -> Path:
+        """What the last rehearsal expects of each stage."""
+        return self.state / "estimates.json"
+
     def scratch(self) -> Path:
         """A folder for temporary files, on the same disk as the outputs."""
-        folder = self.state / "scratch"
+        folder = self._own_state / "scratch"
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
@@ -108,15 +127,15 @@ class Workspace:
         return self.artifacts("pin") / f"{stage}.json"
 
     def log(self, stage: str) -> Path:
-        return self.root / "logs" / f"{stage}.log"
+        return self.outputs / "logs" / f"{stage}.log"
 
     def outcome(self, stage: str) -> Path:
         """How the stage's last process ended, and how many samples it drew."""
-        return self.state / "outcomes" / f"{stage}.json"
+        return self._own_state / "outcomes" / f"{stage}.json"
 
     def evidence(self, stage: str) -> Path:
         """Where a failing stage leaves what explains it, since its outputs are rolled back."""
-        folder = self.root / "logs" / stage
+        folder = self.outputs / "logs" / stage
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 

@@ -8,6 +8,10 @@ import torch
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError
 from nightschool.core.host import available_memory
+from nightschool.core.nvidia import visible_gpu
+
+_OLDEST_DRIVER = {"12": 525, "13": 580}
+"""The NVIDIA driver that each major version of CUDA needs."""
 
 
 def choose_device(runtime: RuntimeSettings) -> torch.device:
@@ -16,6 +20,8 @@ def choose_device(runtime: RuntimeSettings) -> torch.device:
         "mps": torch.backends.mps.is_available(),
         "cpu": True,
     }
+    if not present["cuda"] and runtime.device in ("auto", "cuda") and (gpu := visible_gpu()):
+        raise InputError(_why_unseen(*gpu))
     if runtime.device == "auto":
         return torch.device(next(name for name in present if present[name]))
     if not present[runtime.device]:
@@ -24,6 +30,27 @@ def choose_device(runtime: RuntimeSettings) -> torch.device:
             "Run `nightschool set runtime.device=auto`."
         )
     return torch.device(runtime.device)
+
+
+def _why_unseen(gpu: str, driver: int) -> str:
+    build = torch.version.cuda
+    needed = _OLDEST_DRIVER.get((build or "").partition(".")[0], 0)
+    if not build:
+        cause = "it is a build without CUDA. Install one with CUDA"
+    elif driver < needed:
+        cause = (
+            f"it is built for CUDA {build}, which needs driver {needed} or later, and this one is "
+            f"{driver}. Upgrade the driver, or install a PyTorch that is built for an older CUDA"
+        )
+    else:
+        cause = (
+            "CUDA does not start. Check CUDA_VISIBLE_DEVICES, and see what `python -c 'import "
+            "torch; torch.cuda.init()'` says"
+        )
+    return (
+        f"This machine has a GPU, {gpu}, that PyTorch {torch.__version__} cannot use: {cause}. To "
+        "use the CPU instead, set runtime.device=cpu, or set CUDA_VISIBLE_DEVICES to nothing."
+    )
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:

@@ -1,0 +1,1 @@
+"""`nightschool rehearse`: the whole graph on a few rows, and an estimate of the full run."""
