@@ -9,13 +9,14 @@ from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import FileHashes
 from nightschool.core.records import read_record
-from nightschool.core.stages import MODELS
+from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.workspace import COMPLETE, GGUF, Workspace
 from nightschool.engines.cache import files_of_other_models
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.release.contents import gguf_hash
 from nightschool.release.registry import retention
 from nightschool.release.registry.registry import Registry
+from nightschool.rollouts.verdict_cache import outdated_verdicts
 
 from .dvc.garbage import earlier_runs
 from .dvc.plan import plan_stages
@@ -49,9 +50,9 @@ def _leftovers(workspace: Workspace) -> list[Path]:
 
 
 def _old_samples(workspace: Workspace, settings: Settings, registry: Registry) -> list[Path]:
-    """The sample caches of models that are no longer in use.
+    """The sample caches of models that are no longer in use, and outdated verdicts.
 
-    Those of a served teacher are in a folder below, and stay: they may have been paid for.
+    The samples of a served teacher are in a folder below, and stay: they may have been paid for.
     """
     if not workspace.pin("synthesize").exists():  # Nothing says which models are current.
         return []
@@ -67,7 +68,8 @@ def _old_samples(workspace: Workspace, settings: Settings, registry: Registry) -
     models += read_record(workspace.pin("synthesize"))["inputs"].values()  # The teacher.
     pinned = read_record(workspace.pin("ingest"))["inputs"]
     models += [content for role, content in pinned.items() if role.startswith("the judge ")]
-    return files_of_other_models(workspace.samples, models)
+    others = files_of_other_models(workspace.samples, models)
+    return list({*others, *outdated_verdicts(workspace, STAGES)})
 
 
 def _local(what: str, files: list[Path]) -> Garbage:

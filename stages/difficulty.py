@@ -1,6 +1,7 @@
 """Measure how often the base model solves each training problem, and route it by that."""
 
 from collections import Counter
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,14 +12,17 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.sampling import DifficultySettings
 from nightschool.core.console import say
 from nightschool.core.records import write_manifest
+from nightschool.core.spool import Spool
 from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import ROUTES, route
-from nightschool.data.tables import DIFFICULTY, read_problems
+from nightschool.data.tables import DIFFICULTY, stream_problems
 from nightschool.data.validation.validate import validate
-from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import open_policy
-from nightschool.types.verdict import Verdict
+from nightschool.rollouts.streaming import Rollouts
+from nightschool.rollouts.verdict_cache import VerdictCache
+from nightschool.types.problem import Problem
+from nightschool.types.trajectory import Trajectory
 
 
 def run(
@@ -29,44 +33,45 @@ def run(
     expectations: Expectations,
     runtime: RuntimeSettings,
 ) -> None:
-    problems = [p for p in read_problems(workspace.split("train")) if not p.is_demonstration]
-
-    verdicts: list[list[Verdict]] = [[] for _ in problems]
-    details: dict[str, object] = {}
-    too_long = 0
-    if difficulty.enabled and problems:
-        # A problem without an answer has no pass rate, and is routed as learnable.
-        samples = [difficulty.samples if problem.labelled else 0 for problem in problems]
-        with open_policy(workspace, "base", prompt, runtime) as base:
-            groups = base.sample(problems, difficulty, seed, samples=samples)
-            details.update(base.sampled_with())
-        with open_graders(workspace, runtime) as graders:
-            groups = graded(groups, graders, lenient=True)
-        verdicts = [[trajectory.verdict for trajectory in group] for group in groups]
-        too_long = sum(any(each.prompt_too_long for each in group) for group in groups)
+    train = stream_problems(workspace.split("train"))
+    problems = Spool(workspace.scratch(), (each for each in train if not each.is_demonstration))
 
     rows = []
-    for problem, group in zip(problems, verdicts, strict=True):
-        decided = [verdict.correct for verdict in group if not verdict.failed]
-        pass_rate = sum(decided) / len(decided) if decided else None
-        rows.append(
-            {
-                "id": problem.id,
-                "samples": len(decided),
-                "correct": sum(decided),
-                "pass_rate": pass_rate,
-                "route": route(pass_rate, difficulty),
-            }
-        )
+    details: dict[str, object] = {}
+    totals: Counter[str] = Counter()
+    if difficulty.enabled and problems:
+        with (
+            open_graders(workspace, runtime) as graders,
+            open_policy(workspace, "base", prompt, runtime) as base,
+        ):
+            rollouts = Rollouts(
+                policy=base,
+                graders=graders,
+                decoding=difficulty,
+                seed=seed,
+                lenient=True,
+                summarize=_counts,
+                cache=VerdictCache.of(workspace, "difficulty"),
+                section="difficulty",
+                judge_apart=True,
+            )
+            # A problem without an answer has no pass rate, and is routed as learnable.
+            samples = (difficulty.samples if problem.labelled else 0 for problem in problems)
+            for problem, counted in rollouts.run(problems, samples):
+                rows.append(_row(problem, counted, difficulty))
+                totals.update(counted)
+            details |= base.sampled_with()
+    else:
+        rows = [_row(problem, _counts([]), difficulty) for problem in problems]
+
     table = pa.Table.from_pylist(rows, DIFFICULTY)
     validate(workspace, "difficulty", "difficulty", table, expectations)
 
     folder = workspace.output("difficulty")
     pq.write_table(table, folder / "difficulty.parquet")
     routed = Counter(row["route"] for row in rows)
-    failures = sum(verdict.failed for group in verdicts for verdict in group)
     counts = {"problems": len(rows)} | {str(name): routed[name] for name in ROUTES}
-    if too_long:
+    if too_long := totals["prompt_too_long"]:
         warning = (
             f"The prompts of {too_long:,} of {len(rows):,} problems fill the base model's context, "
             "so they were never sampled and count as hard. Shorten them, or choose a model with a "
@@ -74,4 +79,26 @@ def run(
         )
         say(f"warning: {warning}")
         counts["prompt_too_long"], details["warnings"] = too_long, [warning]
-    write_manifest(folder, counts | {"grader_failures": failures}, **details)
+    write_manifest(folder, counts | {"grader_failures": totals["failures"]}, **details)
+
+
+def _counts(group: list[Trajectory]) -> dict[str, int]:
+    decided = [each.verdict.correct for each in group if not each.verdict.failed]
+    return {
+        "samples": len(decided),
+        "correct": sum(decided),
+        "failures": len(group) - len(decided),
+        "prompt_too_long": int(any(each.prompt_too_long for each in group)),
+    }
+
+
+def _row(problem: Problem, counts: dict[str, int], settings: DifficultySettings) -> dict[str, Any]:
+    samples, correct = counts["samples"], counts["correct"]
+    pass_rate = correct / samples if samples else None
+    return {
+        "id": problem.id,
+        "samples": samples,
+        "correct": correct,
+        "pass_rate": pass_rate,
+        "route": route(pass_rate, settings),
+    }

@@ -15,8 +15,6 @@ from nightschool.training.distributed.ranks import broadcast, is_main_process
 from nightschool.training.trainer.checkpoints import checkpoints_for
 from nightschool.training.trainer.loop import History
 
-PRUNING_TRACES = 16
-
 
 def run(
     workspace: Workspace,
@@ -34,7 +32,7 @@ def run(
         device = choose_device(runtime)
         student, dropped = load_model(start, device), []
         if not distill.student and is_main_process():
-            dropped = prune(student, distill.prune, method.calibration[:PRUNING_TRACES])
+            dropped = prune(student, distill.prune, method.calibration)
         if (dropped := broadcast(dropped)) and not is_main_process():
             drop_layers(student, dropped)
         inputs = merged.content, method.material, dropped

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from nightschool.config.general import PromptSettings
@@ -9,17 +10,20 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.sampling import EvaluateSettings
 from nightschool.core.console import say
 from nightschool.core.records import write_manifest
+from nightschool.core.spool import Spool
 from nightschool.core.workspace import GGUF, Workspace
-from nightschool.data.tables import ANSWERS, read_problems, write_rows
+from nightschool.data.tables import ANSWERS, stream_problems, write_rows
 from nightschool.engines.llama_cpp import llama_server_version
-from nightschool.evaluation.evaluate import evaluate_policy, score_demonstrations
+from nightschool.evaluation.evaluate import answering, evaluate_policy, score_demonstrations
 from nightschool.evaluation.scaling import scaling_curves
 from nightschool.evaluation.scores import Answer, answer_counts
 from nightschool.evaluation.speed import speed
+from nightschool.evaluation.stored_answers import stored_answers
 from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import GgufFile, Policy, open_policy
+from nightschool.rollouts.verdict_cache import VerdictCache
 from nightschool.types.sampling import Request
 
 
@@ -32,22 +36,26 @@ def run(
     runtime: RuntimeSettings,
 ) -> None:
     checkpoint = stage_checkpoint(workspace, item)
-    splits = {name: read_problems(workspace.split(name)) for name in ("test", "benchmark")}
+    splits = {
+        name: Spool(workspace.scratch(), stream_problems(workspace.split(name)))
+        for name in ("test", "benchmark")
+    }
     folder = workspace.output(f"evaluate@{item}")
-    problems = [*splits["test"], *splits["benchmark"]]
+    cache = VerdictCache.of(workspace, f"evaluate@{item}")
 
     @contextmanager
     def evaluated(
         model: Checkpoint | GgufFile, graders: Graders, table: str
     ) -> Iterator[tuple[Policy[Request], list[Answer], dict[str, Any]]]:
         """Write the model's table, and yield its open policy, its answers and how they were got."""
-        answers: list[Answer] = []
+        losses: list[Answer] = []
         for split, part in splits.items():
-            answers += score_demonstrations(workspace, model, prompt, runtime, part, split)
+            losses += score_demonstrations(workspace, model, prompt, runtime, part, split)
         with open_policy(workspace, model, prompt, runtime) as policy:
-            for split, part in splits.items():
-                answers += evaluate_policy(policy, graders, part, split, evaluate, seed)
-            write_rows(folder / table, answers, ANSWERS)
+            rollouts = answering(policy, graders, evaluate, seed, cache)
+            sampled = (evaluate_policy(rollouts, part, split) for split, part in splits.items())
+            write_rows(folder / table, chain(losses, *sampled), ANSWERS)
+            answers = stored_answers(folder / table)
             runs = isinstance(model, Checkpoint) or llama_server_version()
             details = policy.sampled_with() if runs else {}
             pace = speed(policy, answers, evaluate, seed) if runs else None
@@ -55,10 +63,12 @@ def run(
 
     with open_graders(workspace, runtime) as graders:
         with evaluated(checkpoint, graders, "answers.parquet") as (policy, answers, details):
-            details["scaling"] = scaling_curves(policy, graders, splits["test"], evaluate, seed)
+            test = splits["test"]
+            details["scaling"] = scaling_curves(policy, graders, test, evaluate, seed, cache)
             details["prompt"] = {"system": policy.renderer.system, "tools": policy.renderer.schemas}
 
         if (file := workspace.model(item) / GGUF).is_file():
+            problems = Spool(workspace.scratch(), chain(*splits.values()))
             gguf = GgufFile(file, checkpoint, problems, evaluate.max_tokens)
             can = bool(llama_server_version()) or all(each.is_demonstration for each in problems)
             details["gguf"] = {"bytes": gguf.size(), "evaluated": can}

@@ -1,20 +1,30 @@
 """DPO: make the better of two responses likelier, on the user's pairs or on graded samples."""
 
+from collections.abc import Iterator
+from operator import attrgetter
+
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import PreferSettings
 from nightschool.core.records import write_manifest
+from nightschool.core.spool import Mapped, Spool
 from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import routed_problems
 from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.tables import write_rows
-from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.io import save_model, stored_dtype
-from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import open_policy
-from nightschool.rollouts.preference_pairs import PAIRS, fitting_pairs, graded_pairs, written_pair
+from nightschool.rollouts.preference_pairs import (
+    PAIRS,
+    Pair,
+    fitting_pairs,
+    graded_pairs,
+    written_pair,
+)
+from nightschool.rollouts.streaming import Rollouts
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.distributed.ranks import is_main_process
@@ -34,20 +44,15 @@ def run(
     chat = load_chat(workspace.root, start, prompt)
 
     if prefer.pairs:
-        found = [written_pair(row, chat) for row in read_preferences(workspace.root, prefer.pairs)]
+        rows = read_preferences(workspace.root, prefer.pairs)
+        found = Spool(workspace.scratch(), (written_pair(row, chat) for row in rows))
     else:
-        routed = routed_problems(workspace, prefer.routes, "prefer.routes")
-        problems = [problem for problem in routed if problem.labelled]
-        with open_policy(workspace, start, prompt, runtime) as policy:
-            groups = policy.sample(problems, prefer, seed, samples=prefer.samples)
-        with open_graders(workspace, runtime) as graders:
-            groups = graded(groups, graders, lenient=False)
-        found = [pair for group in groups for pair in graded_pairs(group, prefer.longer)]
-    pairs = fitting_pairs(found, prefer.max_length)
+        sampled = _sampled_pairs(workspace, start, prefer, prompt, seed, runtime)
+        found = Spool(workspace.scratch(), sampled)
+    pairs = fitting_pairs(found, prefer.max_length, workspace.scratch())
 
-    checkpoints = checkpoints_for(
-        workspace, "prefer", runtime, start.content, [pair.tokens for pair in pairs]
-    )
+    tokens = Mapped(attrgetter("tokens"), pairs)
+    checkpoints = checkpoints_for(workspace, "prefer", runtime, start.content, tokens)
 
     def learn() -> tuple[History, str]:
         model, history = train_on_pairs(start, chat, pairs, prefer, runtime, seed, checkpoints)
@@ -60,3 +65,30 @@ def run(
     write_rows(folder / "pairs.parquet", (pair.row for pair in pairs), PAIRS)
     counts = {"pairs": len(pairs), "too_long": len(found) - len(pairs), "steps": len(history)}
     write_manifest(folder, counts, device=device, history=history)
+
+
+def _sampled_pairs(
+    workspace: Workspace,
+    start: Checkpoint,
+    prefer: PreferSettings,
+    prompt: PromptSettings,
+    seed: int,
+    runtime: RuntimeSettings,
+) -> Iterator[Pair]:
+    routed = routed_problems(workspace, prefer.routes, "prefer.routes")
+    with (
+        open_graders(workspace, runtime) as graders,
+        open_policy(workspace, start, prompt, runtime) as policy,
+    ):
+        rollouts = Rollouts(
+            policy=policy,
+            graders=graders,
+            decoding=prefer,
+            seed=seed,
+            lenient=False,
+            summarize=lambda group: list(graded_pairs(group, prefer.longer)),
+            section="prefer",
+            judge_apart=True,
+        )
+        for _, pairs in rollouts.run((each for each, _ in routed if each.labelled), prefer.samples):
+            yield from pairs

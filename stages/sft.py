@@ -5,7 +5,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import SftSettings
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
-from nightschool.data.tables import read_rows
+from nightschool.data.tables import count_rows, stream_rows
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.io import load_model, save_model, stored_dtype
@@ -27,8 +27,8 @@ def run(
 ) -> None:
     base = stage_checkpoint(workspace, "base")
     chat = load_chat(workspace.root, base, prompt)
-    traces = read_rows(workspace.traces)
-    examples = fitting_examples(traces, chat, sft.max_length, "sft")
+    traces = stream_rows(workspace.traces)
+    examples = fitting_examples(traces, chat, sft.max_length, "sft", workspace.scratch())
     checkpoints = checkpoints_for(workspace, "sft", runtime, base.content, examples)
 
     def learn() -> tuple[History, str]:
@@ -39,6 +39,6 @@ def run(
         return history, choose_device(runtime).type
 
     history, device = on_ranks(learn, workspace, runtime)
-    too_long = len(traces) - len(examples)
+    too_long = count_rows(workspace.traces) - len(examples)
     counts = {"traces": len(examples), "too_long": too_long, "steps": len(history)}
     write_manifest(workspace.output("sft"), counts, device=device, history=history)

@@ -1,10 +1,11 @@
 """Give each training problem one right chain of thought: its worked solution, or a teacher's."""
 
+import shutil
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from operator import itemgetter
 from typing import Any
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from nightschool.config.expectations import Expectations
 from nightschool.config.general import PromptSettings
@@ -13,21 +14,24 @@ from nightschool.config.stages.sampling import Example, SynthesizeSettings
 from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest
+from nightschool.core.spool import Mapped, Spool
 from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import ROUTES, routed_problems
-from nightschool.data.tables import TRACES, read_problems, trace_row
+from nightschool.data.tables import TRACES, stream_problems, stream_rows, trace_row, write_rows
 from nightschool.data.validation.validate import validate
 from nightschool.models.checkpoint import named_checkpoint
-from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import ModelReference, Policy, open_policy
 from nightschool.rollouts.rejection_sampling import (
+    Trace,
+    best_of,
     demonstrations,
+    each_worked_solution,
     shortest,
-    teacher_trace,
-    worked_solutions,
 )
+from nightschool.rollouts.streaming import Rollouts
 from nightschool.rollouts.tools.toolbox import Toolbox
+from nightschool.rollouts.verdict_cache import VerdictCache
 from nightschool.types.message import as_turns
 from nightschool.types.problem import Problem
 
@@ -41,88 +45,97 @@ def run(
     runtime: RuntimeSettings,
 ) -> None:
     wanted = synthesize.routes if synthesize.enabled else ROUTES
-    routes = routed_problems(workspace, wanted, "synthesize.routes")
-    shown = demonstrations(read_problems(workspace.split("train")))
+    routed = routed_problems(workspace, wanted, "synthesize.routes")
+    labelled = Spool(workspace.scratch(), (each for each in routed if each[0].labelled))
+    problems: Mapped[Problem] = Mapped(itemgetter(0), labelled)
     toolbox = Toolbox.load(workspace.root, prompt.tools) if prompt.tools else None
     sampled_with: dict[str, str] = {}
     faults = Counter(samples_refused=0, grader_failures=0)
 
-    def ask(teacher: Policy[Any], asked: list[Problem], shots: list[Example]) -> None:
-        budgets = [
-            synthesize.hard_samples if routes[problem] == "hard" else synthesize.samples
-            for problem in asked
-        ]
-        examples = as_turns(
-            (shot.question, toolbox.worked(shot.response) if toolbox else shot.response)
-            for shot in shots
+    def ask(teacher: Policy[Any], places: list[int], shots: list[Example]) -> None:
+        rollouts = Rollouts(
+            policy=teacher,
+            graders=graders,
+            decoding=synthesize,
+            seed=seed,
+            lenient=False,
+            summarize=partial(best_of, min_tokens=synthesize.min_tokens),
+            examples=as_turns(
+                (shot.question, toolbox.worked(shot.response) if toolbox else shot.response)
+                for shot in shots
+            ),
+            cache=VerdictCache.of(workspace, "synthesize", synthesize.min_tokens),
+            section="synthesize",
         )
-        groups = teacher.sample(asked, synthesize, seed, samples=budgets, examples=examples)
-        for problem, group in zip(asked, graded(groups, graders, lenient=False), strict=True):
-            right = [teacher_trace(each, synthesize.min_tokens) for each in group]
-            rival = traces[problem] if synthesize.solutions == "compete" else None
-            traces[problem] = shortest([rival, *right]) or traces[problem]
-            written = [each for each in group if each.finish != "refused"]
-            faults["grader_failures"] += sum(each.verdict.failed for each in written)
-            faults["samples_refused"] += len(group) - len(written)
+        budgets = (
+            synthesize.hard_samples if labelled[place][1] == "hard" else synthesize.samples
+            for place in places
+        )
+        results = rollouts.run((problems[place] for place in places), budgets)
+        for place, (_, best) in zip(places, results, strict=True):
+            if best["response"] is not None:
+                rival = traces[place] if synthesize.solutions == "compete" else None
+                traces[place] = shortest([rival, Trace(best["response"], "teacher")])
+            faults.update({name: best[name] for name in faults})
         sampled_with.update(teacher.sampled_with())
 
-    def rows_so_far() -> list[dict[str, Any]]:
-        found = [trace_row(p, each.response, each.origin) for p, each in traces.items() if each]
-        return [*found, *shown]
+    def missing() -> list[int]:
+        return [place for place, trace in enumerate(traces) if not trace]
+
+    def rows_so_far() -> Iterator[dict[str, Any]]:
+        for problem, trace in zip(problems, traces, strict=True):
+            if trace:
+                yield trace_row(problem, trace.response, trace.origin)
+        yield from demonstrations(stream_problems(workspace.split("train")))
 
     with open_graders(workspace, runtime) as graders:
-        traces = worked_solutions([each for each in routes if each.labelled], graders, toolbox)
-        refused = sum(bool(problem.solution) and not trace for problem, trace in traces.items())
+        traces = Spool(workspace.scratch(), each_worked_solution(problems, graders, toolbox))
+        refused = sum(bool(problems[place].solution) for place in missing())
 
-        asked = [p for p, t in traces.items() if not (t and synthesize.solutions == "first")]
+        asked = missing() if synthesize.solutions == "first" else list(range(len(problems)))
         if synthesize.enabled and asked:
-            with open_policy(
-                workspace, _teacher(workspace, synthesize), prompt, runtime
-            ) as teacher:
+            model = _teacher(workspace, synthesize)
+            with open_policy(workspace, model, prompt, runtime) as teacher:
                 ask(teacher, asked, synthesize.few_shot)
 
         training = synthesize.self_training
         for _ in range(training.rounds if training else 0):
-            known = rows_so_far()
-            missing = [problem for problem, trace in traces.items() if not trace]
-            if not (training and known and missing):
+            known, asked = Spool(workspace.scratch(), rows_so_far()), missing()
+            if not (training and known and asked):
                 break
             # Imported late, because it imports torch and the stage may otherwise never need it.
             from nightschool.training.self_training import self_taught
 
-            say(
-                f"Self-training on {len(known)} traces, "
-                f"for the {len(missing)} problems without one."
-            )
+            say(f"Self-training on {len(known)} traces, for the {len(asked)} problems without one.")
             graders.close()  # Training needs the memory of any judge.
             with self_taught(workspace, known, training, prompt, seed, runtime) as policy:
-                ask(policy, missing, [])
-            if not any(traces[problem] for problem in missing):
+                ask(policy, asked, [])
+            if missing() == asked:
                 break
 
-    rows = rows_so_far()
-    if synthesize.enabled and not rows:
+    if synthesize.enabled and not any(rows_so_far()):
         raise InputError(
             f"None of the {len(traces)} problems has a worked solution or a right, well-formed "
             "answer from a teacher, so there is nothing to train on. Add solutions to the data, or "
             "give synthesize a stronger teacher, few_shot examples, more max_tokens or fewer "
             "min_tokens."
         )
-    table = pa.Table.from_pylist(rows, TRACES)
-    validate(workspace, "synthesize", "traces", table, expectations)
+    draft = workspace.scratch() / workspace.traces.name
+    write_rows(draft, rows_so_far(), TRACES)
+    validate(workspace, "synthesize", "traces", draft, expectations)
+    shutil.move(draft, workspace.traces)
 
-    folder = workspace.output("synthesize")
-    pq.write_table(table, folder / "traces.parquet")
-    origins = Counter(row["origin"] for row in rows)
+    origins = Counter(row["origin"] for row in stream_rows(workspace.traces, ["origin"]))
+    without_trace = len(missing())
     counts = {
-        "problems": len(traces) + len(shown),
+        "problems": origins.total() + without_trace,
         "from_solutions": origins["solution"],
         "from_teacher": origins["teacher"],
-        "without_trace": sum(not trace for trace in traces.values()),
+        "without_trace": without_trace,
         "solutions_refused": refused,
         **faults,
     }
-    write_manifest(folder, counts, **sampled_with)
+    write_manifest(workspace.output("synthesize"), counts, **sampled_with)
 
 
 def _teacher(workspace: Workspace, synthesize: SynthesizeSettings) -> ModelReference:

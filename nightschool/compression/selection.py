@@ -8,18 +8,19 @@ from typing import Any
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.stages.compression import Choosing
+from nightschool.config.stages.compression import Choosing, MergeSettings
 from nightschool.config.stages.sampling import Decoding
 from nightschool.core.console import say
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems
 from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.held_out_loss import held_out_losses
 from nightschool.rollouts.policy import GgufFile, open_policy
+from nightschool.rollouts.streaming import Rollouts
 from nightschool.types.measure import ACCURACY, Measure, by_measure, problem_measure
 from nightschool.types.problem import Problem
+from nightschool.types.trajectory import Trajectory
 
 _ROUNDING = 1e-9
 """A tolerance for float error, so that a candidate exactly at the margin is within it."""
@@ -67,14 +68,19 @@ class DevEvaluation:
             say(f"{name}: a {measure.name} of {measure.text(loss)} on dev.")
             return Trial(name, loss, 0.0, model.size(), measure)
 
-        greedy = Decoding(temperature=0.0, max_tokens=self.settings.max_tokens)
         with open_policy(*opening) as policy:
-            groups = policy.sample(self.problems, greedy, seed=0)
-        trajectories = [each for (each,) in graded(groups, self.graders, lenient=True)]
-        share = fmean(each.verdict.correct for each in trajectories)
-        length = fmean(each.length for each in trajectories)
+            rollouts = Rollouts(
+                policy=policy,
+                graders=self.graders,
+                decoding=Decoding(temperature=0.0, max_tokens=self.settings.max_tokens),
+                seed=0,
+                lenient=True,
+                summarize=_figures,
+                section="merge" if isinstance(self.settings, MergeSettings) else "quantize",
+            )
+            figures = [each for _, each in rollouts.run(self.problems)]
+        share, length, credit = map(fmean, zip(*figures, strict=True))
         say(f"{name}: {share:.1%} {measure.name} on dev, in {length:.1f} tokens.")
-        credit = fmean(each.verdict.score for each in trajectories)
         return Trial(name, share, length, model.size(), measure, credit)
 
 
@@ -103,6 +109,11 @@ def as_records(trials: Sequence[Trial]) -> list[dict[str, Any]]:
         }
         for each in trials
     ]
+
+
+def _figures(group: list[Trajectory]) -> tuple[bool, int, float]:
+    (answer,) = group
+    return answer.verdict.correct, answer.length, answer.verdict.score
 
 
 def _best(trials: Sequence[Trial]) -> Trial:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,38 @@ from nightschool.core.records import replace_text
 
 
 def digest(*parts: object) -> str:
-    """The SHA-256, in hex, of values that JSON can hold."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    """The SHA-256, in hex, of values that JSON can hold.
+
+    Any other sequence or mapping, such as one on disk, is read an item at a time, and has the hash
+    of the equal list or dict.
+    """
+    content = hashlib.sha256()
+    for piece in _json_pieces(parts):
+        content.update(piece.encode())
+    return content.hexdigest()
+
+
+def _json_pieces(value: object) -> Iterator[str]:
+    try:
+        whole = json.dumps(value, sort_keys=True)
+    except TypeError:
+        if isinstance(value, bytes) or not isinstance(value, Mapping | Sequence):
+            raise
+    else:
+        yield whole
+        return
+    if isinstance(value, Mapping):
+        yield "{"
+        for place, key in enumerate(sorted(value)):
+            yield f"{', ' if place else ''}{json.dumps(key)}: "
+            yield from _json_pieces(value[key])
+        yield "}"
+    else:
+        yield "["
+        for place, item in enumerate(value):
+            yield ", " if place else ""
+            yield from _json_pieces(item)
+        yield "]"
 
 
 def unit_interval(*parts: object) -> float:

@@ -8,8 +8,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nightschool.core.batches import batches
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
+
+ROW_GROUP_CHARACTERS = 2**22
 
 PROBLEMS = pa.schema(
     [
@@ -161,12 +164,30 @@ def _message(fields: Mapping[str, Any]) -> Message:
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], schema: pa.Schema) -> None:
-    pq.write_table(pa.Table.from_pylist(list(rows), schema), path)
+    """Write the rows as they come, a row group at a time. A failure leaves no table."""
+
+    def share(row: Mapping[str, Any]) -> float:
+        return sum(len(v) for v in row.values() if isinstance(v, str)) / ROW_GROUP_CHARACTERS
+
+    groups = batches(rows, share)
+    try:
+        with pq.ParquetWriter(path, schema) as writer:
+            # A table without rows has one empty group.
+            writer.write_table(pa.Table.from_pylist(next(groups, []), schema))
+            for group in groups:
+                writer.write_table(pa.Table.from_pylist(group, schema))
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = pq.read_table(path).to_pylist()
     return rows
+
+
+def count_rows(path: Path) -> int:
+    return int(pq.read_metadata(path).num_rows)
 
 
 def stream_rows(path: Path, columns: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
@@ -177,4 +198,8 @@ def stream_rows(path: Path, columns: Sequence[str] | None = None) -> Iterator[di
 
 
 def read_problems(path: Path) -> list[Problem]:
-    return [row_problem(row) for row in read_rows(path)]
+    return list(stream_problems(path))
+
+
+def stream_problems(path: Path) -> Iterator[Problem]:
+    return map(row_problem, stream_rows(path))

@@ -45,25 +45,28 @@ class CachedEngine(Generic[AnyRequest]):
         """
         self._decode = decode
         # A file for each model, so that freeing a model's samples is deleting a file.
-        self._path = folder / f"{model[:32]}.v{PARTS[sampler].version}.sqlite"
+        self.path = folder / f"{model[:32]}.v{PARTS[sampler].version}.sqlite"
         self._start: Callable[[], EngineFor[AnyRequest]] = start
         self._engine: EngineFor[AnyRequest] | None = None
+        self._has_started = False
 
     def generate(
         self, requests: Sequence[AnyRequest], sampling: Sampling
     ) -> Iterator[tuple[AnyRequest, Sample]]:
-        if sampling.temperature == 0:
-            sampling = replace(sampling, seed=0, top_p=1.0)
+        sampling = sampling.effective()
         keys = {
             request: digest(astuple(sampling), request.prompt, request.index)
             for request in requests
         }
-        with closing(SampleFile(self._path)) as file:
-            known = {request: found for request, key in keys.items() if (found := file.get(key))}
-            tally["reused"] += len(known)
-            for request, sample in known.items():
-                yield request, self._decoded(sample)
-            if missing := [request for request in keys if request not in known]:
+        with closing(SampleFile(self.path)) as file:
+            missing = []
+            for request, key in keys.items():
+                if known := file.get(key):
+                    tally["reused"] += 1
+                    yield request, self._decoded(known)
+                else:
+                    missing.append(request)
+            if missing:
                 for request, sample in self._started().generate(missing, sampling):
                     # Refusals are not cached: they depend on the server, which is not in the key.
                     if sample.finish != "refused":
@@ -81,8 +84,8 @@ class CachedEngine(Generic[AnyRequest]):
         return value
 
     def recorded(self, key: object, describe: Callable[[], Any]) -> Any:
-        """Return `describe()`, or its stored result if there is one and the engine is stopped."""
-        return self._remembered(key, describe, refresh=self._engine is not None)
+        """Return `describe()`, or any stored result of it if the engine was never started."""
+        return self._remembered(key, describe, refresh=self._has_started)
 
     def close(self) -> None:
         """Drop the engine, which frees its memory. A later miss starts it again."""
@@ -90,14 +93,14 @@ class CachedEngine(Generic[AnyRequest]):
 
     def _started(self) -> EngineFor[AnyRequest]:
         if self._engine is None:
-            self._engine = self._start()
+            self._engine, self._has_started = self._start(), True
         return self._engine
 
     def _decoded(self, sample: Sample) -> Sample:
         return replace(sample, text=self._decode(sample.tokens)) if self._decode else sample
 
     def _record(self, key: object) -> Path:
-        return self._path.with_suffix(f".{digest(key)[:16]}.json")
+        return self.path.with_suffix(f".{digest(key)[:16]}.json")
 
     def _remembered(self, key: object, compute: Callable[[], Any], *, refresh: bool = False) -> Any:
         path = self._record(key)

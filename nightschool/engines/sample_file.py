@@ -32,17 +32,21 @@ _DAMAGE = (
 """What a damaged page, schema or header gives. A full disk or a busy file gives none of these."""
 
 
-class SampleFile:
+class CacheFile:
+    """Values that JSON can hold, by key. A damaged entry is never returned."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._database: sqlite3.Connection | None = None
 
-    def get(self, key: str) -> Sample | None:
+    def read(self, key: str) -> Any:
+        """The stored value, or None."""
         found = self._execute(_FIND, key)
         return _unpack(found[0][0]) if found else None
 
-    def put(self, key: str, sample: Sample) -> None:
-        entry = _pack(sample)
+    def write(self, key: str, value: object) -> None:
+        # The default level takes several times as long on a long sample, to save a tenth.
+        entry = zlib.compress(json.dumps(value).encode(), 1)
         self._execute(_STORE, key, entry)
         # With a damaged page, SQLite may store a row and never find it. Each run would redraw it.
         if not self._execute(_FIND, key):
@@ -89,6 +93,17 @@ class SampleFile:
         )
 
 
+class SampleFile(CacheFile):
+    def get(self, key: str) -> Sample | None:
+        match self.read(key):
+            case [list(tokens), *others]:
+                return Sample(tuple(tokens), *others)
+        return None
+
+    def put(self, key: str, sample: Sample) -> None:
+        self.write(key, (sample.tokens, sample.text, sample.finish, sample.counted))
+
+
 def _connect(path: Path) -> sqlite3.Connection:
     """Open the file in autocommit mode, so that a killed run keeps every finished sample."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -125,15 +140,9 @@ def _readable_rows(path: Path) -> Iterator[tuple[str, bytes]]:
                 gap += 1 + gap // 64
 
 
-def _pack(sample: Sample) -> bytes:
-    entry = sample.tokens, sample.text, sample.finish, sample.counted
-    return zlib.compress(json.dumps(entry).encode())
-
-
-def _unpack(entry: bytes) -> Sample | None:
-    """The stored sample, or None if zlib's checksum shows that the entry is damaged."""
+def _unpack(entry: bytes) -> Any:
+    """The stored value, or None if zlib's checksum shows that the entry is damaged."""
     try:
-        tokens, *others = json.loads(zlib.decompress(entry))
-        return Sample(tuple(tokens), *others)
+        return json.loads(zlib.decompress(entry))
     except (zlib.error, TypeError, ValueError):
         return None

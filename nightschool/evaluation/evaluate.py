@@ -1,6 +1,6 @@
 """Evaluating a model on held-out problems. All models get the same decoding and lenient grading."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nightschool.config.general import PromptSettings
@@ -12,26 +12,45 @@ from nightschool.evaluation.scores import Answer
 from nightschool.grading.graders import Graders
 from nightschool.grading.sandbox.worker import NO_WORKER
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.held_out_loss import held_out_losses
 from nightschool.rollouts.policy import GgufFile, Policy
+from nightschool.rollouts.streaming import Rollouts
+from nightschool.rollouts.verdict_cache import VerdictCache
 from nightschool.types.problem import Problem
 from nightschool.types.trajectory import Trajectory
 
 
-def evaluate_policy(
+def answering(
     policy: Policy[Any],
     graders: Graders,
-    problems: Sequence[Problem],
-    split: str,
     decoding: Decoding,
     seed: int,
-) -> list[Answer]:
-    """The graded answers to those of the problems that are not demonstrations."""
-    if not (asked := [problem for problem in problems if not problem.is_demonstration]):
-        return []
-    groups = graded(policy.sample(asked, decoding, seed), graders, lenient=True)
-    return [as_answer(trajectory, split, graders) for (trajectory,) in groups]
+    cache: VerdictCache | None = None,
+) -> Rollouts[dict[str, Any]]:
+    """Rollouts of one sample a problem, which give its columns in the table of answers."""
+    return Rollouts(
+        policy=policy,
+        graders=graders,
+        decoding=decoding,
+        seed=seed,
+        lenient=True,
+        summarize=lambda group: as_answer(group[0], graders),
+        cache=cache,
+        section="evaluate",
+    )
+
+
+def evaluate_policy(
+    rollouts: Rollouts[dict[str, Any]], problems: Iterable[Problem], split: str
+) -> Iterator[Answer]:
+    """The graded answers to those of the problems that are not demonstrations, as they come."""
+    for problem, answer in rollouts.run(each for each in problems if not each.is_demonstration):
+        yield _about(problem, split) | answer
+
+
+def without_response(answer: Answer) -> Answer:
+    """The answer with all that its scores need, small enough to keep for every problem."""
+    return {name: value for name, value in answer.items() if name != "response"}
 
 
 def score_demonstrations(
@@ -39,7 +58,7 @@ def score_demonstrations(
     model: Checkpoint | GgufFile,
     prompt: PromptSettings,
     runtime: RuntimeSettings,
-    problems: Sequence[Problem],
+    problems: Iterable[Problem],
     split: str,
 ) -> list[Answer]:
     """The losses on those of the problems that are demonstrations.
@@ -55,11 +74,12 @@ def score_demonstrations(
     ]
 
 
-def as_answer(trajectory: Trajectory, split: str, graders: Graders) -> Answer:
+def as_answer(trajectory: Trajectory, graders: Graders) -> dict[str, Any]:
+    """The columns of the table of answers that come from the model and the grader."""
     problem, verdict = trajectory.problem, trajectory.verdict
     if verdict.reason == NO_WORKER:  # The machine's fault, which must not be held against a model.
         raise TransientError(f"The answers could not be graded, because {NO_WORKER}. Run again.")
-    return _about(problem, split) | {
+    return {
         "response": trajectory.text,
         "extracted": verdict.extracted,
         "reason": verdict.reason,

@@ -5,17 +5,20 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from nightschool.config.stages.sampling import EvaluateSettings
+from nightschool.config.stages.sampling import EvaluateSettings, ScalingSettings
 from nightschool.core.hashing import unit_interval
+from nightschool.core.spool import Mapped, SpooledDict
 from nightschool.core.stats import mean_interval, pass_at_k
-from nightschool.evaluation.evaluate import as_answer, evaluate_policy
-from nightschool.evaluation.scores import Answer, rounded
+from nightschool.evaluation.evaluate import answering, as_answer
+from nightschool.evaluation.scores import Answer, column, rounded
 from nightschool.grading.graders import Graders
 from nightschool.grading.voting import ballots, majority_at_k
-from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.policy import Policy
-from nightschool.types.measure import Measure, by_measure, problem_measure
+from nightschool.rollouts.streaming import Rollouts
+from nightschool.rollouts.verdict_cache import VerdictCache
+from nightschool.types.measure import MEASURES, Measure, problem_measure
 from nightschool.types.problem import Problem
+from nightschool.types.trajectory import Trajectory
 
 AGAIN = "{question}\n\nYour previous answer was: {answer}\nSolve the problem again."
 
@@ -29,80 +32,80 @@ def scaling_curves(
     problems: Sequence[Problem],
     settings: EvaluateSettings,
     seed: int,
+    cache: VerdictCache | None = None,
 ) -> dict[str, Any]:
     """The curves that the settings ask for, if any, measured on a sample of the problems.
 
     Only the problems of the leading measure are used, and demonstrations have no curves.
     """
-    measure, problems = next(iter(by_measure(problems).items()))
+    if settings.scaling.samples == settings.scaling.rounds == 1:
+        return {}
+    measures = [problem_measure(problem) for problem in problems]
+    measure = min(measures, key=MEASURES.index)
     if not measure.is_share:
         return {}
-    by_hash = sorted(problems, key=lambda problem: unit_interval("scaling", problem.id))
-    chosen = by_hash[: settings.scaling.problems]
+    ranks = [unit_interval("scaling", problem.id) for problem in problems]
+    places = sorted(
+        (n for n, each in enumerate(measures) if each == measure), key=ranks.__getitem__
+    )
+    chosen = Mapped(problems.__getitem__, places[: settings.scaling.problems])
+    rollouts = replace(answering(policy, graders, settings, seed, cache), section=None)
     curves: dict[str, Curve] = {}
     if settings.scaling.samples > 1:
-        curves |= _sampled_curves(policy, graders, chosen, settings, seed)
+        curves |= _sampled_curves(rollouts, chosen, settings.scaling)
     if settings.scaling.rounds > 1:
-        curves["rounds"] = _rounds_curve(policy, graders, chosen, settings, seed)
-    return {"n": len(chosen), **curves} if curves else {}
+        curves["rounds"] = _rounds_curve(rollouts, chosen, settings.scaling.rounds)
+    return {"n": len(chosen), **curves}
 
 
 def _sampled_curves(
-    policy: Policy[Any],
-    graders: Graders,
-    problems: Sequence[Problem],
-    settings: EvaluateSettings,
-    seed: int,
+    rollouts: Rollouts[dict[str, Any]], problems: Sequence[Problem], settings: ScalingSettings
 ) -> dict[str, Curve]:
-    n = settings.scaling.samples
-    decoding = settings.model_copy(update={"temperature": settings.scaling.temperature})
-    sampled = graded(policy.sample(problems, decoding, seed, samples=n), graders, lenient=True)
-    groups = [[as_answer(each, "test", graders) for each in group] for group in sampled]
-    correct = [[answer["correct"] for answer in group] for group in groups]
-    votes = [
-        ballots(problem, [answer["extracted"] for answer in group], graders)
-        for problem, group in zip(problems, groups, strict=True)
-    ]
-    tokens = fmean(answer["tokens"] for group in groups for answer in group)
+    n, graders = settings.samples, rollouts.graders
 
+    def poll(group: list[Trajectory]) -> dict[str, Any]:
+        answers = [as_answer(each, graders) for each in group]
+        return {name: column(answers, name) for name in ("correct", "extracted", "tokens")}
+
+    decoding = rollouts.decoding.model_copy(update={"temperature": settings.temperature})
     ks = sorted({2**power for power in range(n.bit_length())} | {n})
-    measure, pass_rates, majorities = problem_measure(problems[0]), {}, {}
-    for k in ks:
-        passes = [pass_at_k(n, sum(each), k) for each in correct]
-        pass_rates[str(k)] = _point(measure, passes, k * tokens)
-        polls = zip(votes, correct, strict=True)
-        majorities[str(k)] = _point(
-            measure, [majority_at_k(*poll, k) for poll in polls], k * tokens
-        )
-    return {"pass_at_k": pass_rates, "majority_at_k": majorities}
+    passes: dict[int, list[float]] = {k: [] for k in ks}
+    majorities: dict[int, list[float]] = {k: [] for k in ks}
+    spent = 0
+    # The count of samples is in the cache's key, which keeps these apart from single answers.
+    for problem, polled in replace(rollouts, decoding=decoding, summarize=poll).run(problems, n):
+        votes = ballots(problem, polled["extracted"], graders)
+        spent += sum(polled["tokens"])
+        for k in ks:
+            passes[k].append(pass_at_k(n, sum(polled["correct"]), k))
+            majorities[k].append(majority_at_k(votes, polled["correct"], k))
+
+    measure, tokens = problem_measure(problems[0]), spent / (n * len(problems))
+    return {
+        name: {str(k): _point(measure, chances[k], k * tokens) for k in ks}
+        for name, chances in (("pass_at_k", passes), ("majority_at_k", majorities))
+    }
 
 
 def _rounds_curve(
-    policy: Policy[Any],
-    graders: Graders,
-    problems: Sequence[Problem],
-    settings: EvaluateSettings,
-    seed: int,
+    rollouts: Rollouts[dict[str, Any]], problems: Sequence[Problem], rounds: int
 ) -> Curve:
-    answers = evaluate_policy(policy, graders, problems, "test", settings, seed)
+    last_answers: SpooledDict[str | None] = SpooledDict(rollouts.policy.scratch())
+
+    def again(problem: Problem) -> Problem:
+        previous = {"question": problem.question, "extracted": last_answers[problem.id]}
+        return replace(problem, question=asked_again(previous))
+
     measure, curve, spent = problem_measure(problems[0]), {}, 0.0
-    for number in range(1, settings.scaling.rounds + 1):
-        if number > 1:
-            pairs = zip(problems, answers, strict=True)
-            again = [replace(problem, question=asked_again(answer)) for problem, answer in pairs]
-            # Graded against the original problem, since a grader may read the question.
-            groups = [
-                [replace(trajectory, problem=problem)]
-                for problem, (trajectory,) in zip(
-                    problems, policy.sample(again, settings, seed), strict=True
-                )
-            ]
-            answers = [
-                as_answer(each, "test", graders)
-                for (each,) in graded(groups, graders, lenient=True)
-            ]
-        spent += fmean(answer["tokens"] for answer in answers)
-        curve[str(number)] = _point(measure, [answer["correct"] for answer in answers], spent)
+    for number in range(1, rounds + 1):
+        correct, tokens = [], []
+        for problem, answer in rollouts.run(problems):
+            last_answers[problem.id] = answer["extracted"]
+            correct.append(answer["correct"])
+            tokens.append(answer["tokens"])
+        spent += fmean(tokens)
+        curve[str(number)] = _point(measure, correct, spent)
+        rollouts = replace(rollouts, as_asked=again)
     return curve
 
 

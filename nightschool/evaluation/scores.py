@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from nightschool.core.spool import Mapped
 from nightschool.core.stats import gain_interval, mean_interval, wilson_interval
 from nightschool.evaluation.ratios import ratio_interval
 from nightschool.grading.graders import grader_class
@@ -101,18 +102,23 @@ def _graded(answers: Sequence[Answer], measure: Measure) -> dict[str, Any]:
 
 def _graders_figures(answers: Sequence[Answer]) -> dict[str, Any]:
     """A sole grader's own figures. Those of several go under `by_grader`, each with its count."""
-    pairs = defaultdict(list)
+    by_grader = defaultdict(list)
     for answer in answers:
-        # A right answer may match another accepted reference, and is no confusion for that.
-        given = answer["answer"] if answer["correct"] else answer["extracted"]
-        pairs[answer["grader"]].append((answer["answer"], given))
+        by_grader[answer["grader"]].append(answer)
+    # Most graders read no pair, and their answers, which may be whole programs, stay on disk.
+    pairs = {name: Mapped(_wanted_and_given, by_grader[name]) for name in sorted(by_grader)}
     summaries: dict[str, dict[str, Any]] = {
-        name: _to_4_places(grader_class(name).summary(pairs[name])) for name in sorted(pairs)
+        name: _to_4_places(grader_class(name).summary(pairs[name])) for name in pairs
     }
     if len(summaries) == 1:
         return summaries.popitem()[1]
     counted = {name: {"n": len(pairs[name]), **own} for name, own in summaries.items() if own}
     return {"by_grader": counted} if counted else {}
+
+
+def _wanted_and_given(answer: Answer) -> tuple[str, str | None]:
+    # A right answer may match another accepted reference, and is no confusion for that.
+    return answer["answer"], answer["answer"] if answer["correct"] else answer["extracted"]
 
 
 def _to_4_places(figures: Any) -> Any:

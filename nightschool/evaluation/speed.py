@@ -7,6 +7,7 @@ from typing import Any
 
 from nightschool.config.stages.sampling import EvaluateSettings
 from nightschool.evaluation.scores import Answer, answer_measure
+from nightschool.evaluation.stored_answers import with_text
 from nightschool.rollouts.policy import Policy
 from nightschool.types.message import Message
 from nightschool.types.sampling import Engine, Request, Sampling
@@ -21,7 +22,7 @@ def speed(
     if not settings.speed_trials:
         return None
     longest = max(answers, key=lambda answer: (answer_measure(answer).is_share, answer["tokens"]))
-    request = policy.renderer.request([Message("user", longest["question"])])
+    request = policy.renderer.request([Message("user", with_text([longest])[0]["question"])])
     limit = min(MOST_TOKENS, settings.max_tokens)
     sampling = Sampling(limit, settings.temperature, settings.top_p, seed)
 

@@ -19,7 +19,7 @@ from nightschool.grading.choice import ChoiceGrader
 from nightschool.grading.code.grader import CodeGrader
 from nightschool.grading.exact import ExactGrader
 from nightschool.grading.json import JsonGrader
-from nightschool.grading.judge import PENDING, BatchJudge, JudgeGrader
+from nightschool.grading.judge import PENDING, BatchJudge, JudgeGrader, judging
 from nightschool.grading.label import LabelGrader
 from nightschool.grading.math.grader import MathGrader
 from nightschool.grading.none import NoGrader
@@ -93,8 +93,15 @@ class Graders:
         """Stop the worker processes, and free the judge models' memory."""
         while self._open:
             self._open.popitem()[1].close()
+        self.close_judges()
+
+    def close_judges(self) -> None:
         if self._judge:
             self._judge.close()
+
+    def loads_a_judge(self, problem: Problem) -> bool:
+        """Whether grading the problem may put a model into memory. A served judge does not."""
+        return self[problem.grader].needs_judge and isinstance(judging(problem).model, str)
 
     def grade(self, problem: Problem, response: str, *, lenient: bool = False) -> Verdict:
         """Grade one response. Programs and judge models are much faster through `grade_all`."""

@@ -22,7 +22,7 @@ from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.template import TEMPLATE_DATE, TEMPLATE_FAULTS, TemplateMessage
 from nightschool.models.tokenizer import load_tokenizer
 
-_MOST_UNSAVED = 4096
+_MOST_UNSAVED = 1024
 
 
 class CachedTokenizer:

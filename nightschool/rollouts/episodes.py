@@ -1,7 +1,7 @@
 """The one loop that runs episodes, in batches over any engine, and the grading of their results."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -44,7 +44,24 @@ def run_episodes(
     new_env: Callable[[], Env] | None = None,
     on_finish: Callable[[], None] = lambda: None,
 ) -> list[Trajectory]:
-    """Run each episode to its end, and return their ungraded trajectories in the same order.
+    """Run each episode to its end, and return their ungraded trajectories in the same order."""
+    trajectories = {}
+    finishing = finishing_episodes(engine, renderer, episodes, sampling, new_env=new_env)
+    for place, trajectory in finishing:
+        trajectories[place] = trajectory
+        on_finish()
+    return [trajectories[place] for place in range(len(episodes))]
+
+
+def finishing_episodes(
+    engine: EngineFor[AnyRequest],
+    renderer: Renderer[AnyRequest],
+    episodes: Sequence[Episode],
+    sampling: Sampling,
+    *,
+    new_env: Callable[[], Env] | None = None,
+) -> Generator[tuple[int, Trajectory]]:
+    """Yield each episode's place and ungraded trajectory as it ends, and keep none of them.
 
     Each round samples one reply for every unfinished episode, as one batch. Environments take
     their steps on threads, so a slow one holds up neither the engine nor the others.
@@ -56,11 +73,11 @@ def run_episodes(
     # Cached, since a problem's episodes usually have the same opening messages.
     render: Callable[[tuple[Message, ...], Tokens], AnyRequest] = cache(renderer.request)
     states: list[_State[AnyRequest]] = []
-    for episode in episodes:
+    for place, episode in enumerate(episodes):
         env = new_env() if new_env else default_env(renderer.tools)
         opening = tuple(chain(episode.examples, env.reset(episode.problem)))
         request = replace(render(opening, episode.prefix), index=episode.index)
-        states.append(_State(episode.problem, env, renderer, request, sampling.max_tokens))
+        states.append(_State(place, episode.problem, env, renderer, request, sampling.max_tokens))
 
     threads = ThreadPoolExecutor(MOST_AT_ONCE)
     try:
@@ -68,10 +85,9 @@ def run_episodes(
             for state, reply, step in _round(engine, unfinished, sampling, threads):
                 state.record(reply, step)
                 if state.done:
-                    on_finish()
+                    yield state.place, state.take_trajectory()
     finally:
         threads.shutdown(cancel_futures=True)
-    return [state.trajectory() for state in states]
 
 
 def graded(
@@ -81,22 +97,30 @@ def graded(
 
     A trajectory that an endpoint refused is not graded, and is neither right nor wrong.
     """
-    every = [each for group in groups for each in group if each.finish != "refused"]
-    problems, texts = [each.problem for each in every], [each.text for each in every]
+    answers = [(each.problem, text_to_grade(each)) for group in groups for each in group]
+    verdicts = verdicts_on(answers, graders, lenient=lenient)
+    return [[each.with_verdict(next(verdicts)) for each in group] for group in groups]
+
+
+def text_to_grade(trajectory: Trajectory) -> str | None:
+    return None if trajectory.finish == "refused" else trajectory.text
+
+
+def verdicts_on(
+    answers: Sequence[tuple[Problem, str | None]], graders: Graders, *, lenient: bool
+) -> Iterator[Verdict]:
+    """The verdict on each problem's `text_to_grade`, in order."""
+    problems = [problem for problem, text in answers if text is not None]
+    texts = [text for _, text in answers if text is not None]
     verdicts = graders.grade_all(problems, texts, lenient=lenient)
-    return [
-        [
-            each.with_verdict(_REFUSED if each.finish == "refused" else next(verdicts))
-            for each in group
-        ]
-        for group in groups
-    ]
+    return (_REFUSED if text is None else next(verdicts) for _, text in answers)
 
 
 @dataclass
 class _State(Generic[AnyRequest]):
     """An episode in progress."""
 
+    place: int
     problem: Problem
     env: Env
     renderer: Renderer[AnyRequest]
@@ -130,10 +154,11 @@ class _State(Generic[AnyRequest]):
             self.request, tokens = self.renderer.extend(self.request, reply, step.messages)
             self.turns.append(Turn(reply, step.reward, tuple(step.messages), tokens))
 
-    def trajectory(self) -> Trajectory:
-        tools = self.renderer.tools
-        text = tools.transcript(self.turns) if tools else self.turns[-1].sample.text
-        return Trajectory(self.problem, self._prompt, tuple(self.turns), text)
+    def take_trajectory(self) -> Trajectory:
+        turns, tools = tuple(self.turns), self.renderer.tools
+        self.turns.clear()
+        text = tools.transcript(turns) if tools else turns[-1].sample.text
+        return Trajectory(self.problem, self._prompt, turns, text)
 
 
 def _round(

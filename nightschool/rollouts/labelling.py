@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from nightschool.config.answer_format import PLAIN
 from nightschool.config.endpoint import ServedModel
@@ -22,6 +23,7 @@ from nightschool.grading.voting import ballots
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.policy import ModelReference, open_policy
+from nightschool.rollouts.streaming import Rollouts
 from nightschool.types.message import as_turns
 from nightschool.types.problem import LABELLED_BY, TEACHER, Problem
 from nightschool.types.reasoning import split_reasoning
@@ -60,15 +62,28 @@ def teacher_labels(
             f"{_name(settings)} labels {len(batch):,} inputs, from {settings.samples} answers each."
         )
         with open_policy(workspace, model, prompt, runtime) as policy:
-            for part in filter(None, (batch[:TRIAL], batch[TRIAL:])):
-                groups = policy.sample(
-                    part, settings, SEED, samples=settings.samples, examples=examples
-                )
-                # Lenient grading would take a one-word apology for an answer.
-                groups = graded(groups, graders, lenient=False)
-                outcomes |= {group[0].problem: voted(group, settings, graders) for group in groups}
-                if all(isinstance(outcomes.get(problem, ""), str) for problem in batch):
-                    raise _no_label(settings, groups, outcomes[part[0]])
+            trial = batch[:TRIAL]
+            groups = policy.sample(
+                trial, settings, SEED, samples=settings.samples, examples=examples
+            )
+            # Lenient grading would take a one-word apology for an answer.
+            groups = graded(groups, graders, lenient=False)
+            vote = partial(voted, settings=settings, graders=graders)
+            outcomes |= {group[0].problem: vote(group) for group in groups}
+            if all(isinstance(outcomes[problem], str) for problem in trial):
+                raise _no_label(settings, groups, outcomes[trial[0]])
+            rollouts = Rollouts(
+                policy=policy,
+                graders=graders,
+                decoding=settings,
+                seed=SEED,
+                lenient=False,
+                summarize=vote,
+                examples=examples,
+            )
+            rest = batch[TRIAL:]
+            labels = (label for _, label in rollouts.run(rest, settings.samples))
+            outcomes.update(zip(rest, labels, strict=True))
     return [outcomes[problem] for problem in problems]
 
 

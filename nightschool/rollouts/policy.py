@@ -33,6 +33,8 @@ from nightschool.types.problem import Problem
 from nightschool.types.sampling import AnyRequest, ChatRequest, Engine, Request, Sampling
 from nightschool.types.trajectory import Trajectory
 
+EPISODES_AT_ONCE = 16_384
+
 
 @dataclass(frozen=True)
 class GgufFile:
@@ -61,6 +63,17 @@ class Policy(Generic[AnyRequest]):
     renderer: Renderer[AnyRequest]
     sampled_with: Callable[[], dict[str, str]]
     """Describes the engine and the device for a manifest. Call it after sampling."""
+    scratch: Callable[[], Path]
+    """Gives a folder for samples that wait to be graded."""
+    on_cluster: bool = False
+
+    @property
+    def episodes_at_once(self) -> int:
+        """How many episodes to give the engine at a time: many times what it runs at once.
+
+        An episode with tools holds its earlier turns in memory, so there are fewer of those.
+        """
+        return EPISODES_AT_ONCE * (8 if self.on_cluster else 1) // (8 if self.renderer.tools else 1)
 
     def sample(
         self,
@@ -71,7 +84,10 @@ class Policy(Generic[AnyRequest]):
         samples: int | Sequence[int] = 1,
         examples: Sequence[Message] = (),
     ) -> list[list[Trajectory]]:
-        """Each problem's trajectories. `samples` is one count for all, or a count for each."""
+        """Each problem's trajectories. `samples` is one count for all, or a count for each.
+
+        They are all held in memory. `Rollouts` samples any number of problems.
+        """
         counts = [samples] * len(problems) if isinstance(samples, int) else samples
         episodes = [
             Episode(problem, index, examples)
@@ -126,7 +142,9 @@ def _saved(
     )
     key = "sampled with", placement, _host(), find_spec("vllm") is not None
     describe = partial(engine.recorded, key, partial(sampled_with, runtime))
-    return Policy(engine, TokenRenderer(chat), describe)
+    return Policy(
+        engine, TokenRenderer(chat), describe, workspace.scratch, bool(runtime.ray_address)
+    )
 
 
 def _gguf(
@@ -144,7 +162,7 @@ def _gguf(
     name = cache_name(FileHashes(workspace.state)(file.path), chat.stop_tokens)
     engine = CachedEngine(workspace.samples, name, start, chat.response)
     description = {"engine": f"llama.cpp {llama_server_version()}"}
-    return Policy(engine, TokenRenderer(chat), description.copy)
+    return Policy(engine, TokenRenderer(chat), description.copy, workspace.scratch)
 
 
 def _served(
@@ -155,7 +173,8 @@ def _served(
 
     engine = CachedEndpoint(workspace.samples / "served", served, runtime.endpoint)
     toolbox = Toolbox.load(workspace.root, prompt.tools) if prompt.tools else None
-    return Policy(engine, ServedRenderer(prompt.system, toolbox), lambda: {"engine": "endpoint"})
+    renderer = ServedRenderer(prompt.system, toolbox)
+    return Policy(engine, renderer, lambda: {"engine": "endpoint"}, workspace.scratch)
 
 
 def _cached_chat(

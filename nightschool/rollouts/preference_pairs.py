@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import pyarrow as pa
 
 from nightschool.core.errors import InputError
+from nightschool.core.spool import Spool
 from nightschool.data.ingest.preferences import Preference
 from nightschool.models.chat_template import ChatFormat, Target
+from nightschool.rollouts.length_warnings import warn_of_dropped
 from nightschool.types.message import Message
 from nightschool.types.sampling import Tokens
 from nightschool.types.trajectory import Trajectory
@@ -83,14 +86,17 @@ def graded_pairs(group: Sequence[Trajectory], longer: float | None) -> Iterator[
         yield over(longest, "shorter")
 
 
-def fitting_pairs(pairs: Sequence[Pair], max_length: int) -> list[Pair]:
+def fitting_pairs(
+    pairs: Sequence[Pair], max_length: int, scratch: Path | None = None
+) -> Spool[Pair]:
     """The pairs that fit `max_length`. None is cut, as that could remove what the two differ in."""
     if not pairs:
         raise InputError(
             "No problem has both a right sample and a worse one, so there is nothing to prefer. "
             "Raise prefer.samples, prefer.temperature or prefer.max_tokens, or give prefer.pairs."
         )
-    if fitting := [pair for pair in pairs if pair.length <= max_length]:
+    if fitting := Spool(scratch, (pair for pair in pairs if pair.length <= max_length)):
+        warn_of_dropped(len(pairs) - len(fitting), len(pairs), "pairs", "prefer", max_length)
         return fitting
     raise InputError(
         f"Every pair is longer than {max_length} tokens, the shortest being "

@@ -1,15 +1,18 @@
 """Choosing each problem's reasoning trace for SFT: a worked solution, or a right sample."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from nightschool.core.batches import batches
 from nightschool.data.tables import trace_row
 from nightschool.grading.graders import Graders
 from nightschool.rollouts.tools.toolbox import Toolbox
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import RESULT_CLOSE
 from nightschool.types.trajectory import Trajectory
+
+SOLUTIONS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -18,13 +21,13 @@ class Trace:
     origin: Literal["solution", "teacher"]
 
 
-def demonstrations(problems: Iterable[Problem]) -> list[dict[str, Any]]:
+def demonstrations(problems: Iterable[Problem]) -> Iterator[dict[str, Any]]:
     """The rows of the table of traces for the problems that have a reply and nothing to check."""
-    return [
+    return (
         trace_row(each, each.answer, "teacher" if each.model_labelled else "solution")
         for each in problems
         if each.is_demonstration
-    ]
+    )
 
 
 def own_response(problem: Problem, graders: Graders) -> str | None:
@@ -52,6 +55,14 @@ def worked_solutions(
     return {problem: right.get(problem) for problem in problems}
 
 
+def each_worked_solution(
+    problems: Iterable[Problem], graders: Graders, toolbox: Toolbox | None
+) -> Iterator[Trace | None]:
+    """The `worked_solutions` of any number of problems, in order."""
+    for batch in batches(problems, lambda _: 1 / SOLUTIONS_AT_ONCE):
+        yield from map(worked_solutions(batch, graders, toolbox).get, batch)
+
+
 def teacher_trace(trajectory: Trajectory, min_tokens: int) -> Trace | None:
     """The response as a trace, if it is right, ended by itself and is too long to be a guess."""
     if (
@@ -61,6 +72,17 @@ def teacher_trace(trajectory: Trajectory, min_tokens: int) -> Trace | None:
     ):
         return Trace(trajectory.text.strip(), "teacher")
     return None
+
+
+def best_of(group: Sequence[Trajectory], min_tokens: int) -> dict[str, Any]:
+    """The shortest trace's `response` or None, and how many samples could not be graded."""
+    trace = shortest(teacher_trace(each, min_tokens) for each in group)
+    written = [each for each in group if each.finish != "refused"]
+    return {
+        "response": trace.response if trace else None,
+        "samples_refused": len(group) - len(written),
+        "grader_failures": sum(each.verdict.failed for each in written),
+    }
 
 
 def shortest(candidates: Iterable[Trace | None]) -> Trace | None:

@@ -35,7 +35,8 @@ def self_taught(
     """
     base = stage_checkpoint(workspace, "base")
     chat = load_chat(workspace.root, base, prompt)
-    examples = fitting_examples(traces, chat, settings.max_length, "synthesize.self_training")
+    section = "synthesize.self_training"
+    examples = fitting_examples(traces, chat, settings.max_length, section, workspace.scratch())
     model = load_model(base)
     sft = SftSettings(**settings.model_dump(exclude={"rounds"}))
     fine_tune(model, chat, examples, sft, runtime, seed)

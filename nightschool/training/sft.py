@@ -1,34 +1,35 @@
 """Supervised fine-tuning, by TRL."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
-from datasets import Dataset
 from transformers import PreTrainedModel
 from trl import SFTConfig
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import Supervised
+from nightschool.core.spool import Mapped
 from nightschool.models.chat_template import ChatFormat
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.completions import CompletionTrainer
 from nightschool.training.trainer.examples import Example
 from nightschool.training.trainer.loop import History, arguments, on_one_device, one_pass, train
-from nightschool.training.trainer.order import by_length_within_steps, schedule
+from nightschool.training.trainer.order import by_length_within_steps, in_order, schedule
 
 
 def fine_tune(
     model: PreTrainedModel,
     chat: ChatFormat,
-    examples: list[Example],
+    examples: Sequence[Example],
     settings: Supervised,
     runtime: RuntimeSettings,
     seed: int,
     trainer: Callable[..., Any] = CompletionTrainer,
     checkpoints: Checkpoints | None = None,
 ) -> History:
-    tokens = [example["input_ids"] for example in examples]
+    tokens: Mapped[list[int]] = Mapped(itemgetter("input_ids"), examples)
     order = schedule(tokens, math.ceil(settings.epochs * len(examples)), seed)
     order = by_length_within_steps(order, list(map(len, tokens)), settings.batch_size)
     config = SFTConfig(
@@ -37,7 +38,7 @@ def fine_tune(
         max_length=None,
         dataset_kwargs={"skip_prepare_dataset": True},
     )
-    dataset = Dataset.from_list(examples).select(order)
+    dataset = in_order(examples, order)
     return train(
         model,
         settings,

@@ -1,8 +1,8 @@
 """What every engine takes and gives."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol, Self, TypeVar
 
 Tokens = tuple[int, ...]
 
@@ -16,6 +16,10 @@ class Sampling:
     """0 is greedy."""
     top_p: float = 1.0
     seed: int = 0
+
+    def effective(self) -> Self:
+        """Without the settings that greedy decoding ignores, so that they key no cache."""
+        return replace(self, seed=0, top_p=1.0) if self.temperature == 0 else self
 
 
 @dataclass(frozen=True)

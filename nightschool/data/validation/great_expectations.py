@@ -34,6 +34,11 @@ class Finding:
     """The first few rows that broke the rule."""
     misuse: bool = False
     """Whether the rule could not be applied at all, which `observed` then explains."""
+    unexpected: int = 0
+    """For a rule on each row, the rows that broke it."""
+    rows: int = 0
+    missing: int = 0
+    """Those of the `rows` that such a rule skipped, because their value is null."""
 
     @property
     def title(self) -> str:
@@ -94,7 +99,21 @@ def _apply(rule: Expectation, validator: Any, table: pa.Table) -> Finding:
         for row in rows[:EXAMPLES]
     ]
     sentence = _sentence(expectation) or _call(rule)
-    return Finding(rule, sentence, bool(result.success), _observed(result.result), examples)
+    figures = result.result
+    return Finding(
+        rule,
+        sentence,
+        bool(result.success),
+        _observed(figures),
+        examples,
+        unexpected=figures.get("unexpected_count") or 0,
+        rows=figures.get("element_count") or 0,
+        missing=figures.get("missing_count") or 0,
+    )
+
+
+def rows_unexpected(unexpected: int, rows: int) -> str:
+    return f"{unexpected} of {rows} rows unexpected"
 
 
 def _misused(rule: Expectation, cause: str) -> Finding:
@@ -123,7 +142,7 @@ def _call(rule: Expectation) -> str:
 
 def _observed(result: Mapping[str, Any]) -> str:
     if "unexpected_count" in result and "element_count" in result:
-        return f"{result['unexpected_count']} of {result['element_count']} rows unexpected"
+        return rows_unexpected(result["unexpected_count"], result["element_count"])
     for kind in ("unexpected", "missing"):
         if values := result.get(f"partial_{kind}_list"):
             return f"{kind}: {_clip(', '.join(map(str, values)))}"

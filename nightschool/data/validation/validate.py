@@ -1,6 +1,7 @@
 """Checking a stage's table against the built-in suite and the user's."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 import pyarrow as pa
@@ -10,8 +11,10 @@ from nightschool.config.expectations import FILE, Expectation, Expectations
 from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
+from nightschool.data.tables import count_rows
 from nightschool.data.validation.data_docs import write_data_docs
 from nightschool.data.validation.great_expectations import Finding, examine
+from nightschool.data.validation.row_groups import examine_file
 
 Suite = Literal["problems", "difficulty", "traces"]
 
@@ -75,23 +78,31 @@ EXAMPLES_IN_MESSAGE = 3
 
 
 def validate(
-    workspace: Workspace, stage: str, suite: Suite, table: pa.Table, expectations: Expectations
+    workspace: Workspace,
+    stage: str,
+    suite: Suite,
+    table: pa.Table | Path,
+    expectations: Expectations,
 ) -> None:
-    """Check a table, and write the Data Docs among the stage's outputs.
+    """Check a table or a Parquet file, and write the Data Docs among the stage's outputs.
 
     If a critical rule fails, write them among the stage's logs instead, and raise InputError.
     """
     own = getattr(expectations, suite)
-    findings = examine(table, [*BUILT_IN[suite], *own])
+    rules = [*BUILT_IN[suite], *own]
+    if isinstance(table, Path):
+        findings, rows = examine_file(table, rules), count_rows(table)
+    else:
+        findings, rows = examine(table, rules), len(table)
     for finding in findings:
         if not finding.passed and not finding.fatal:
             say(f"Warning: {_describe(finding)}")
 
     failures = [finding for finding in findings if finding.fatal]
     if not failures:
-        write_data_docs(workspace.output(stage), suite, len(table), findings)
+        write_data_docs(workspace.output(stage), suite, rows, findings)
         return
-    page = write_data_docs(workspace.evidence(stage), suite, len(table), findings)
+    page = write_data_docs(workspace.evidence(stage), suite, rows, findings)
     theirs = any(failure.rule in own for failure in failures)
     cure = f"Correct the data, or the rule in {FILE}." if theirs else "Correct the data."
     lines = [

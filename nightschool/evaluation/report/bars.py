@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nightschool.core.console import duration
 from nightschool.core.timings import timing_of
-from nightschool.data.tables import read_rows
+from nightschool.data.tables import stream_rows
 from nightschool.evaluation.report.results import RunResults
 
 MOST_BINS = 10
@@ -50,7 +50,8 @@ def funnel(results: RunResults) -> list[Bar]:
 
 def histogram(results: RunResults) -> list[Bar]:
     """The training problems by the base model's pass rate. Empty if none was measured."""
-    rows = read_rows(results.workspace.artifacts("difficulty") / "difficulty.parquet")
+    table = results.workspace.artifacts("difficulty") / "difficulty.parquet"
+    rows = stream_rows(table, ["samples", "pass_rate", "route"])
     measured = [row for row in rows if row["pass_rate"] is not None]
     if not measured:
         return []

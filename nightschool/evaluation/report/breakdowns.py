@@ -7,6 +7,7 @@ from nightschool.evaluation.report.metrics import scores_by
 from nightschool.evaluation.report.results import RunResults
 from nightschool.evaluation.report.stored import Scores
 from nightschool.evaluation.scores import Answer
+from nightschool.evaluation.stored_answers import with_text
 from nightschool.types.measure import ACCURACY, AGREEMENT
 
 Groupings = dict[str, dict[str, Scores]]
@@ -58,7 +59,8 @@ def changes(results: RunResults) -> list[Change]:
         found = [(old, new) for old, new in pairs if (old["correct"], new["correct"]) == (was, now)]
         verdicts = VERDICTS[results.measure]
         meaning = f"{earlier} is {verdicts[was]}, and {results.final} is {verdicts[now]}"
-        return Change(name, meaning, earlier, len(found), found[:MOST_LISTED])
+        listed = (with_text(side, shortened) for side in zip(*found[:MOST_LISTED], strict=True))
+        return Change(name, meaning, earlier, len(found), list(zip(*listed, strict=True)))
 
     won, lost, neither = _CHANGES[results.measure]
     kinds = [change(won, "base", False, True), change(lost, "base", True, False)]

@@ -10,10 +10,10 @@ from nightschool.core.errors import InputError
 from nightschool.core.records import read_manifest
 from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.workspace import Workspace
-from nightschool.data.tables import read_rows
 from nightschool.evaluation.report.metrics import Answers, Manifests, collect_metrics, in_split
 from nightschool.evaluation.report.stored import Scores, every_form
 from nightschool.evaluation.scores import answers_by_measure
+from nightschool.evaluation.stored_answers import stored_answers
 from nightschool.types.measure import Measure, leading_measure
 
 
@@ -34,7 +34,7 @@ class RunResults:
         }
         if manifests["evaluate@quantize"].get("gguf", {}).get("evaluated"):
             tables["gguf"] = tables["quantize"].with_name("gguf.parquet")
-        answers = {name: read_rows(table) for name, table in tables.items()}
+        answers = {name: stored_answers(table) for name, table in tables.items()}
         if len({tuple(row["id"] for row in rows) for rows in answers.values()}) > 1:
             raise InputError(
                 "The models were not all asked the same problems, so they cannot be compared. "

@@ -7,7 +7,12 @@ from nightschool.config.settings import Settings
 from nightschool.core.console import say
 from nightschool.core.workspace import GGUF, Workspace
 from nightschool.data.tables import read_problems
-from nightschool.evaluation.evaluate import evaluate_policy, score_demonstrations
+from nightschool.evaluation.evaluate import (
+    answering,
+    evaluate_policy,
+    score_demonstrations,
+    without_response,
+)
 from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.release.gate.prompts import accepting
@@ -38,9 +43,8 @@ class GateEvaluation:
         opening = self._workspace, model, prompt, settings.runtime
         answers = score_demonstrations(*opening, problems, "gate")
         with open_policy(*opening) as policy:
-            answers += evaluate_policy(
-                policy, self._graders, problems, "gate", settings.evaluate, settings.seed
-            )
+            rollouts = answering(policy, self._graders, settings.evaluate, settings.seed)
+            answers += map(without_response, evaluate_policy(rollouts, problems, "gate"))
         return Standing(name, answers, model.size())
 
     def evaluate_gguf(self, name: str, folder: Checkpoint, prompt: PromptSettings) -> Standing:

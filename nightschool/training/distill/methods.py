@@ -1,9 +1,10 @@
 """What a student learns from under each `distill.method`, and by which trainer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from transformers import PreTrainedModel
@@ -12,18 +13,20 @@ from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.sampling import Decoding
+from nightschool.core.spool import Spool, SpooledDict
 from nightschool.core.workspace import Workspace
-from nightschool.data.tables import read_problems, read_rows, trace_row
+from nightschool.data.tables import count_rows, stream_problems, stream_rows, trace_row
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import choose_device, compute_dtype
 from nightschool.models.io import load_model
 from nightschool.models.vocabulary import check_student
-from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.judge_model import open_graders
+from nightschool.rollouts.length_warnings import warn_of_dropped
 from nightschool.rollouts.policy import Policy, open_policy
-from nightschool.rollouts.rejection_sampling import teacher_trace
+from nightschool.rollouts.rejection_sampling import Trace, teacher_trace
+from nightschool.rollouts.streaming import Rollouts
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distill.logits import DistillationTrainer
 from nightschool.training.distill.on_policy import distill_on_policy, fitting_problems
@@ -33,26 +36,42 @@ from nightschool.training.trainer.completions import CompletionTrainer
 from nightschool.training.trainer.examples import Example, encode, fitting_examples
 from nightschool.training.trainer.loop import History
 from nightschool.types.problem import Problem
+from nightschool.types.sampling import Tokens
+from nightschool.types.trajectory import Trajectory
+
+PRUNING_TRACES = 16
 
 
 def right_answers(
     teacher: Policy[Any],
     graders: Graders,
-    problems: Sequence[Problem],
+    problems: Iterable[Problem],
     settings: DistillSettings,
     seed: int,
-) -> dict[str, dict[str, str]]:
-    """The teacher's traces by problem id: its greedy answer, or else its first right sample."""
-    answers: dict[str, dict[str, str]] = {}
+) -> Iterator[dict[str, str]]:
+    """The teacher's traces as rows: its greedy answer, or else its first right sample."""
+
+    def first_right(group: list[Trajectory]) -> Trace | None:
+        return next(filter(None, (teacher_trace(each, min_tokens=0) for each in group)), None)
+
+    unsolved: Iterable[Problem] = (each for each in problems if each.labelled)
     for temperature, samples in ((0.0, 1), (settings.temperature, settings.retries)):
-        unsolved = [each for each in problems if each.labelled and each.id not in answers]
-        decoding = Decoding(temperature=temperature, max_tokens=settings.max_tokens)
-        groups = teacher.sample(unsolved, decoding, seed, samples=samples)
-        for problem, group in zip(unsolved, graded(groups, graders, lenient=False), strict=True):
-            for trajectory in group:
-                if trace := teacher_trace(trajectory, min_tokens=0):
-                    answers.setdefault(problem.id, trace_row(problem, trace.response, trace.origin))
-    return answers
+        rollouts = Rollouts(
+            policy=teacher,
+            graders=graders,
+            decoding=Decoding(temperature=temperature, max_tokens=settings.max_tokens),
+            seed=seed,
+            lenient=False,
+            summarize=first_right,
+            section=None if temperature else "distill",
+        )
+        left: Spool[Problem] = Spool(teacher.scratch())
+        for problem, trace in rollouts.run(unsolved, samples):
+            if trace:
+                yield trace_row(problem, trace.response, trace.origin)
+            else:
+                left.append(problem)
+        unsolved = left
 
 
 @dataclass(frozen=True)
@@ -85,7 +104,7 @@ class DistillMethod(ABC):
     material: Sequence[object]
     """The training data, which is hashed into the key of the training checkpoints."""
     calibration: Sequence[Sequence[int]]
-    """Token sequences like those the student will write, on which pruning ranks the layers."""
+    """A few token sequences like those the student will write, for pruning to rank the layers."""
 
     @abstractmethod
     def teach(self, student: PreTrainedModel, checkpoints: Checkpoints) -> History: ...
@@ -93,14 +112,14 @@ class DistillMethod(ABC):
 
 class _Supervised(DistillMethod):
     def __init__(
-        self, setup: DistillSetup, chat: ChatFormat, traces: Sequence[Mapping[str, Any]]
+        self, setup: DistillSetup, chat: ChatFormat, traces: Iterable[Mapping[str, Any]], count: int
     ) -> None:
         self.setup, self.chat = setup, chat
-        self.material: list[Example] = fitting_examples(
-            traces, chat, setup.settings.max_length, "distill"
+        self.material: Sequence[Example] = fitting_examples(
+            traces, chat, setup.settings.max_length, "distill", setup.workspace.scratch()
         )
-        self.calibration = [example["input_ids"] for example in self.material]
-        self.counts = {"traces": len(self.material), "too_long": len(traces) - len(self.material)}
+        self.calibration = [example["input_ids"] for example in self.material[:PRUNING_TRACES]]
+        self.counts = {"traces": len(self.material), "too_long": count - len(self.material)}
 
     def trainer(self) -> Any:
         return CompletionTrainer
@@ -112,7 +131,8 @@ class _Supervised(DistillMethod):
 
 class FromLogits(_Supervised):
     def __init__(self, setup: DistillSetup) -> None:
-        super().__init__(setup, setup.shared_chat(), read_rows(setup.workspace.traces))
+        traces = setup.workspace.traces
+        super().__init__(setup, setup.shared_chat(), stream_rows(traces), count_rows(traces))
 
     def trainer(self) -> Any:
         return partial(DistillationTrainer, self.setup.load_teacher(), self.setup.settings)
@@ -120,28 +140,38 @@ class FromLogits(_Supervised):
 
 class FromText(_Supervised):
     def __init__(self, setup: DistillSetup) -> None:
-        problems = read_problems(setup.workspace.split("train"))
+        problems = stream_problems(setup.workspace.split("train"))
+        rows = stream_rows(setup.workspace.traces)
+        traces = SpooledDict(setup.workspace.scratch(), ((row["id"], row) for row in rows))
+        from_teacher = 0
         with (
             open_graders(setup.workspace, setup.runtime) as graders,
             open_policy(setup.workspace, setup.teacher, setup.prompt, setup.runtime) as teacher,
         ):
-            own = right_answers(teacher, graders, problems, setup.settings, setup.seed)
-        traces = {trace["id"]: trace for trace in read_rows(setup.workspace.traces)} | own
+            for row in right_answers(teacher, graders, problems, setup.settings, setup.seed):
+                traces[row["id"]] = row
+                from_teacher += 1
         chat = load_chat(setup.workspace.root, setup.student, setup.prompt)
-        super().__init__(setup, chat, [traces[problem] for problem in sorted(traces)])
-        self.counts["from_teacher"] = len(own)
+        super().__init__(setup, chat, (traces[problem] for problem in sorted(traces)), len(traces))
+        self.counts["from_teacher"] = from_teacher
 
 
 class OnPolicy(DistillMethod):
     def __init__(self, setup: DistillSetup) -> None:
         self.setup, self.chat = setup, setup.shared_chat()
-        problems = read_problems(setup.workspace.split("train"))
+        train, longest = setup.workspace.split("train"), setup.settings.max_length
+        # A worked solution may be as long as a trace, and is not used here.
+        problems = [replace(problem, solution=None) for problem in stream_problems(train)]
         self.problems = fitting_problems(problems, self.chat, setup.settings)
-        self.material = prompts = [self.chat.prompt(each.messages) for each in self.problems]
-        self.counts = {"problems": len(prompts), "too_long": len(problems) - len(prompts)}
-        traces = [encode(trace, self.chat) for trace in read_rows(setup.workspace.traces)]
-        longest = setup.settings.max_length
-        self.calibration = [trace["input_ids"][:longest] for trace in traces] or prompts
+        prompts = (self.chat.prompt(each.messages) for each in self.problems)
+        self.material: Sequence[Tokens] = Spool(setup.workspace.scratch(), prompts)
+        too_long = len(problems) - len(self.problems)
+        self.counts = {"problems": len(self.problems), "too_long": too_long}
+        what = "prompts with room for an answer"
+        warn_of_dropped(too_long, len(problems), what, "distill", longest)
+        traces = islice(stream_rows(setup.workspace.traces), PRUNING_TRACES)
+        self.calibration = [encode(trace, self.chat)["input_ids"][:longest] for trace in traces]
+        self.calibration = self.calibration or self.material[:PRUNING_TRACES]
 
     def teach(self, student: PreTrainedModel, checkpoints: Checkpoints) -> History:
         teacher = self.setup.load_teacher()

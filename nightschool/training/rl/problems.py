@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import InputError
+from nightschool.core.spool import SpooledDict
 from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import routed_problems
-from nightschool.data.tables import read_rows
+from nightschool.data.tables import stream_rows
 from nightschool.types.problem import Problem
 
 
@@ -28,7 +29,7 @@ def read_rl_problems(workspace: Workspace, settings: RlSettings) -> RlProblems:
     """The training problems on `rl.routes` to which some reward applies."""
     problems = [
         problem
-        for problem in routed_problems(workspace, settings.routes, "rl.routes")
+        for problem, _ in routed_problems(workspace, settings.routes, "rl.routes")
         if (settings.accuracy_reward if problem.labelled else settings.learns_without_answers)
     ]
     if not problems:
@@ -43,12 +44,13 @@ def read_rl_problems(workspace: Workspace, settings: RlSettings) -> RlProblems:
         )
     measured = {
         row["id"]: (row["correct"], row["samples"] - row["correct"])
-        for row in read_rows(workspace.artifacts("difficulty") / "difficulty.parquet")
+        for row in stream_rows(workspace.artifacts("difficulty") / "difficulty.parquet")
         if row["samples"]
     }
-    traces = {}
+    traces: Mapping[str, str] = {}
     if settings.hints:
-        traces = {row["id"]: row["response"] for row in read_rows(workspace.traces)}
+        rows = stream_rows(workspace.traces, ["id", "response"])
+        traces = SpooledDict(workspace.scratch(), ((row["id"], row["response"]) for row in rows))
         if not any(problem.id in traces for problem in problems):
             raise InputError(
                 "rl.hints are cut from traces, and no problem on rl.routes has one. Add worked "

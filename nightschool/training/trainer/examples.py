@@ -1,13 +1,14 @@
 """Traces as the token sequences that a model is trained or calibrated on."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
 from nightschool.core.errors import InputError
+from nightschool.core.spool import Spool
 from nightschool.data.tables import stream_rows, trace_messages
 from nightschool.models.chat_template import ChatFormat
+from nightschool.rollouts.length_warnings import warn_of_dropped
 
 NO_LOSS = -100
 
@@ -32,9 +33,14 @@ def encode(trace: Mapping[str, Any], chat: ChatFormat) -> Example:
 
 
 def fitting_examples(
-    traces: Sequence[Mapping[str, Any]], chat: ChatFormat, max_length: int, stage: str
-) -> list[Example]:
-    return list(_fitting(traces, chat, max_length, stage))
+    traces: Iterable[Mapping[str, Any]],
+    chat: ChatFormat,
+    max_length: int,
+    stage: str,
+    scratch: Path | None = None,
+) -> Spool[Example]:
+    """The traces that fit `max_length`, encoded into a file in `scratch`."""
+    return Spool(scratch, _fitting(traces, chat, max_length, stage))
 
 
 def calibration_tokens(
@@ -44,27 +50,35 @@ def calibration_tokens(
 
     The traces are in order of id, so the first of them are a sample by hash.
     """
-    examples = _fitting(stream_rows(traces), chat, max_length, stage)
-    return [example["input_ids"] for example in islice(examples, count)]
+    examples = _fitting(stream_rows(traces), chat, max_length, stage, count)
+    return [example["input_ids"] for example in examples]
 
 
 def _fitting(
-    traces: Iterable[Mapping[str, Any]], chat: ChatFormat, max_length: int, stage: str
+    traces: Iterable[Mapping[str, Any]],
+    chat: ChatFormat,
+    max_length: int,
+    stage: str,
+    most: int | None = None,
 ) -> Iterator[Example]:
     """Encode the traces that fit `max_length`. Truncating would teach the model not to stop."""
-    lengths = []
+    lengths, fitting = [], 0
     for trace in traces:
         example = encode(trace, chat)
         lengths.append(len(example["input_ids"]))
         if lengths[-1] <= max_length:
             yield example
+            fitting += 1
+            if fitting == most:
+                break
     if not lengths:
         raise InputError(
             f"{stage} has no traces, since synthesize is disabled and no problem has a worked "
             f"solution. Enable synthesize, or set {stage}.enabled=false."
         )
-    if min(lengths) > max_length:
+    if not fitting:
         raise InputError(
             f"Every trace is longer than {max_length} tokens, the shortest being {min(lengths)}, "
             f"so there is nothing to learn from. Raise {stage}.max_length."
         )
+    warn_of_dropped(len(lengths) - fitting, len(lengths), "traces", stage, max_length)

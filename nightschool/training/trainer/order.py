@@ -1,6 +1,9 @@
 """The order in which rows are trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from datasets import Dataset
 
 from nightschool.core.hashing import digest
 
@@ -12,6 +15,16 @@ def schedule(keys: Sequence[object], count: int, seed: int) -> list[int]:
         ranks = [digest(seed, len(order), key) for key in keys]
         order += sorted(range(len(keys)), key=ranks.__getitem__)
     return order[:count]
+
+
+def in_order(rows: Sequence[Mapping[str, Any]], order: Sequence[int]) -> Dataset:
+    """A data set of the rows at these indices, each read from `rows` only when it is asked for."""
+
+    def read(batch: Mapping[str, list[int]]) -> dict[str, list[Any]]:
+        found = [rows[index] for index in batch["index"]]
+        return {name: [row[name] for row in found] for name in found[0]}
+
+    return Dataset.from_dict({"index": order}).with_transform(read)
 
 
 def by_length_within_steps(order: Sequence[int], lengths: Sequence[int], step: int) -> list[int]:
