@@ -1,5 +1,6 @@
 """Merge the RL policy with other models, and keep the briefest that is as right on dev."""
 
+import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +10,7 @@ from nightschool.compression.selection import DevEvaluation, as_records, briefes
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import MergeSettings
-from nightschool.config.stages.merge_grid import merge_grid
+from nightschool.config.stages.merge_grid import MergeCandidate, merge_grid
 from nightschool.core.console import say
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
@@ -45,28 +46,36 @@ def run(
         write_manifest(folder, {"candidates": 0}, candidates=[], chosen=UNMERGED)
         return
 
-    chat, folders = load_chat(workspace.root, policy, prompt), {}
+    chat = load_chat(workspace.root, policy, prompt)
+
+    def write(candidate: MergeCandidate, destination: Path) -> None:
+        partners = [models[name] for name in candidate.partners]
+        merged = merge_models(policy, partners, base, candidate, seed)
+        save_model(merged, chat, destination, stored_dtype(policy))
+
     with (
         open_graders(workspace, runtime) as graders,
         TemporaryDirectory(dir=workspace.scratch()) as scratch,
     ):
         dev = DevEvaluation(workspace, merge, prompt, runtime, graders)
         trials = [dev.evaluate(UNMERGED, policy)]
-        for number, candidate in enumerate(grid):
-            partners, saved = (
-                [models[name] for name in candidate.partners],
-                Path(scratch, str(number)),
-            )
-            model = merge_models(policy, partners, base, candidate, seed, Path(scratch))
-            save_model(model, chat, saved, stored_dtype(policy))
-            del model
-            folders[candidate.name] = saved
-            trials.append(dev.evaluate(candidate.name, folder_checkpoint(workspace, saved)))
+        latest, leader, leading = Path(scratch, "latest"), Path(scratch, "leader"), UNMERGED
+        for candidate in grid:
+            write(candidate, latest)
+            trials.append(dev.evaluate(candidate.name, folder_checkpoint(workspace, latest)))
+            if briefest(trials, merge.margin).name == candidate.name:
+                shutil.rmtree(leader, ignore_errors=True)
+                latest.rename(leader)
+                leading = candidate.name
+            else:
+                shutil.rmtree(latest)
         chosen = briefest(trials, merge.margin).name
         if chosen == UNMERGED:
             pass_on(workspace, "merge", policy)
-        else:
-            folders[chosen].rename(workspace.model("merge"))
+        elif chosen == leading:
+            leader.rename(workspace.model("merge"))
+        else:  # A more accurate candidate has since put the leader outside the margin.
+            write(next(each for each in grid if each.name == chosen), workspace.model("merge"))
 
     counts = {"candidates": len(trials), "dev_problems": len(dev.problems)}
     choice = {"candidates": as_records(trials), "chosen": chosen}

@@ -13,13 +13,13 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import QuantizeSettings, listed
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
-from nightschool.data.tables import read_rows
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import folder_checkpoint, stage_checkpoint
-from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.models.device import choose_device
+from nightschool.models.io import empty_model, load_model, save_model, stored_dtype
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.tools.chat_template import load_chat
-from nightschool.training.trainer.examples import fitting_examples
+from nightschool.training.trainer.examples import calibration_tokens
 
 
 def run(
@@ -38,7 +38,8 @@ def run(
     kinds = listed(quantize.gguf)
 
     # Whatever could refuse the model does so before any calibration.
-    widths = linear_widths(load_model(student, dtype=dtype))
+    device = choose_device(runtime)
+    widths = linear_widths(empty_model(student))
     groups = {name: group_size(scheme, widths) for name, (scheme, _) in grid.items()}
     if kinds:
         check_exportable(student)
@@ -52,8 +53,8 @@ def run(
         dev = DevEvaluation(workspace, quantize, prompt, runtime, graders)
         scratch = Path(temporary)
         for name, (scheme, method) in grid.items():
-            model = load_model(student)  # llm-compressor moves one layer at a time to any GPU.
-            quantize_model(model, chat, calibration, scheme, method, dtype)
+            model = load_model(student, dtype=dtype)
+            quantize_model(model, chat, calibration, scheme, method, dtype, device, scratch)
             save_model(model, chat, scratch / name, dtype)
             del model
         chosen, trials = next(iter(grid)), []
@@ -74,6 +75,5 @@ def _calibration(
 ) -> list[list[int]]:
     if listed(quantize.method) == ["rtn"]:
         return []
-    examples = fitting_examples(read_rows(workspace.traces), chat, quantize.max_length, "quantize")
-    # The traces are in order of id, so the first of them are a sample by hash.
-    return [example["input_ids"] for example in examples[: quantize.samples]]
+    limits = quantize.max_length, quantize.samples
+    return calibration_tokens(workspace.traces, chat, *limits, "quantize")

@@ -6,6 +6,7 @@ from nightschool.compression.schemes import check_widths, configured_widths
 from nightschool.config.settings import Settings
 from nightschool.config.stages.compression import DistillSettings, listed
 from nightschool.config.stages.rl import AddedReward
+from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import load_plugin
 from nightschool.core.workspace import Workspace
@@ -16,6 +17,7 @@ from nightschool.models.vocabulary import check_student
 def check_before(stage: str, workspace: Workspace, settings: Settings) -> None:
     if stage in ("difficulty", "synthesize", "sft", "prefer", "rl"):
         check_models(workspace, settings)
+    _warn_of_rounding(stage, workspace, settings)
     if stage == "sft" and settings.rl.enabled:
         from nightschool.training.rl.problems import read_rl_problems
 
@@ -56,10 +58,32 @@ def check_models(workspace: Workspace, settings: Settings) -> None:
         model = _student(workspace, settings.distill, model)
     if settings.quantize.enabled:
         for scheme in listed(settings.quantize.scheme):
-            check_widths(scheme, configured_widths(model.config()))
+            check_widths(scheme, configured_widths(model.text_config()))
+        if "awq" in listed(settings.quantize.method):
+            _check_awq(model)
         if settings.quantize.gguf:
             check_exportable(model)
             check_programs(listed(settings.quantize.gguf))
+
+
+def _check_awq(model: Checkpoint) -> None:
+    from nightschool.compression.awq import awq_mappings  # These import torch.
+    from nightschool.models.io import empty_model
+
+    awq_mappings(empty_model(model))
+
+
+def _warn_of_rounding(stage: str, workspace: Workspace, settings: Settings) -> None:
+    """Warn, before the stage that would first train it, that a model is quantized."""
+    first = next(filter(settings.enabled, ("sft", "prefer", "rl", "distill")), None)
+    name = settings.model.name if stage == first else None
+    if stage == "distill" and settings.distill.enabled:
+        name = settings.distill.student or name
+    if name and named_checkpoint(workspace, name).config().get("quantization_config"):
+        say(
+            f"{name} is quantized, so {stage} starts from its rounded weights, and saves a model "
+            "of full size. Name the unquantized model instead, if you have it."
+        )
 
 
 def _check_reward(workspace: Workspace, reward: AddedReward) -> None:
@@ -79,7 +103,9 @@ def _check_reward(workspace: Workspace, reward: AddedReward) -> None:
 def _student(workspace: Workspace, distill: DistillSettings, base: Checkpoint) -> Checkpoint:
     """The model whose shape and tokenizer the student will have."""
     if not distill.student:
-        if base.config().keys() & {"text_config", "per_layer_config"}:
+        config = base.text_config()
+        uneven = config.get("decoder_sparse_step", 1) != 1
+        if uneven or config.keys() & {"text_config", "per_layer_config"}:
             raise InputError(
                 f"{base.location} is multimodal, or has layers of several shapes, and cannot be "
                 "pruned. Name a distill.student, or set distill.enabled=false."

@@ -1,28 +1,33 @@
-"""Merging models that were trained from the same base, with mergekit."""
+"""Merging models that were trained from the same base, with mergekit.
+
+mergekit gets one weight at a time, under the name that transformers gives it. Its own lists of each
+architecture's weights miss Qwen3.5 and Phi-4-mini's tied head, and would merge a tied head twice.
+"""
 
 from collections.abc import Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from mergekit.config import MergeConfiguration
-from mergekit.merge import MergeOptions, run_merge
+import torch
+from mergekit.merge_methods import merge_tensors
 from transformers import PreTrainedModel
 
 from nightschool.config.stages.merge_grid import MergeCandidate
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.io import load_model
+from nightschool.models.io import load_model, round_without_bias, stored_dtype
 
 
+@torch.no_grad()
 def merge_models(
     policy: Checkpoint,
     partners: Sequence[Checkpoint],
     base: Checkpoint,
     candidate: MergeCandidate,
     seed: int,
-    scratch: Path,
 ) -> PreTrainedModel:
-    """Merge in fp32. The partners share equally the weight that the policy does not take."""
+    """Merge in fp32, and round to the policy's dtype.
+
+    The partners share equally the weight that the policy does not take.
+    """
     # Two stages may hold the same model, and mergekit takes each only once.
     distinct = {each.content: each for each in (*partners, base, policy)}
     shares = dict.fromkeys((each.content for each in (policy, *partners)), 0.0)
@@ -30,27 +35,39 @@ def merge_models(
     for partner in partners:
         shares[partner.content] += (1 - candidate.weight) / len(partners)
 
-    def model(content: str) -> dict[str, Any]:
-        # In a bare path, mergekit would read `+` and `@` as an adapter and a revision.
-        return {"model": {"path": str(distinct[content].folder())}}
+    origin = {"linear": None, "slerp": partners[0].content}.get(candidate.method, base.content)
+    contents = list(dict.fromkeys([*shares, *filter(None, [origin])]))
+    models = [load_model(distinct[c], dtype=stored_dtype(distinct[c])) for c in contents]
+    parameters = _parameters(candidate, shares, origin)
+    merged, weights = models[0], [dict(m.named_parameters(remove_duplicate=False)) for m in models]
 
-    recipe: dict[str, Any] = {
-        "merge_method": candidate.method,
-        "dtype": "float32",
-        "models": [{"model": model(c), "parameters": {"weight": w}} for c, w in shares.items()],
-    }
+    torch.manual_seed(seed)
+    for name, parameter in sorted(merged.named_parameters()):
+        exact = merge_tensors(
+            [each[name] for each in weights],
+            candidate.method,
+            parameters=parameters,
+            ids=contents,
+            base_index=contents.index(origin) if origin else None,
+            dtype=torch.float32,
+        )
+        parameter.data = round_without_bias(exact, parameter.dtype)
+        for each in weights:
+            del each[name]
+    return merged
+
+
+def _parameters(
+    candidate: MergeCandidate, shares: dict[str, float], origin: str | None
+) -> dict[str, Any]:
+    """mergekit's parameters. `origin` is the model from which the others' differences are taken."""
     if candidate.method == "slerp":
-        recipe |= {"base_model": model(partners[0].content), "parameters": {"t": candidate.weight}}
-    elif candidate.method != "linear":
+        return {"t": candidate.weight}
+    if candidate.method == "linear":
+        return {"weight": shares}
+    return {
+        "weight": {content: share for content, share in shares.items() if content != origin},
+        "density": candidate.density or 1.0,
         # If the base is a partner, normalising would hand its weight back to the task vectors.
-        normalize = candidate.method == "ties" and base.content not in shares
-        density = {} if candidate.density is None else {"density": candidate.density}
-        recipe["base_model"] = model(base.content)
-        recipe["parameters"] = {"normalize": normalize, **density}
-
-    options = MergeOptions(
-        random_seed=seed, copy_tokenizer=False, write_model_card=False, quiet=True
-    )
-    with TemporaryDirectory(dir=scratch) as folder:
-        run_merge(MergeConfiguration.model_validate(recipe), folder, options)
-        return load_model(Checkpoint(folder, None, content=""))
+        "normalize": candidate.method == "ties" and origin not in shares,
+    }

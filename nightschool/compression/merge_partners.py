@@ -17,6 +17,10 @@ _SHAPE = (
     "num_hidden_layers",
     "num_attention_heads",
     "num_key_value_heads",
+    "head_dim",
+    "layer_types",
+    "num_experts",
+    "moe_intermediate_size",
     "tie_word_embeddings",
 )
 
@@ -26,7 +30,7 @@ def partner_checkpoint(workspace: Workspace, name: str) -> Checkpoint:
 
 
 def check_partner(partner: Checkpoint, base: Checkpoint) -> None:
-    fault = _other_shape(partner.config(), base.config())
+    fault = _other_shape(partner.text_config(), base.text_config())
     if not fault and (tokens := differing_tokens(partner, base)):
         fault = f"{len(tokens)} of its tokens differ, such as {tokens[0]!r}"
     if fault:

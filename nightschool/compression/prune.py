@@ -6,19 +6,31 @@ from typing import Any
 
 import torch
 from torch.nn.functional import cosine_similarity
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from nightschool.core.errors import InputError
 
+_LAYER_NUMBERS = ("full_attn_idxs", "mlp_only_layers")
+"""The keys of a config.json that list some layers by their numbers."""
+
+_LEADING_LAYERS = ("first_k_dense_replace", "num_dense_layers")
+"""The keys that count the layers before the first one with experts."""
+
 
 def prune(model: PreTrainedModel, share: float, calibration: Sequence[Sequence[int]]) -> list[int]:
-    """Remove about `share` of the layers in place, at least one, and return their numbers."""
+    """Remove about `share` of the layers in place, at least one, and return their numbers.
+
+    One layer of each type stays, since the cache of a hybrid model needs them all.
+    """
     layers = _layers(model)
-    count = min(max(1, round(share * len(layers))), len(layers) - 1)
-    if not count:
-        raise InputError("The model has one layer, so none can be pruned. Set distill.student.")
+    types = getattr(model.config, "layer_types", None) or [None] * len(layers)
     influence = layer_influence(model, calibration)
-    dropped = sorted(sorted(range(len(layers)), key=influence.__getitem__)[:count])
+    ranked = sorted(range(len(layers)), key=influence.__getitem__)
+    needed = {types[number]: number for number in ranked}.values()
+    spare = [number for number in ranked if number not in needed]
+    if not spare:
+        raise InputError("The model has no layer to spare for pruning. Set distill.student.")
+    dropped = sorted(spare[: max(1, round(share * len(layers)))])
     drop_layers(model, dropped)
     return dropped
 
@@ -50,10 +62,18 @@ def drop_layers(model: PreTrainedModel, dropped: Sequence[int]) -> None:
         for module in layer.modules():
             if hasattr(module, "layer_idx"):  # Its index in the KV cache.
                 vars(module)["layer_idx"] = number
-    for name, values in list(vars(model.config).items()):
-        if isinstance(values, list) and len(values) == depth and "layer" in name:
-            setattr(model.config, name, [v for n, v in enumerate(values) if n not in dropped])
-    model.config.num_hidden_layers = len(layers)
+    _keep_in_config(model.config, [number for number in range(depth) if number not in dropped])
+
+
+def _keep_in_config(config: PreTrainedConfig, kept: list[int]) -> None:
+    for name, value in list(vars(config).items()):
+        if name in _LAYER_NUMBERS and value:
+            setattr(config, name, [new for new, old in enumerate(kept) if old in value])
+        elif name in _LEADING_LAYERS and value:
+            setattr(config, name, sum(old < value for old in kept))
+        elif isinstance(value, list) and len(value) == config.num_hidden_layers and "layer" in name:
+            setattr(config, name, [value[old] for old in kept])
+    config.num_hidden_layers = len(kept)
 
 
 def _layers(model: PreTrainedModel) -> torch.nn.ModuleList:

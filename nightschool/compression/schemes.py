@@ -25,7 +25,9 @@ def configured_widths(config: Mapping[str, Any]) -> set[int]:
     """The widths of the inputs to the linear layers, as far as a config.json tells them."""
     if config.get("model_type") == "gpt2":
         raise no_linear_layers("gpt2")
-    widths = [config.get("hidden_size"), config.get("intermediate_size")]
+    widths = [config.get(key) for key in ("hidden_size", "moe_intermediate_size")]
+    if not config.get("block_auto_adjust_ff_dim"):  # LFM2 rounds its width up to a round number.
+        widths.append(config.get("intermediate_size"))
     if config.get("head_dim") and config.get("num_attention_heads"):
         widths.append(config["head_dim"] * config["num_attention_heads"])
     return {width for width in widths if isinstance(width, int)}

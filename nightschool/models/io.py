@@ -62,7 +62,7 @@ def _load_unpacked(checkpoint: Checkpoint, config: Any, dtype: torch.dtype) -> t
 
     folder = checkpoint.folder()
     weights = QuantizedWeights(checkpoint.weights(), vars(config).pop("quantization_config"), dtype)
-    model_class = type(empty_model(config))
+    model_class = type(_from_config(config))
     if model_class.config_class is not type(config):
         config = config.get_text_config()
     model, report = model_class.from_pretrained(
@@ -81,17 +81,27 @@ def _language_model(whole: Any) -> Any:
     config.tie_word_embeddings = head.weight is decoder.get_input_embeddings().weight
     if hasattr(config, "mtp_num_hidden_layers"):  # Its draft head is not loaded, and so not saved.
         config.mtp_num_hidden_layers = 0
-    model: Any = empty_model(config)
+    model: Any = _from_config(config)
     model.model, model.lm_head, model.config = decoder, head, config
     model.generation_config = whole.generation_config
     model.name_or_path = config.name_or_path = whole.name_or_path
     return model.eval()
 
 
-def empty_model(config: PreTrainedConfig) -> PreTrainedModel:
-    """A model with the shapes that `config` gives, and no weights."""
+def empty_model(checkpoint: Checkpoint) -> PreTrainedModel:
+    """The model that `load_model` would give, with its shapes and no weights."""
+    try:
+        return _from_config(AutoConfig.for_model(**checkpoint.text_config()))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{checkpoint.location} is no causal language model that transformers knows. "
+            "Name another model, or upgrade transformers."
+        ) from error
+
+
+def _from_config(config: PreTrainedConfig) -> PreTrainedModel:
     with torch.device("meta"):
-        model: PreTrainedModel = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+        model: PreTrainedModel = AutoModelForCausalLM.from_config(config, trust_remote_code=False)  # type: ignore[no-untyped-call]
     return model
 
 
@@ -107,7 +117,8 @@ def save_model(
     """Round `model` to `dtype` in place, save it, and check that what was saved is that model."""
     model.cpu()
     # The weights of a quantized layer are already on its grid, and are packed as they are saved.
-    packed = {id(m.weight) for m in model.modules() if hasattr(m, "quantization_scheme")}
+    quantized = (m for m in model.modules() if hasattr(m, "quantization_scheme"))
+    packed = {id(m.weight) for m in quantized if hasattr(m, "weight")}
     for parameter in model.parameters():
         is_wide = parameter.is_floating_point() and parameter.itemsize > 1  # Leaves out FP8.
         if is_wide and id(parameter) not in packed:

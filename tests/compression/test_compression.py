@@ -51,7 +51,7 @@ def test_pruning_drops_the_idle_layer_and_leaves_a_working_model(chat, tmp_path)
 def test_a_merge_lies_between_its_models(method, tiny, tiny_teacher, chat, tmp_path):
     odd = Checkpoint(str(shutil.copytree(tiny_teacher.location, tmp_path / "a+b@c")), None, "odd")
     candidate = MergeCandidate(method, ("base",), 0.75, density=1.0 if "ties" in method else None)
-    merged = merge_models(odd, [tiny], tiny, candidate, 0, tmp_path)
+    merged = merge_models(odd, [tiny], tiny, candidate, 0)
 
     policy, partner = (load_model(each).state_dict()[WEIGHT] for each in (tiny_teacher, tiny))
     off = merged.state_dict()[WEIGHT] - (0.75 * policy + 0.25 * partner)
@@ -70,7 +70,7 @@ def test_a_group_of_partners_shares_what_the_policy_leaves(method, tiny, tmp_pat
 
     policy, twice = moved(1), moved(2)
     candidate = MergeCandidate(method, (), 0.25, density=1.0 if method == "ties" else None)
-    merged = merge_models(policy, [twice, moved(8), twice], tiny, candidate, 0, tmp_path)
+    merged = merge_models(policy, [twice, moved(8), twice], tiny, candidate, 0)
     change = merged.get_parameter(WEIGHT) - load_model(tiny).get_parameter(WEIGHT)
     assert torch.allclose(change, torch.tensor((1 + 2 + 8 + 2) / 4))
 
