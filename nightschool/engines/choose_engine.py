@@ -5,11 +5,13 @@ quickly.
 """
 
 import os
+from typing import Any
 
 from nightschool.cluster.nodes import survey
 from nightschool.cluster.placement import lay_out
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.host import hardware, processor
+from nightschool.engines.vllm.engine import VllmEngine
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.types.sampling import Engine
@@ -25,6 +27,35 @@ def start_engine(checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSetti
     from nightschool.engines.choose_local_engine import start_local_engine
 
     return start_local_engine(checkpoint, chat, runtime)
+
+
+class EngineReuse:
+    """Stands in for `start_engine` where models of one shape are sampled one after another.
+
+    vLLM is slow to start, so it is kept, and given the next model's weights. It holds its memory
+    until this object goes, and an engine that was returned earlier must not be used again.
+    """
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[str, str], Any] = {}
+        """At most one `VllmEngine`, by its model's config and its runtime settings."""
+
+    def __call__(
+        self, checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings
+    ) -> Engine:
+        config = (checkpoint.folder() / "config.json").read_text()
+        key = config, runtime.model_dump_json()
+        kept = self._kept.pop(key, None)
+        self._kept.clear()
+        if kept:
+            kept.backend.reload(weights_path=str(checkpoint.folder()))
+            kept.chat = chat
+        engine: Engine = kept or start_engine(checkpoint, chat, runtime)
+        # Two quantized models may be packed differently under one config.
+        plain = "quantization_config" not in config
+        if plain and isinstance(engine, VllmEngine) and hasattr(engine.backend, "reload"):
+            self._kept[key] = engine
+        return engine
 
 
 def sampled_with(runtime: RuntimeSettings) -> dict[str, str]:

@@ -6,11 +6,11 @@ from typing import Literal
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError
 from nightschool.engines.torch.engine import TorchEngine
+from nightschool.engines.vllm.engine import VllmEngine
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import choose_device, compute_dtype
 from nightschool.models.io import load_model
-from nightschool.types.sampling import Engine
 
 
 def choose_engine(runtime: RuntimeSettings) -> Literal["torch", "vllm"]:
@@ -28,7 +28,7 @@ def choose_engine(runtime: RuntimeSettings) -> Literal["torch", "vllm"]:
 
 def start_local_engine(
     checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings
-) -> Engine:
+) -> TorchEngine | VllmEngine:
     device = choose_device(runtime)
     if choose_engine(runtime) == "vllm":
         from nightschool.engines.vllm.local import start_vllm

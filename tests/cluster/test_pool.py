@@ -2,14 +2,14 @@
 
 import os
 import signal
-from collections import Counter
+from collections import Counter, deque
 
 import pytest
 import ray
 
 from nightschool.engines.cache import CachedEngine
 from nightschool.engines.choose_engine import sampled_with, start_engine
-from nightschool.engines.ray.pool import REFILLS, Worker, batches
+from nightschool.engines.ray.pool import REFILLS, Batch, Worker, batches
 from nightschool.evaluation.speed import tokens_per_second
 from nightschool.types.sampling import Request, Sampling
 
@@ -48,6 +48,24 @@ def test_batches_are_bounded_and_even(total, workers, sizes):
     made = batches(asked * 2, workers, most=10)
     assert [len(batch) for batch in made] == sizes
     assert [each for batch in made for each in batch] == sorted(asked, key=lambda r: r.prompt)
+
+
+@pytest.mark.parametrize(
+    ("owed", "losses", "its_losses", "taken"),
+    [({1, 2}, 0, 0, {7, 8}), ({1, 2, 3}, 0, 0, set()), ({1}, 1, 0, set()), ({1}, 0, 1, set())],
+)
+def test_a_batch_is_topped_up_if_there_is_room_and_no_loss(owed, losses, its_losses, taken):
+    batch, waiting = Batch(set(owed), losses), deque([Batch({7, 8}, its_losses)])
+    assert batch.top_up(waiting, most=4) == taken
+    assert (batch.owed, len(waiting)) == (owed | taken, 0 if taken else 1)
+
+
+@pytest.mark.slow
+def test_a_worker_gets_more_before_it_runs_out(pool, alone, asked, sent, monkeypatch):
+    monkeypatch.setattr("nightschool.engines.ray.pool.GATHERING_SECONDS", 0)
+    assert dict(pool.generate(asked, HOT)) == dict(alone.generate(asked, HOT))
+    assert len(asked) > 2 * REFILLS * BATCH
+    assert len(sent) == 2
 
 
 @pytest.mark.parametrize("sampling", [Sampling(24, 0.0), HOT])

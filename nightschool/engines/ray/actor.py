@@ -40,14 +40,23 @@ class Sampler:
 
     def begin(self, requests: Sequence[Request], sampling: Sampling, seconds: float) -> Samples:
         """Abandon any earlier batch, start this one, and return its first samples."""
-        self._batch: Iterator[tuple[Request, Sample]] = self._engine.generate(requests, sampling)
-        return self.resume(seconds)
+        self._sampling, self._waiting = sampling, list[Request]()
+        self._batch: Iterator[tuple[Request, Sample]] = iter(())
+        return self.resume(requests, seconds)
 
-    def resume(self, seconds: float) -> Samples:
-        """Continue the batch, and return its new samples once `seconds` have passed or it ends."""
+    def resume(self, more: Sequence[Request], seconds: float) -> Samples:
+        """Add `more` to the batch, and return new samples once `seconds` have passed or it ends."""
+        self._waiting += more
         finished, deadline = [], time.monotonic() + seconds
-        for pair in self._batch:
-            finished.append(pair)
-            if time.monotonic() >= deadline:
-                break
-        return finished
+        while True:
+            for pair in self._batch:
+                finished.append(pair)
+                if time.monotonic() >= deadline:
+                    return finished
+            if not self._waiting:
+                return finished
+            self._batch = self._engine.generate(self._take(), self._sampling, self._take)
+
+    def _take(self) -> list[Request]:
+        taken, self._waiting = self._waiting, []
+        return taken

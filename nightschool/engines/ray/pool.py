@@ -32,9 +32,10 @@ GATHERING_SECONDS = 0.25
 """How long a worker collects samples before it replies. Its engine pauses for each reply."""
 
 REFILLS = 4
-"""The most requests that a worker is given at once, as a multiple of `batch_size`.
+"""The most requests that a worker holds, as a multiple of `batch_size`.
 
-The surplus refills the engine's slots as samples finish.
+The surplus refills the engine's slots as samples finish. It is handed out in halves, so that a
+worker gets its next batch while its slots are still full.
 """
 
 SECONDS_BETWEEN_CHECKS = 2
@@ -46,6 +47,15 @@ class Batch:
 
     owed: set[Request]
     losses: int = 0
+
+    def top_up(self, waiting: deque["Batch"], most: int) -> set[Request]:
+        """Take in the next of `waiting` if there is room, and return its requests."""
+        # A batch that has lost a worker stays apart, or its count would pass on to all later ones.
+        if not waiting or self.losses or waiting[0].losses:
+            return set()
+        more = waiting.popleft().owed if len(self.owed) + len(waiting[0].owed) <= most else set()
+        self.owed |= more
+        return more
 
 
 class Worker:
@@ -73,8 +83,11 @@ class Worker:
         """Ping the worker. It is given no batch until it has answered."""
         self._await(self.actor.placed.remote())
 
-    def receive(self) -> Samples:
-        """Collect the result of the worker's pending call, and make its next call."""
+    def receive(self, waiting: deque[Batch], most: int) -> Samples:
+        """Collect the result of the worker's pending call, and make its next call.
+
+        That adds the next of `waiting` to its batch, if it then owes at most `most` requests.
+        """
         call = self.call
         self._await(None)
         answer = ray.get(call)
@@ -89,7 +102,8 @@ class Worker:
         for request, _ in samples:
             self.batch.owed.remove(request)
         if self.batch.owed:
-            self._await(self.actor.resume.remote(GATHERING_SECONDS))
+            more = list(self.batch.top_up(waiting, most))
+            self._await(self.actor.resume.remote(more, GATHERING_SECONDS))
         else:
             self.batch = None
         return samples
@@ -111,6 +125,7 @@ class RayEngine:
         self, checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings, layout: Layout
     ) -> None:
         self._chat, self._runtime = chat, runtime
+        self._most = REFILLS * runtime.batch_size
         theirs = {"ray_address": None, "engine": layout.engine, "device": layout.device}
         model = share_model(checkpoint, runtime)
         load = model, chat.stop_tokens, runtime.model_copy(update=theirs), layout.threads
@@ -128,8 +143,8 @@ class RayEngine:
         assert self.close.alive
         for worker in self.workers:
             worker.batch = None  # Left over if the caller abandoned an earlier `generate`.
-        most = REFILLS * self._runtime.batch_size
-        waiting = deque(Batch(set(each)) for each in batches(requests, len(self.workers), most))
+        halves = batches(requests, len(self.workers), self._most // 2)
+        waiting = deque(Batch(set(each)) for each in halves)
         while waiting or any(worker.batch for worker in self.workers):
             for worker in self.workers:
                 if waiting and worker.idle:
@@ -147,7 +162,7 @@ class RayEngine:
         for worker in busy:
             if worker.call in answered:
                 try:
-                    yield from worker.receive()
+                    yield from worker.receive(waiting, self._most)
                 except ray.exceptions.RayError as error:
                     if isinstance(cause := getattr(error, "cause", None), NightschoolError):
                         self.close()

@@ -15,7 +15,13 @@ from transformers import PreTrainedModel
 
 from nightschool.engines.torch.kv_cache import KVCache, forward
 from nightschool.engines.torch.memory import PREFILL_TOKENS, MemoryBudget, prefill_width
-from nightschool.engines.torch.sequence import SequenceState, extend, padding_is_cheap
+from nightschool.engines.torch.sequence import (
+    MoreRows,
+    SequenceState,
+    extend,
+    longest_first,
+    padding_is_cheap,
+)
 from nightschool.types.sampling import Sampling, Tokens
 
 GROWTH = 64
@@ -49,14 +55,13 @@ class ContinuousBatch:
         budget: MemoryBudget,
     ) -> None:
         self._model, self._sampling, self._budget = model, sampling, budget
-        self._size = min(size, len(rows))
-        self._waiting = deque(rows)
+        self._size = size
+        self._waiting = deque(longest_first(rows))
         self._buckets: list[Bucket] = []
-        # The shared prefix stops before each prompt's last token, whose logits are needed.
-        self._shared = _common_opening([row.request.prompt[:-1] for row in rows])
+        self._shared = _common_opening(list(map(_opening, rows)))
         self._shared_cache = KVCache(1, len(self._shared))
 
-    def finished_rows(self) -> Iterator[SequenceState]:
+    def finished_rows(self, more: MoreRows) -> Iterator[SequenceState]:
         if self._shared:
             self._read([self._shared], self._shared_cache, start=0)
         while self._waiting or self._buckets:
@@ -69,6 +74,9 @@ class ContinuousBatch:
             finished = [row for bucket in self._buckets for row in _retire(bucket)]
             self._buckets = [bucket for bucket in self._buckets if bucket.rows]
             yield from finished
+            if finished and (new := more()):
+                self._waiting.extend(longest_first(new))
+                self._shared = _common_opening([self._shared, *map(_opening, new)])
 
     @property
     def _active(self) -> list[SequenceState]:
@@ -186,6 +194,11 @@ def _retire(bucket: Bucket) -> list[SequenceState]:
 
 def _capacity(rows: Sequence[SequenceState]) -> int:
     return max(min(row.length + GROWTH, len(row.request.prompt) + row.limit) for row in rows)
+
+
+def _opening(row: SequenceState) -> Tokens:
+    """What a row may share with others. Its prompt's last token is needed for its logits."""
+    return row.request.prompt[:-1]
 
 
 def _common_opening(prompts: Sequence[Sequence[int]]) -> Tokens:

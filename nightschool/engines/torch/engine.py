@@ -9,12 +9,13 @@ from transformers import PreTrainedModel
 from nightschool.core.console import say
 from nightschool.core.errors import NightschoolError
 from nightschool.engines.context import context_length, longrope_threshold
+from nightschool.engines.refill import More
 from nightschool.engines.torch.continuous_batching import ContinuousBatch
 from nightschool.engines.torch.hf_generate import plain_batches
 from nightschool.engines.torch.kv_cache import ARCHITECTURES
 from nightschool.engines.torch.longrope import longrope_frequencies
 from nightschool.engines.torch.memory import MemoryBudget
-from nightschool.engines.torch.sequence import SequenceState
+from nightschool.engines.torch.sequence import MoreRows, SequenceState
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.device import is_out_of_memory, without_cudnn_attention
 from nightschool.models.onednn import onednn_inference
@@ -38,12 +39,22 @@ class TorchEngine:
         self.autocast = autocast
 
     def generate(
-        self, requests: Sequence[Request], sampling: Sampling
+        self, requests: Sequence[Request], sampling: Sampling, more: More = tuple
     ) -> Iterator[tuple[Request, Sample]]:
-        waiting = set(requests)
+        waiting, context = set(requests), context_length(self.model.config)
+
+        def row_for(request: Request) -> SequenceState:
+            limit = min(sampling.max_tokens, context - len(request.prompt))
+            return SequenceState(request, sampling.seed, limit, self.chat.stop_tokens)
+
+        def more_rows() -> list[SequenceState]:
+            # One beyond the context stays in `waiting`, and is answered in the next round.
+            waiting.update(new := more())
+            return [row for row in map(row_for, new) if not row.done]
+
         while waiting:
             try:
-                for row in self._finished_rows(list(waiting), sampling):
+                for row in self._finished_rows(list(map(row_for, waiting)), sampling, more_rows):
                     waiting.remove(row.request)
                     text = self.chat.response(row.tokens)
                     sample = Sample(tuple(row.tokens), text, "stop" if row.stopped else "length")
@@ -61,17 +72,10 @@ class TorchEngine:
 
     @torch.no_grad()
     def _finished_rows(
-        self, requests: list[Request], sampling: Sampling
+        self, rows: list[SequenceState], sampling: Sampling, more: MoreRows
     ) -> Iterator[SequenceState]:
-        context = context_length(self.model.config)
-        rows = []
-        for request in requests:
-            limit = min(sampling.max_tokens, context - len(request.prompt))
-            row = SequenceState(request, sampling.seed, limit, self.chat.stop_tokens)
-            if row.done:
-                yield row
-            else:
-                rows.append(row)
+        yield from (row for row in rows if row.done)
+        rows = [row for row in rows if not row.done]
         if not rows:
             return
         training = self.model.training
@@ -88,7 +92,7 @@ class TorchEngine:
                 if threshold := longrope_threshold(self.model.config):
                     yield from self._short_then_long(rows, sampling, threshold)
                 else:
-                    yield from self._sample(rows, sampling)
+                    yield from self._sample(rows, sampling, more)
         finally:
             self.model.train(training)
 
@@ -110,14 +114,14 @@ class TorchEngine:
         with longrope_frequencies(self.model, threshold, long=True):
             yield from self._sample(long, sampling)
 
-    def _sample(self, rows: list[SequenceState], sampling: Sampling) -> Iterator[SequenceState]:
+    def _sample(
+        self, rows: list[SequenceState], sampling: Sampling, more: MoreRows = list
+    ) -> Iterator[SequenceState]:
         if not rows:
             return iter(())
-        # Longest first, so that batches have similar lengths and run out of memory early if at all.
-        rows.sort(key=lambda row: (-row.length, row.request.prompt, row.request.index))
-        model = self.model
+        model, size = self.model, self.batch_size
         dtype = self.autocast if model.dtype == torch.float32 else model.dtype
         budget = MemoryBudget.of(model.config, model.device, dtype)
         if model.config.model_type in ARCHITECTURES:
-            return ContinuousBatch(model, rows, sampling, self.batch_size, budget).finished_rows()
-        return plain_batches(model, rows, sampling, self.batch_size, budget)
+            return ContinuousBatch(model, rows, sampling, size, budget).finished_rows(more)
+        return plain_batches(model, rows, sampling, size, budget)

@@ -15,7 +15,13 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 
 from nightschool.engines.context import longrope_threshold
 from nightschool.engines.torch.memory import MemoryBudget, prefill_width
-from nightschool.engines.torch.sequence import SHORT, SequenceState, extend, padding_is_cheap
+from nightschool.engines.torch.sequence import (
+    SHORT,
+    SequenceState,
+    extend,
+    longest_first,
+    padding_is_cheap,
+)
 from nightschool.types.sampling import Sampling
 
 CHUNKED_HYBRIDS = frozenset({"lfm2", "qwen3_5", "qwen3_5_text"})
@@ -25,7 +31,7 @@ CHUNKED_HYBRIDS = frozenset({"lfm2", "qwen3_5", "qwen3_5_text"})
 def plain_batches(
     model: Any, rows: Sequence[SequenceState], sampling: Sampling, size: int, budget: MemoryBudget
 ) -> Iterator[SequenceState]:
-    waiting = deque(rows)
+    waiting = deque(longest_first(rows))
     while waiting:
         batch = [waiting.popleft()]
         while waiting and len(batch) < size and _suit_one_batch([*batch, waiting[0]], budget):

@@ -1,7 +1,7 @@
 """The state of a sequence that is being sampled, and the choice of its next token."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -41,6 +41,14 @@ class SequenceState:
     def equals(self, other: "SequenceState") -> bool:
         """Whether the two have the same tokens so far, and so the same KV cache."""
         return self.request.prompt == other.request.prompt and self.tokens == other.tokens
+
+
+MoreRows = Callable[[], list[SequenceState]]
+
+
+def longest_first(rows: Sequence[SequenceState]) -> list[SequenceState]:
+    """The order in which batches have similar lengths, and run out of memory early if at all."""
+    return sorted(rows, key=lambda row: (-row.length, row.request.prompt, row.request.index))
 
 
 def padding_is_cheap(lengths: Sequence[int]) -> bool:

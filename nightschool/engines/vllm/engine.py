@@ -1,14 +1,13 @@
 """The engine that samples with vLLM, whether that runs here or on a server."""
 
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from transformers import PreTrainedConfig
-
 from nightschool.core.errors import NightschoolError
 from nightschool.core.hashing import digest
+from nightschool.engines.refill import More
 from nightschool.models.chat_template import ChatFormat
 from nightschool.types.sampling import Request, Sample, Sampling
 
@@ -28,11 +27,8 @@ class Backend(Protocol):
     window: int
     """The most tokens in a prompt and its completion together."""
 
-    def complete(self, orders: Iterable[Order]) -> Iterator[Completion]: ...
-
-
-def context_length(config: PreTrainedConfig) -> int:
-    return getattr(config, "max_position_embeddings", sys.maxsize)
+    def complete(self, orders: deque[Order]) -> Iterator[Completion]:
+        """Take orders from the queue and complete them. Those added meanwhile may be left."""
 
 
 class VllmEngine:
@@ -42,22 +38,35 @@ class VllmEngine:
         self.context = context
 
     def generate(
-        self, requests: Sequence[Request], sampling: Sampling
+        self, requests: Sequence[Request], sampling: Sampling, more: More = tuple
     ) -> Iterator[tuple[Request, Sample]]:
-        for completion in self.complete(requests, sampling):
+        for completion in self.complete(requests, sampling, more):
             yield completion.request, self.sample(completion)
 
     def complete(
-        self, requests: Sequence[Request], sampling: Sampling, *, logprobs: bool = False
+        self,
+        requests: Sequence[Request],
+        sampling: Sampling,
+        more: More = tuple,
+        *,
+        logprobs: bool = False,
     ) -> Iterator[Completion]:
-        # Sorted, so that prompts with a common prefix hit vLLM's prefix cache.
-        ordered = sorted(set(requests), key=lambda request: (request.prompt, request.index))
-        fitting = [request for request in ordered if len(request.prompt) < self.context]
-        self._check_room(fitting, sampling)
-        yield from (Completion(each, ()) for each in ordered if len(each.prompt) >= self.context)
-        yield from self.backend.complete(
-            (request, self._fields(request, sampling, logprobs)) for request in fitting
-        )
+        orders: deque[Order] = deque()
+
+        def enqueue(new: Sequence[Request]) -> Iterator[Completion]:
+            """Queue the requests, and yield the empty completions of those beyond the context."""
+            # Sorted, so that prompts with a common prefix hit vLLM's prefix cache.
+            ordered = sorted(set(new), key=lambda request: (request.prompt, request.index))
+            fitting = [request for request in ordered if len(request.prompt) < self.context]
+            self._check_room(fitting, sampling)
+            orders.extend((each, self._fields(each, sampling, logprobs)) for each in fitting)
+            return (Completion(each, ()) for each in ordered if len(each.prompt) >= self.context)
+
+        yield from enqueue(requests)
+        while orders:
+            for completion in self.backend.complete(orders):
+                yield completion
+                yield from enqueue(more())
 
     def sample(self, completion: Completion) -> Sample:
         tokens = completion.tokens

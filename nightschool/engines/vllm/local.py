@@ -1,21 +1,22 @@
 """vLLM on this machine. Import this module only once vLLM has been chosen."""
 
 import gc
-import os
 import weakref
-from collections.abc import Iterable, Iterator
-from itertools import count, islice
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import count
 
 import torch
 from transformers import AutoConfig
 from vllm import LLM, CompletionOutput, SamplingParams
 from vllm.inputs import tokens_input
-from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.core.errors import InputError, NightschoolError
-from nightschool.engines.vllm.engine import Completion, Order, VllmEngine, context_length
+from nightschool.core.errors import NightschoolError
+from nightschool.engines.context import context_length, longrope_threshold
+from nightschool.engines.vllm.engine import Completion, Order, VllmEngine
+from nightschool.engines.vllm.launch import launch
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import compute_dtype
@@ -38,20 +39,27 @@ class LocalBackend:
         self.close = weakref.finalize(self, self._engine.engine_core.shutdown)
         """Shuts vLLM down. It also runs when this backend is garbage collected."""
 
-    def complete(self, orders: Iterable[Order]) -> Iterator[Completion]:
-        waiting = iter(orders)
+    def complete(self, orders: deque[Order]) -> Iterator[Completion]:
         running: dict[str, Request] = {}
         try:
-            while True:
-                for order in islice(waiting, self._queue_length - len(running)):
+            while orders or running:
+                while orders and len(running) < self._queue_length:
+                    order = orders.popleft()
                     running[self._submit(order)] = order[0]
-                if not running:
-                    return
                 for finished in self._engine.step():
                     yield _completion(running.pop(finished.request_id), *finished.outputs)
         finally:
             if running and self.close.alive:
                 self._engine.abort_request(list(running))
+
+    def reload(self, **source: object) -> None:
+        """Replace the weights in place, from a `weights_path` or a `weights_iterator`.
+
+        Unlike the model's own `load_weights`, this repeats the repacking that followed the first
+        load, such as FlashInfer's interleaving of experts.
+        """
+        self._engine.collective_rpc("reload_weights", kwargs=source)
+        self._engine.reset_prefix_cache()
 
     def _submit(self, order: Order) -> str:
         request, fields = order
@@ -63,6 +71,70 @@ class LocalBackend:
         return name
 
 
+class LongRopeBackend:
+    """Starts vLLM with the window that the orders need, for a model such as Phi-4-mini.
+
+    vLLM uses LongRoPE's long frequencies for everything once its window passes `threshold`. So
+    that a sample depends on its own request alone, those that fit below it get a window that does.
+    """
+
+    def __init__(self, start: Callable[[int], LocalBackend], threshold: int, context: int) -> None:
+        self._start, self._threshold, self.window = start, threshold, context
+        self._running: LocalBackend | None = None
+
+    def complete(self, orders: deque[Order]) -> Iterator[Completion]:
+        short = deque(order for order in orders if _length(order) <= self._threshold)
+        long = deque(order for order in orders if _length(order) > self._threshold)
+        orders.clear()
+        is_long = self._running and self._running.window > self._threshold
+        for part in filter(None, (long, short) if is_long else (short, long)):
+            yield from self._suited_to(max(map(_length, part))).complete(part)
+
+    def _suited_to(self, length: int) -> LocalBackend:
+        # A power of two leaves room for later orders, and is likely to have been compiled before.
+        short = length <= self._threshold
+        window = self._threshold if short else min(1 << (length - 1).bit_length(), self.window)
+        if old := self._running:
+            if old.window == window or (not short and old.window > window):
+                return old
+            self._running = None
+            old.close()
+        self._running = self._start(window)
+        return self._running
+
+
+def start_vllm(
+    checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings, device: torch.device
+) -> VllmEngine:
+    folder = checkpoint.folder()
+    config = AutoConfig.from_pretrained(folder)
+    context = context_length(config)
+
+    def start(window: int) -> LocalBackend:
+        gc.collect()  # An earlier engine in a reference cycle would still hold the GPU.
+        llm = launch(
+            folder,
+            runtime,
+            device,
+            # The kernels for quantized weights need 16-bit activations, which `auto` selects.
+            dtype="auto" if hasattr(config, "quantization_config") else compute_dtype(device),
+            max_model_len=window,
+            distributed_executor_backend="mp",
+            tensor_parallel_size=runtime.vllm.tensor_parallel,
+            gpu_memory_utilization=runtime.vllm.memory,
+        )
+        return LocalBackend(llm, runtime.batch_size)
+
+    if threshold := longrope_threshold(config):
+        return VllmEngine(LongRopeBackend(start, threshold, context), chat, context)
+    return VllmEngine(start(_AS_MUCH_AS_FITS), chat, context)
+
+
+def _length(order: Order) -> int:
+    request, fields = order
+    return len(request.prompt) + int(fields["max_tokens"])
+
+
 def _completion(request: Request, output: CompletionOutput) -> Completion:
     if output.finish_reason not in ("stop", "length"):
         raise NightschoolError(
@@ -71,47 +143,3 @@ def _completion(request: Request, output: CompletionOutput) -> Completion:
     scores = zip(output.token_ids, output.logprobs or (), strict=False)
     logprobs = tuple(choices[token].logprob for token, choices in scores)
     return Completion(request, tuple(output.token_ids), logprobs)
-
-
-def start_vllm(
-    checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings, device: torch.device
-) -> VllmEngine:
-    if current_platform.device_type != device.type:
-        raise InputError(
-            f"The vLLM that is installed does not run on the {device.type} device here. "
-            "Run `nightschool set runtime.engine=auto`."
-        )
-    folder = checkpoint.folder()
-    config = AutoConfig.from_pretrained(folder)
-    # The kernels for quantized weights need 16-bit activations, which `auto` selects.
-    dtype = "auto" if hasattr(config, "quantization_config") else compute_dtype(device)
-    # This process has already queried CUDA, after which a forked child cannot use it.
-    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-    # The scheduler stays here and the model goes to workers, which end when this process does. In
-    # a process of its own, the scheduler would outlive a `kill -9` and keep them on the GPU.
-    os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
-    gc.collect()  # An earlier engine in a reference cycle would still hold the GPU.
-    try:
-        llm = LLM(
-            str(folder),
-            dtype=dtype,
-            skip_tokenizer_init=True,
-            generation_config="vllm",
-            max_model_len=_AS_MUCH_AS_FITS,
-            max_num_seqs=runtime.batch_size,
-            enable_prefix_caching=True,
-            distributed_executor_backend="mp",
-            tensor_parallel_size=runtime.vllm.tensor_parallel,
-            gpu_memory_utilization=runtime.vllm.memory,
-            enforce_eager=device.type != "cuda",
-        )
-    except Exception as error:  # vLLM reports a worker's failure as a bare Exception.
-        raise could_not_start(error) from error
-    return VllmEngine(LocalBackend(llm, runtime.batch_size), chat, context_length(config))
-
-
-def could_not_start(error: Exception) -> NightschoolError:
-    return NightschoolError(
-        f"vLLM could not start: {str(error).rstrip('.')}. The stage's log has more. "
-        "Change the settings under runtime.vllm, or run `nightschool set runtime.engine=torch`."
-    )

@@ -1,7 +1,8 @@
 """vLLM on a server, through TRL's client."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
@@ -23,11 +24,14 @@ class ServerBackend:
                 "`--logprobs-mode processed_logprobs`."
             )
         self.window: int = served["max_model_len"]
+        self.is_multimodal = bool(served.get("multimodal_config"))
 
-    def complete(self, orders: Iterable[Order]) -> Iterator[Completion]:
+    def complete(self, orders: deque[Order]) -> Iterator[Completion]:
         pool = ThreadPoolExecutor(self._batch_size)
         try:
-            for call in as_completed([pool.submit(self._ask, order) for order in orders]):
+            calls = [pool.submit(self._ask, order) for order in orders]
+            orders.clear()
+            for call in as_completed(calls):
                 yield call.result()
         finally:
             pool.shutdown(cancel_futures=True)

@@ -7,6 +7,7 @@ ids.
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
 
@@ -19,13 +20,12 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.core.console import tally
 from nightschool.core.errors import InputError
-from nightschool.engines.torch.engine import TorchEngine
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.onednn import onednn_linear
 from nightschool.rollouts.episodes import Episode, run_episodes
 from nightschool.rollouts.renderers import TokenRenderer
-from nightschool.training.distributed.fsdp import GatheringEngine, is_sharded
 from nightschool.training.distributed.shared_engine import SharedEngine
+from nightschool.training.rl.rollout_engine import rollout_engine
 from nightschool.training.trainer.base import BaseTrainer
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.loop import History, arguments, on_one_device, train
@@ -74,14 +74,16 @@ def distill_on_policy(
     )
     prompts = [chat.prompt(problem.messages) for problem in problems]
     dataset = _visits(prompts, steps * settings.batch_size, seed)
+    window = max(map(len, prompts)) + chat.context_needed(settings.max_tokens)
+    # A server holds RL's policy, which has another shape than the student.
+    colocated = runtime.model_copy(
+        update={"vllm": runtime.vllm.model_copy(update={"server": None})}
+    )
+    running = ExitStack()
 
     def build(trained: Any) -> OnPolicyTrainer:
-        # Never vLLM: it would load the student from its folder, where it is not yet pruned.
-        engine: Engine = TorchEngine(student, chat, runtime.batch_size)
-        if is_sharded(settings, runtime):
-            engine = GatheringEngine(engine, trained, student)
         return OnPolicyTrainer(
-            SharedEngine(engine),
+            running.enter_context(rollout_engine(student, trained, chat, colocated, window)),
             chat,
             problems,
             batch_size=settings.batch_size,
@@ -92,7 +94,7 @@ def distill_on_policy(
             processing_class=chat.tokenizer,
         )
 
-    with onednn_linear(teacher):
+    with running, onednn_linear(teacher):
         return train(student, settings, runtime, seed, build, checkpoints)
 
 
@@ -106,6 +108,7 @@ class OnPolicyTrainer(BaseTrainer, DistillationTrainer):  # type: ignore[misc]
     def micro_batches(self, rows: Sequence[dict[str, Any]]) -> list[MicroBatch]:
         episodes = [Episode(self.problems[row["problem"]], row["index"]) for row in rows]
         trajectories = self.engine.run_on_main(lambda engine: self._sample(engine, episodes))
+        self.engine.sleep()
         self._metrics["train"]["mean_tokens"].append(fmean(each.length for each in trajectories))
         samples = sorted(map(TrainingSample.of, trajectories), key=lambda s: len(s.completion))
         tokens = torch.tensor(sum(sum(sample.loss_mask) for sample in samples))

@@ -26,8 +26,13 @@ class _Batch:
 
 
 class SharedEngine:
-    def __init__(self, own: Engine) -> None:
-        self._own = own
+    def __init__(self, own: Engine, sleep: Callable[[], None] | None = None) -> None:
+        self._own, self._sleep = own, sleep
+
+    def sleep(self) -> None:
+        """Leave the device to the trainer, which may then change the weights. All ranks call it."""
+        if self._sleep:
+            self._sleep()
 
     def run_on_main(self, work: Callable[[Engine], T]) -> T:
         """Run `work` on the main rank. All ranks call this, sample for it, and get its result."""

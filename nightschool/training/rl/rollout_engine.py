@@ -1,16 +1,21 @@
 """Which engine samples the policy while it trains."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 from peft import PeftModel
+from transformers import PreTrainedModel
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.engines.choose_local_engine import choose_engine
+from nightschool.engines.context import longrope_threshold
 from nightschool.engines.torch.engine import TorchEngine
+from nightschool.engines.torch.longrope import longrope_frequencies
 from nightschool.models.chat_template import ChatFormat
-from nightschool.models.device import choose_device
+from nightschool.models.device import choose_device, compute_dtype
+from nightschool.training.distributed.fsdp import GatheringEngine
+from nightschool.training.distributed.shared_engine import SharedEngine
 from nightschool.types.sampling import Engine
 
 SYNCED_DEVICES = ("cuda",)
@@ -24,17 +29,27 @@ def choose_rollout_engine(runtime: RuntimeSettings) -> Literal["torch", "vllm"]:
 
 @contextmanager
 def rollout_engine(
-    policy: Any, accelerator: Any, chat: ChatFormat, runtime: RuntimeSettings, window: int
-) -> Iterator[Engine]:
-    """An engine that samples from the weights that `policy` has at each call.
+    model: PreTrainedModel, policy: Any, chat: ChatFormat, runtime: RuntimeSettings, window: int
+) -> Iterator[SharedEngine]:
+    """An engine that samples from `policy`. Call its `sleep` before each change of the weights.
 
-    `window` is the most tokens in a prompt and its rollout.
+    `policy` is `model`, or its LoRA wrapper, or its sharded copy. `window` is the most tokens in a
+    prompt and its rollout.
     """
-    if choose_rollout_engine(runtime) == "vllm":
-        from nightschool.training.rl.vllm import vllm_rollouts
+    sharded = policy is not model and not isinstance(policy, PeftModel)
+    engine: Engine
+    with ExitStack() as stack:
+        if choose_rollout_engine(runtime) == "vllm":
+            from nightschool.training.rl.vllm import vllm_rollouts
 
-        with vllm_rollouts(policy, accelerator, chat, runtime, window) as engine:
-            yield engine
-    else:
-        model: Any = policy.get_base_model() if isinstance(policy, PeftModel) else policy
-        yield TorchEngine(model, chat, runtime.batch_size)
+            whole = model if sharded else policy
+            engine = synced = stack.enter_context(vllm_rollouts(whole, chat, runtime, window))
+            sleep, threshold = synced.sleep, longrope_threshold(model.config)
+            if threshold and synced.sampler.backend.window > threshold:
+                # vLLM then uses the long frequencies throughout, and so the trainer must too.
+                for each in (model, policy) if sharded else (model,):
+                    stack.enter_context(longrope_frequencies(each, threshold, long=True))
+        else:
+            dtype = compute_dtype(choose_device(runtime))
+            engine, sleep = TorchEngine(model, chat, runtime.batch_size, dtype), None
+        yield SharedEngine(GatheringEngine(engine, policy, model) if sharded else engine, sleep)

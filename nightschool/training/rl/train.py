@@ -15,7 +15,6 @@ from nightschool.core.console import say
 from nightschool.core.errors import NightschoolError
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
-from nightschool.training.distributed.fsdp import GatheringEngine, is_sharded
 from nightschool.training.distributed.shared_engine import SharedEngine
 from nightschool.training.rl.best_checkpoint import BestCheckpoint, greedy_accuracy
 from nightschool.training.rl.collector import Collector
@@ -72,14 +71,8 @@ def train_rl(
         def build(policy: Any) -> GrpoTrainer:
             trainer = GrpoTrainer(policy, callback, chat, settings, runtime, seed)
             window = longest + chat.context_needed(settings.max_tokens)
-            sharded = is_sharded(settings, runtime)
-            sampled = model if sharded else policy
-            engine = running.enter_context(
-                rollout_engine(sampled, trainer.accelerator, chat, runtime, window)
-            )
-            if sharded:
-                engine = GatheringEngine(engine, policy, model)
-            callback.attach(trainer, SharedEngine(engine))
+            engine = running.enter_context(rollout_engine(model, policy, chat, runtime, window))
+            callback.attach(trainer, engine)
             return trainer
 
         try:
@@ -117,6 +110,7 @@ class RlCallback(TrainerCallback):
             return experience.rows, measure(experience, self.settings)
 
         rows, figures = self.engine.run_on_main(collect)
+        self.engine.sleep()
         self.trainer.note(figures)
         return rows
 

@@ -1,8 +1,8 @@
 """Keeping vLLM's copy of the weights in step with the policy, and checking that it is."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
 from nightschool.core.errors import NightschoolError
 from nightschool.engines.vllm.engine import VllmEngine
@@ -15,33 +15,55 @@ CHECKED_ROLLOUTS = 8
 _log = logging.getLogger(__name__)
 
 
-class SyncedEngine:
-    """Sends the weights before each call, and checks that the samples came from them.
+class Replica(Protocol):
+    """vLLM's copy of the policy."""
 
-    A sampler with stale weights raises no error. It only makes training quietly worse.
+    def wake(self) -> None:
+        """Take the policy's present weights, and get ready to sample."""
+
+    def sleep(self) -> None:
+        """Give up any memory that the trainer could use."""
+
+
+class SyncedEngine:
+    """Sends the weights at the first call after each `sleep`, and checks that samples show them.
+
+    Later calls, such as a tool's turns or the rollouts after a dev evaluation, send nothing. A
+    sampler with stale weights raises no error. It only makes training quietly worse.
     """
 
     def __init__(
-        self, policy: Any, sampler: VllmEngine, send_weights: Callable[[], None], max_drift: float
+        self, policy: Any, sampler: VllmEngine, replica: Replica, max_drift: float
     ) -> None:
         self.policy = policy
         self.sampler = sampler
-        self.send_weights = send_weights
+        self.replica = replica
         self.max_drift = max_drift
+        self._awake = self._checked = False
+
+    def sleep(self) -> None:
+        if self._awake:
+            self.replica.sleep()
+        self._awake = self._checked = False
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling
     ) -> Iterator[tuple[Request, Sample]]:
-        self.send_weights()
+        if not self._awake:
+            self.replica.wake()
+            self._awake = True
+        # A greedy sample has no probabilities to compare.
+        checking = not self._checked and sampling.temperature > 0
         drawn = {
             completion.request: completion
-            for completion in self.sampler.complete(requests, sampling, logprobs=True)
+            for completion in self.sampler.complete(requests, sampling, logprobs=checking)
         }
         # Spread over the requests, since the first to finish are the shortest.
         written = [drawn[request] for request in requests if drawn[request].tokens]
         checked = written[:: max(1, len(written) // CHECKED_ROLLOUTS)][:CHECKED_ROLLOUTS]
-        if checked and sampling.temperature:  # A greedy sample has no probabilities to compare.
+        if checking and checked:
             self._check(drift(self.policy, checked, sampling.temperature))
+            self._checked = True
         for request, completion in drawn.items():
             yield request, self.sampler.sample(completion)
 

@@ -234,6 +234,18 @@ def test_a_sample_does_not_depend_on_its_batch(tiny, chat):
     assert dict(TorchEngine(model, chat, 64).generate(requests, Sampling(24, 1.5))) != alone
 
 
+def test_requests_that_come_meanwhile_join_the_running_batch(chat):
+    model, sampling, rows = random_model("llama", chat), Sampling(6, 1.0), []
+    first = [Request((1, 2, 3, 4), index) for index in range(3)]
+    later = [Request((1, 9, 3)), Request((1,) * model.config.max_position_embeddings)]
+    engine, inbox = TorchEngine(model, chat, 2), [later]
+    expected = dict(engine.generate(first + later, sampling))
+    model.lm_head.register_forward_hook(lambda *seen: rows.append(len(seen[-1])))
+    samples = engine.generate(first, sampling, lambda: inbox.pop() if inbox else [])
+    assert dict(samples) == expected
+    assert rows.count(2) >= 2 * (sampling.max_tokens - 1)  # The third row never decodes alone.
+
+
 def test_each_prompt_is_read_once_and_finished_rows_cost_nothing(tiny, chat):
     model, read = load_model(tiny), []
     model.model.embed_tokens.register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from collections import deque
 from copy import copy
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ import torch
 
 from nightschool.config.runtime import RuntimeSettings, VllmSettings
 from nightschool.core.errors import InputError, NightschoolError
-from nightschool.engines.choose_engine import start_engine
+from nightschool.engines.choose_engine import EngineReuse, start_engine
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.vllm.engine import VllmEngine
 from nightschool.models.checkpoint import Checkpoint
@@ -112,11 +113,11 @@ def test_too_little_room_is_an_error_and_never_a_short_sample(engine, chat, sums
 
 def test_the_first_sample_comes_before_the_last_is_asked_for(engine, sums):
     fields = {"max_tokens": 4, "temperature": 0.0}
-    orders = iter([(replace(sums[0], index=index), fields) for index in range(100)])
+    orders = deque([(replace(sums[0], index=index), fields) for index in range(100)])
     completions = engine.backend.complete(orders)
     next(completions)
     completions.close()
-    assert len(list(orders)) > 50
+    assert len(orders) > 50
 
 
 def test_a_shared_prefix_is_read_once(engine, sums, monkeypatch):
@@ -148,6 +149,21 @@ def test_a_compressed_checkpoint_is_sampled_and_its_memory_given_back(
     samples, _ = sample_and_let_go(saved, chat, RUNTIME, sums)
     # vLLM computes in 16 bits, which settles a near tie differently.
     assert len(samples.items() & embedded(saved, chat, sums).items()) >= 14
+
+
+def test_a_reused_engine_samples_each_model_with_its_own_weights(tiny, chat, sums, tmp_path):
+    model, start = load_model(tiny), EngineReuse()
+    first = save_model(model, chat, tmp_path / "first", torch.float32)
+    model.model.norm.weight.data.neg_()
+    second = save_model(model, chat, tmp_path / "second", torch.float32)
+    backends, answers = set(), []
+    for checkpoint in (first, second):
+        engine = start(checkpoint, chat, RUNTIME)
+        backends.add(engine.backend)
+        answers.append(dict(engine.generate(sums, GREEDY)))
+        assert len(answers[-1].items() & embedded(checkpoint, chat, sums).items()) >= 14
+    assert len(backends) == 1
+    assert answers[0] != answers[1]
 
 
 def test_a_model_split_over_two_devices_gives_the_same_samples(tiny_teacher, chat, sums):

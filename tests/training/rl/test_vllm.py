@@ -5,18 +5,22 @@ import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from nightschool.compression.prune import drop_layers
 from nightschool.config.general import Lora
 from nightschool.config.runtime import RuntimeSettings, VllmSettings
+from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.vllm.engine import VllmEngine
 from nightschool.engines.vllm.server import ServerBackend
 from nightschool.models.io import load_model
+from nightschool.training.distill.on_policy import distill_on_policy
 from nightschool.training.rl import rollout_engine
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
@@ -92,7 +96,13 @@ def test_colocated_weights_are_kept_in_step(
 def test_stale_colocated_weights_stop_the_run(
     lora, tiny, chat, problems, monkeypatch, graders, no_rewards
 ):
-    monkeypatch.setattr("trl.generation.VLLMGeneration.sync_weights", lambda _: None)
+    from nightschool.training.rl.vllm import Colocated
+
+    def only_once(replica, wake=Colocated.wake):
+        wake(replica)
+        monkeypatch.setattr(replica.backend, "reload", lambda **_: None)
+
+    monkeypatch.setattr(Colocated, "wake", only_once)
     settings = RL.model_copy(update={"lora": lora, "temperature": 1.2})
     with pytest.raises(NightschoolError, match="drifted"):
         train_rl(
@@ -105,6 +115,19 @@ def test_stale_colocated_weights_stop_the_run(
             RUNTIME,
             seed=0,
         )
+
+
+def test_a_pruned_student_is_distilled_from_its_own_vllm_samples(
+    tiny_teacher, chat, problems, caplog
+):
+    caplog.set_level("INFO", "nightschool.training.rl.weight_sync")
+    student, teacher = load_model(tiny_teacher), load_model(tiny_teacher)
+    drop_layers(student, [1])
+    settings = DistillSettings(
+        method="on_policy", batch_size=8, epochs=1, max_tokens=24, learning_rate=1e-3
+    )
+    history = distill_on_policy(student, teacher, chat, problems[:24], settings, RUNTIME, seed=0)
+    assert len(history) == caplog.text.count("from the trainer's") == 3
 
 
 def test_a_server_that_is_not_there_is_named(
@@ -151,7 +174,7 @@ def test_a_server_passes_the_check_only_with_its_own_model(served, tiny, tiny_te
     requests, hot = [Request(chat.prompt("4 + 9 + 7"), n) for n in range(8)], Sampling(24, 1.5)
 
     def rollouts_for(checkpoint):
-        engine = SyncedEngine(load_model(checkpoint), served, lambda: None, 0.01)
+        engine = SyncedEngine(load_model(checkpoint), served, SimpleNamespace(wake=list), 0.01)
         return dict(engine.generate(requests, hot))
 
     samples = rollouts_for(tiny)

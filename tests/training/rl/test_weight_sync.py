@@ -8,15 +8,19 @@ import pytest
 import torch
 
 from nightschool.config.runtime import VllmSettings
+from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.vllm.engine import Completion, VllmEngine
 from nightschool.models.io import load_model
+from nightschool.training.distill import on_policy
+from nightschool.training.distributed.shared_engine import SharedEngine
 from nightschool.training.rl import train as rl
 from nightschool.training.rl.drift import drift
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.weight_sync import SyncedEngine
+from nightschool.training.trainer.lora import merged_weights
 from nightschool.types.sampling import Request, Sampling
 
 RL = RlSettings(
@@ -32,15 +36,25 @@ RL = RlSettings(
 
 
 class SecondModel:
-    """A backend that samples and scores with transformers' `generate`."""
+    """A backend and a replica, which samples and scores with transformers' `generate`."""
 
     window = 2048
 
     def __init__(self, checkpoint):
-        self.model = load_model(checkpoint)
+        self.model, self.policy, self.events = load_model(checkpoint), None, []
+
+    def wake(self):
+        self.events.append("wake")
+        if self.policy:
+            self.model.load_state_dict(dict(merged_weights(self.policy)), strict=False)
+
+    def sleep(self):
+        self.events.append("sleep")
 
     def complete(self, orders):
-        for request, fields in orders:
+        self.events.append("sample")
+        while orders:
+            request, fields = orders.popleft()
             torch.manual_seed(fields["seed"])
             output = self.model.generate(
                 torch.tensor([request.prompt]),
@@ -58,27 +72,67 @@ class SecondModel:
             yield Completion(request, tuple(tokens.tolist()), tuple(scores[0].tolist()))
 
 
+def synced(policy, backend, chat, context=2048):
+    sampler = VllmEngine(backend, chat, context)
+    return SyncedEngine(policy, sampler, backend, VllmSettings().max_drift)
+
+
+def shared(policy, backend, chat):
+    engine = synced(policy, backend, chat)
+    return nullcontext(SharedEngine(engine, engine.sleep))
+
+
 @pytest.fixture
 def train_rl(tiny_teacher, chat, problems, runtime, monkeypatch, graders, no_rewards):
     def train_rl(*, sending):
         model, backend = load_model(tiny_teacher), SecondModel(tiny_teacher)
-
-        def send_weights():
-            if sending:
-                backend.model.load_state_dict(model.state_dict())
-
-        sampler = VllmEngine(backend, chat, backend.window)
-        engine = SyncedEngine(model, sampler, send_weights, VllmSettings().max_drift)
-        monkeypatch.setattr(rl, "rollout_engine", lambda *_: nullcontext(engine))
-        return rl.train_rl(
-            model, chat, RlProblems(problems), graders, no_rewards, RL, runtime, 0, dev=problems[:4]
-        ).history
+        backend.policy = model if sending else None
+        monkeypatch.setattr(rl, "rollout_engine", lambda *_: shared(model, backend, chat))
+        settings, dev = RL.model_copy(update={"dev_every": 2}), problems[:4]
+        rl.train_rl(
+            model, chat, RlProblems(problems), graders, no_rewards, settings, runtime, 0, dev=dev
+        )
+        return " ".join(backend.events)
 
     return train_rl
 
 
-def test_fresh_weights_pass(train_rl):
-    assert len(train_rl(sending=True)) == RL.steps
+def test_weights_are_sent_once_for_each_change_and_the_sampler_sleeps_between(train_rl):
+    with_dev, without = "wake sample sample sleep", "wake sample sleep"
+    assert train_rl(sending=True) == f"{with_dev} {without} {with_dev} {without} wake sample"
+
+
+def test_later_turns_send_nothing_and_are_not_checked_again(tiny, chat, caplog):
+    caplog.set_level("INFO", "nightschool.training.rl.weight_sync")
+    backend = SecondModel(tiny)
+    engine = synced(backend.model, backend, chat)
+    for temperature in (0.0, 1.0, 1.0):
+        list(engine.generate([Request(chat.prompt("1 + 2"))], Sampling(4, temperature)))
+    assert backend.events == ["wake", "sample", "sample", "sample"]
+    assert caplog.text.count("from the trainer's") == 1
+
+
+def test_on_policy_distillation_samples_from_its_latest_weights(
+    tiny, tiny_teacher, chat, problems, runtime, monkeypatch
+):
+    student, backend = load_model(tiny), SecondModel(tiny)
+    backend.policy = student
+    monkeypatch.setattr(on_policy, "rollout_engine", lambda *_: shared(student, backend, chat))
+    settings = DistillSettings(
+        method="on_policy", batch_size=4, epochs=1, max_tokens=16, learning_rate=2e-3
+    )
+    teacher = load_model(tiny_teacher)
+    on_policy.distill_on_policy(student, teacher, chat, problems[:12], settings, runtime, 0)
+    assert backend.events == ["wake", "sample", "sleep"] * 3
+
+
+def test_requests_that_come_meanwhile_join_the_running_ones(tiny, chat):
+    backend, first = SecondModel(tiny), [Request((1, 2), index) for index in range(2)]
+    later = [[Request((3, 4)), Request((1,) * 64)]]
+    engine = VllmEngine(backend, chat, 64)
+    samples = dict(engine.generate(first, Sampling(2, 1.0), lambda: later.pop() if later else []))
+    assert sorted(len(sample.tokens) for sample in samples.values()) == [0, 2, 2, 2]
+    assert backend.events == ["sample"]
 
 
 def test_stale_weights_stop_the_run(train_rl):
@@ -102,15 +156,15 @@ def test_the_drift_is_the_mean_distance_over_tokens(temperature, tiny, chat):
 def test_a_sampler_that_gives_no_numbers_stops_the_run(tiny, chat):
     class Broken(SecondModel):
         def complete(self, orders):
-            return (Completion(request, (1,), (math.nan,)) for request, _ in orders)
+            yield Completion(orders.pop()[0], (1,), (math.nan,))
 
-    engine = SyncedEngine(load_model(tiny), VllmEngine(Broken(tiny), chat, 64), lambda: None, 0.1)
+    engine = synced(load_model(tiny), Broken(tiny), chat)
     with pytest.raises(NightschoolError, match="differ by nan"):
         next(engine.generate([Request((1, 2))], Sampling(4, 1.0)))
 
 
 def test_prompts_beyond_the_context_leave_nothing_to_check(tiny, chat):
     backend, requests = SecondModel(tiny), [Request((1,) * 2048)]
-    engine = SyncedEngine(backend.model, VllmEngine(backend, chat, 2048), lambda: None, 0.1)
+    engine = synced(backend.model, backend, chat)
     expected = TorchEngine(backend.model, chat, 1).generate(requests, Sampling(4, 1.0))
     assert list(engine.generate(requests, Sampling(4, 1.0))) == list(expected)
