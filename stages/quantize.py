@@ -6,7 +6,8 @@ from tempfile import TemporaryDirectory
 
 from nightschool.compression.gguf.export import export
 from nightschool.compression.gguf.support import check_exportable, check_programs
-from nightschool.compression.quantize import group_size, linear_widths, quantize_model
+from nightschool.compression.quantize import linear_widths, quantize_model
+from nightschool.compression.schemes import check_widths, configured_widths
 from nightschool.compression.selection import DevEvaluation, as_records, smallest
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
@@ -39,8 +40,9 @@ def run(
 
     # Whatever could refuse the model does so before any calibration.
     device = choose_device(runtime)
-    widths = linear_widths(empty_model(student))
-    groups = {name: group_size(scheme, widths) for name, (scheme, _) in grid.items()}
+    widths = linear_widths(empty_model(student)) | configured_widths(student.text_config())
+    for scheme in listed(quantize.scheme):
+        check_widths(scheme, widths)
     if kinds:
         check_exportable(student)
         check_programs(kinds)
@@ -51,10 +53,11 @@ def run(
         TemporaryDirectory(dir=workspace.scratch()) as temporary,
     ):
         dev = DevEvaluation(workspace, quantize, prompt, runtime, graders)
-        scratch = Path(temporary)
+        scratch, groups = Path(temporary), {}
         for name, (scheme, method) in grid.items():
             model = load_model(student, dtype=dtype)
-            quantize_model(model, chat, calibration, scheme, method, dtype, device, scratch)
+            options = scheme, method, dtype, device, scratch
+            groups[name] = quantize_model(model, chat, calibration, *options)
             save_model(model, chat, scratch / name, dtype)
             del model
         chosen, trials = next(iter(grid)), []

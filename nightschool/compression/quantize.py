@@ -46,16 +46,17 @@ def quantize_model(
     stored_as: torch.dtype,
     device: torch.device = CPU,
     scratch: Path | None = None,
-) -> None:
-    """Quantize every linear layer except the output head, in place.
+) -> int | None:
+    """Quantize every linear layer except the output head, in place, and return the group size.
 
     The model stays on the host, and one layer at a time goes to `device`. The arithmetic is fp32,
     since bf16 has too few digits to place a weight on an 8-bit grid. Weights that would crowd the
     host's memory in fp32 wait in `scratch`, and the model is then fit only for saving.
     """
+    remove_dispatch(linearize_moe(model))  # Makes linear layers of each expert.
     preset = preset_name_to_scheme(_PRESETS.get(scheme, scheme), ["Linear"])
     preset.weights.scale_dtype = stored_as
-    preset.weights.group_size = group_size(scheme, linear_widths(model))
+    preset.weights.group_size = size = group_size(scheme, linear_widths(model))
     head = model.get_output_embeddings()
     recipe: list[Any] = [
         (GPTQModifier if method == "gptq" else QuantizationModifier)(
@@ -78,16 +79,18 @@ def quantize_model(
         )
     # llm-compressor would save a copy of the source's config.json, which may be multimodal.
     model.config.name_or_path = ""
+    return size
 
 
 def linear_widths(model: PreTrainedModel) -> set[int]:
-    """The widths of the inputs to the layers to quantize. Each expert is first made such layers."""
-    remove_dispatch(linearize_moe(model))
-    head = model.get_output_embeddings()
-    layers = [m for m in model.modules() if isinstance(m, nn.Linear) and m is not head]
-    if not layers:
+    if not (layers := _linear_layers(model)):
         raise no_linear_layers(model.config.model_type)
     return {layer.in_features for layer in layers}
+
+
+def _linear_layers(model: PreTrainedModel) -> list[nn.Linear]:
+    head = model.get_output_embeddings()
+    return [m for m in model.modules() if isinstance(m, nn.Linear) and m is not head]
 
 
 def group_size(scheme: str, widths: Collection[int]) -> int | None:
@@ -102,10 +105,9 @@ def _activations_device(
 ) -> torch.device:
     """Where AWQ keeps a layer's inputs for all the traces, which it reads 20 times over."""
     config = model.config.get_text_config()
-    inner = max(linear_widths(model))
     if hasattr(config, "moe_intermediate_size"):  # Every expert sees every token.
         return CPU
-    needed = 4 * sum(map(len, calibration)) * (3 * config.hidden_size + inner)
+    needed = 4 * sum(map(len, calibration)) * (3 * config.hidden_size + max(linear_widths(model)))
     return device if needed < free_memory(device) / 3 else CPU
 
 
@@ -121,8 +123,7 @@ def _in_float32(
 
     say("The model is large for this machine's memory, so its layers wait on disk.")
     with TemporaryDirectory(dir=scratch) as folder:
-        head = model.get_output_embeddings()
-        layers = [m for m in model.modules() if isinstance(m, nn.Linear) and m is not head]
+        layers = _linear_layers(model)
         for layer in layers:
             offload_module(layer.float(), CPU, "disk", offload_dir=folder)
         _widen(model, but=set(layers))

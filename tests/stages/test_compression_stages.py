@@ -6,6 +6,7 @@ import shutil
 import pytest
 from transformers import AutoTokenizer
 
+from nightschool.compression.selection import DevEvaluation, Trial
 from nightschool.config.editing import edited
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.settings import read_settings
@@ -17,6 +18,7 @@ from nightschool.data.tables import PROBLEMS, TRACES, problem_row, write_rows
 from nightschool.examples.sums import digit_sum
 from nightschool.flows.checks.models import check_models
 from nightschool.models.checkpoint import named_checkpoint, pass_on, stage_checkpoint
+from nightschool.models.io import load_model
 from nightschool.pins.pins import current_pins
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
@@ -80,6 +82,29 @@ def test_an_outside_model_is_merged_in_and_pinned(workspace):
     assert (workspace.model("merge") / "chat_template.jinja").exists()
     outsider = named_checkpoint(workspace, "models/teacher")
     assert list(manifest["pin"]["inputs"].values()) == [outsider.content]
+
+
+@pytest.mark.parametrize(
+    ("scores", "weight"), [((0.5, 0.6, 0.4, 0.4), 0.2), ((0.5, 0.6, 0.68, 0.75), 0.4)]
+)
+def test_only_the_leading_merge_stays_on_disk_and_the_chosen_one_is_saved(
+    scores, weight, workspace, monkeypatch
+):
+    """In the second case the last candidate puts the first, which had led, outside the margin."""
+    trials, stored = iter(zip(scores, (9, 1, 2, 3), strict=True)), []
+
+    def evaluate(_, name, model):
+        stored.append(len(list(workspace.scratch().rglob("*.safetensors"))))
+        return Trial(name, *next(trials), bytes=0)
+
+    monkeypatch.setattr(DevEvaluation, "evaluate", evaluate)
+    manifest = run(workspace, "merge", "merge.weights=[0.2, 0.4, 0.6]", "merge.margin=0.1")
+    assert (manifest["chosen"], stored) == (f"linear {weight} with sft", [0, 1, 2, 2])
+    policy, partner, merged = (
+        load_model(stage_checkpoint(workspace, name)).lm_head.weight
+        for name in ("rl", "sft", "merge")
+    )
+    assert merged.allclose(weight * policy + (1 - weight) * partner, atol=1e-6)
 
 
 def test_with_nothing_to_merge_nothing_is_sampled(workspace):
