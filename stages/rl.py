@@ -10,7 +10,7 @@ from nightschool.data.tables import problem_row, read_problems
 from nightschool.engines.choose_local_engine import choose_engine
 from nightschool.models.checkpoint import pass_on, stage_checkpoint
 from nightschool.models.device import choose_device
-from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.models.io import save_model, stored_dtype
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distributed.launch import on_ranks
@@ -21,6 +21,7 @@ from nightschool.training.rl.problems import read_rl_problems
 from nightschool.training.rl.rollout_engine import choose_rollout_engine
 from nightschool.training.rl.train import RlResult, train_rl
 from nightschool.training.trainer.checkpoints import checkpoints_for
+from nightschool.training.trainer.lora import load_for_training
 from nightschool.types.measure import by_measure
 
 
@@ -46,7 +47,7 @@ def run(
         engine = choose_rollout_engine(runtime)
         if engine != choose_engine(runtime):
             say("vLLM takes new weights only on a GPU, so the embedded engine draws the rollouts.")
-        model = load_model(start)
+        model = load_for_training(start, rl, runtime)
         rewards = CustomRewards(workspace, rl.rewards, runtime)
         with graders:
             result = train_rl(

@@ -16,15 +16,17 @@ from nightschool.config.stages.training import PreferSettings
 from nightschool.core.console import say
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.device import choose_device
-from nightschool.models.io import load_model
 from nightschool.rollouts.preference_pairs import Pair
 from nightschool.training.distributed.ranks import map_over_ranks, world_size
 from nightschool.training.trainer.base import BaseTrainer
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.loop import History, arguments, on_one_device, one_pass, train
-from nightschool.training.trainer.micro_batches import MicroBatch
+from nightschool.training.trainer.lora import load_for_training
+from nightschool.training.trainer.micro_batches import MicroBatch, shard_rows
 from nightschool.training.trainer.order import schedule
+
+REFERENCE_TOKENS = 8192
+"""The most tokens in a pass of the reference model, unless one pair has more."""
 
 
 class PairCollator(DataCollatorForPreference):  # type: ignore[misc]
@@ -38,6 +40,14 @@ class PairCollator(DataCollatorForPreference):  # type: ignore[misc]
 
 
 class PairTrainer(BaseTrainer, DPOTrainer):  # type: ignore[misc]
+    def padded_shape(self, rows: Sequence[dict[str, Any]]) -> tuple[int, int]:
+        longest = max(
+            len(pair["prompt_ids"]) + len(pair[side])
+            for pair in rows
+            for side in ("chosen_ids", "rejected_ids")
+        )
+        return 2 * len(rows), longest
+
     def micro_batches(self, rows: Sequence[dict[str, Any]]) -> list[MicroBatch]:
         """Split the step's pairs into micro-batches, weighted to give the whole batch's gradient.
 
@@ -65,10 +75,13 @@ class PairTrainer(BaseTrainer, DPOTrainer):  # type: ignore[misc]
     def _precompute_ref_logps(self, dataset: Dataset, name: str, batch_size: int) -> Dataset:
         """Compute reference log-probabilities across ranks, without TRL's shared folder."""
 
+        def is_small(pairs: Sequence[dict[str, Any]]) -> bool:
+            return math.prod(self.padded_shape(pairs)) <= REFERENCE_TOKENS
+
         def scored(pairs: Sequence[dict[str, Any]]) -> list[list[float]]:
             scores = []
-            for start in range(0, len(pairs), batch_size):
-                inputs = self._prepare_inputs(self.data_collator(pairs[start : start + batch_size]))
+            for part, _ in shard_rows(pairs, batch_size, 0, 1, is_small):
+                inputs = self._prepare_inputs(self.data_collator(part))
                 both = self.compute_ref_log_probs(self.ref_model or self.model, inputs)
                 scores += torch.stack(both, dim=1).tolist()
             return scores
@@ -131,12 +144,11 @@ def train_on_pairs(
             trainer.ref_model.to("meta")
         return trainer
 
-    device = choose_device(runtime)
     if settings.pre_dpo:
         say("Pre-DPO: training the reference model first.")
-        model = load_model(start, device)
+        model = load_for_training(start, settings, runtime)
         apart = checkpoints and checkpoints.within("reference")
         train(model, settings, runtime, seed, build, apart)
         references.append(model)
-    model = load_model(start, device)
+    model = load_for_training(start, settings, runtime)
     return model, train(model, settings, runtime, seed, build, checkpoints)

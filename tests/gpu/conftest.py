@@ -1,8 +1,9 @@
 """Fixtures for `make gpu-test`, which needs a CUDA device and neither DVC, Prefect nor a hub."""
 
 import gc
+import os
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import fmean
 
@@ -11,7 +12,7 @@ import torch
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.engines.torch.engine import TorchEngine
-from nightschool.examples.random_model import SHAPES, write_random_model
+from nightschool.examples.random_model import write_random_model
 from nightschool.examples.sums import digit_sums, write_sums
 from nightschool.examples.tiny_model import write_tiny_models
 from nightschool.models.checkpoint import Checkpoint
@@ -21,10 +22,19 @@ from nightschool.types.sampling import Request, Sampling
 ROOT = Path(__file__).parents[2]
 SUMS = sorted(digit_sums(pretraining=False), key=lambda problem: problem.id)
 TRAIN, HELD_OUT = SUMS[:400], SUMS[400:]
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+_ASK_FOR_TRITON = (
+    "kernels.chunked_logprob",
+    "kernels.chunked_divergence",
+    "trainer.utils",
+    "trainer.distillation_trainer",
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def cuda():
+    if INTERPRETED:
+        return torch.device("cpu")
     if not torch.cuda.is_available():
         pytest.fail("PyTorch finds no CUDA device, and these tests need one.", pytrace=False)
     return torch.device("cuda")
@@ -33,6 +43,30 @@ def cuda():
 @pytest.fixture(autouse=True)
 def _elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["bfloat16", "float32"] if INTERPRETED else ["bfloat16"])
+def gpu_branches(request, monkeypatch):
+    """A context that gives the GPU's dtype. Under the interpreter, the CPU takes its branches."""
+    dtype = getattr(torch, request.param)
+
+    @contextmanager
+    def interpreted():
+        import triton.language as tl
+
+        with monkeypatch.context() as patch:
+            patch.setattr("nightschool.training.trainer.base.BaseTrainer.has_triton", True)
+            for module in ("loop", "lora"):
+                patch.setattr(
+                    f"nightschool.training.trainer.{module}.compute_dtype", lambda _: dtype
+                )
+            for module in _ASK_FOR_TRITON:
+                patch.setattr(f"trl.{module}._use_triton", lambda _: True)
+            # The interpreter has none of CUDA's own functions.
+            patch.setattr("triton.language.extra.libdevice.expm1", lambda x: tl.exp(x) - 1)
+            yield dtype
+
+    return interpreted if INTERPRETED else lambda: nullcontext(dtype)
 
 
 @pytest.fixture
@@ -64,7 +98,7 @@ def random_model(made_once):
     return random_model
 
 
-@pytest.fixture(params=SHAPES)
+@pytest.fixture(params=["SmolLM2-135M", "Qwen2.5-0.5B"])
 def real_shape(request, random_model):
     return random_model(request.param)
 

@@ -1,5 +1,9 @@
-"""Each trainer in bf16 on the GPU, where TRL's fused kernels give the loss, against the CPU."""
+"""Each trainer in bf16 on the GPU, where TRL's fused kernels give the loss, against the CPU.
 
+Without a GPU, `make test-triton` runs the comparisons on the CPU, under Triton's interpreter.
+"""
+
+import gc
 import math
 import random
 from functools import partial
@@ -19,28 +23,36 @@ from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.preferences import Preference
-from nightschool.models.device import choose_device, compute_dtype
+from nightschool.models.device import choose_device
 from nightschool.models.io import load_model, save_model
 from nightschool.rollouts.preference_pairs import written_pair
 from nightschool.training.distill.logits import DistillationTrainer
 from nightschool.training.distill.on_policy import OnPolicyTrainer, distill_on_policy
 from nightschool.training.dpo import train_on_pairs
+from nightschool.training.memory import USABLE
 from nightschool.training.rl.algorithms import OBJECTIVES
 from nightschool.training.rl.custom_rewards import CustomRewards
 from nightschool.training.rl.grpo_loss import GrpoTrainer
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
 from nightschool.training.sft import fine_tune
+from nightschool.training.trainer import loop
+from nightschool.training.trainer.base import BaseTrainer
 from nightschool.training.trainer.checkpoints import Checkpoints
+from nightschool.training.trainer.completions import CompletionTrainer
 from nightschool.training.trainer.examples import NO_LOSS
 from nightschool.training.trainer.loop import train
+from nightschool.training.trainer.lora import load_for_training
 from nightschool.training.trainer.samples import TrainingSample
+from nightschool.types.problem import Problem
 
 pytestmark = pytest.mark.gpu
 
 full_and_lora = pytest.mark.parametrize("lora", [None, Lora()], ids=["full", "lora"])
 
 RL = {"method": "grpo", "select": "uniform", "updates": 1, "learning_rate": 1e-4, "max_tokens": 24}
+
+PEAK_SHAPE, PEAK_TOKENS = "Qwen2.5-0.5B", 640
 
 
 def first_step(learn, runtime):
@@ -59,19 +71,23 @@ def first_step(learn, runtime):
 
 
 @pytest.fixture
-def matches_the_cpu(runtime):
+def matches_the_cpu(runtime, gpu_branches):
     """Checks a first step on the GPU, in several micro-batches, against the same on the CPU."""
 
     def check(learn):
         small = runtime.model_copy(update={"micro_batch_size": 4})
         exact, exact_gradient = first_step(learn, small.model_copy(update={"device": "cpu"}))
-        step, gradient = first_step(learn, small)
+        with gpu_branches() as dtype:
+            step, gradient = first_step(learn, small)
+        if dtype == torch.float32:
+            assert step["loss"] == pytest.approx(exact["loss"], rel=1e-4, abs=1e-6)
+            assert (gradient - exact_gradient).norm() < 1e-4 * exact_gradient.norm()
         cosine = torch.cosine_similarity(gradient, exact_gradient, dim=0).item()
         print(f"CPU {exact}\nGPU {step}\nThe gradients' cosine is {cosine:.5f}")
         assert step["loss"] == pytest.approx(exact["loss"], rel=0.02, abs=2e-3)
         assert step["grad_norm"] == pytest.approx(exact["grad_norm"], rel=0.05)
         assert cosine > 0.99
-        assert not gradient.equal(exact_gradient)
+        assert dtype == torch.float32 or not gradient.equal(exact_gradient)
         return step, exact
 
     return check
@@ -79,7 +95,7 @@ def matches_the_cpu(runtime):
 
 def load_teacher(checkpoint, runtime):
     device = choose_device(runtime)
-    return load_model(checkpoint, device, compute_dtype(device))
+    return load_model(checkpoint, device, loop.compute_dtype(device))
 
 
 def random_examples(count, shortest, longest):
@@ -138,6 +154,13 @@ def test_sft_matches_the_cpu(lora, matches_the_cpu, tiny, chat, examples):
     uneven = [{k: v[: len(v) - n % 7] for k, v in e.items()} for n, e in enumerate(examples[:16])]
     settings = SftSettings(epochs=1.0, lora=lora)
     matches_the_cpu(lambda runtime: fine_tune(load_model(tiny), chat, uneven, settings, runtime, 0))
+
+
+def test_qlora_matches_the_cpu(matches_the_cpu, tiny, chat, examples):
+    pytest.importorskip("bitsandbytes")
+    settings = SftSettings(epochs=1.0, lora=Lora(frozen_bits=4), optimizer="adamw_8bit")
+    rows = examples[:16]
+    matches_the_cpu(lambda runtime: fine_tune(load_model(tiny), chat, rows, settings, runtime, 0))
 
 
 def test_sft_on_rows_too_long_to_pack_matches_the_cpu(matches_the_cpu, tiny, chat):
@@ -221,8 +244,8 @@ def test_sft_learns_and_what_it_saves_is_as_good(
     watched = model.model.layers[0].mlp.up_proj
     with watched.register_forward_hook(lambda _, __, output: products.add(output.dtype)):
         fine_tune(model, chat, examples, SftSettings(learning_rate=rate, lora=lora), runtime, 0)
-    assert (products, model.dtype, model.device.type) == ({torch.bfloat16}, torch.float32, "cuda")
-    after = accuracy(model)
+    assert (products, model.dtype) == ({torch.bfloat16}, torch.float32)
+    after = accuracy(model.to(cuda))
     saved = save_model(model, chat, tmp_path / "saved", torch.bfloat16)
     print(f"{before:.1%} before, {after:.1%} after")
     assert after > before + 0.2
@@ -301,7 +324,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(
 
 
 @full_and_lora
-def test_out_of_memory_training_goes_on_with_gradient_checkpointing(
+def test_passes_are_sized_for_the_memory_there_is(
     lora, random_model, chat, runtime, memory_limit, capsys
 ):
     def learn(gibibytes):
@@ -310,9 +333,63 @@ def test_out_of_memory_training_goes_on_with_gradient_checkpointing(
             history = fine_tune(model, chat, rows, SftSettings(epochs=1.0, lora=lora), runtime, 0)
         return [step[name] for step in history for name in ("loss", "grad_norm")]
 
-    roomy = learn(20)
+    assert learn(5) == pytest.approx(learn(20), rel=0.01)
     assert "Out of memory" not in capsys.readouterr().err
-    assert learn(5) == pytest.approx(roomy, rel=0.01)
-    assert "Going on with gradient checkpointing" in capsys.readouterr().err
     with pytest.raises(NightschoolError, match=r"ran out of memory.*micro_batch_size"):
-        learn(0.8)
+        learn(0.35 if lora else 0.8)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True], ids=["plain", "checkpointing"])
+@pytest.mark.parametrize(
+    "method", ["sft", "lora", "qlora", "8bit", "dpo", "rl", "logits", "on_policy"]
+)
+def test_the_peak_memory_of_a_real_shape_is_near_its_estimate(
+    method, checkpointing, random_model, chat, runtime, monkeypatch
+):
+    if method in ("qlora", "8bit"):
+        pytest.importorskip("bitsandbytes")
+    start, estimates, shard = random_model(PEAK_SHAPE), [], BaseTrainer.shard
+    runtime = runtime.model_copy(update={"gradient_checkpointing": checkpointing})
+
+    def noting_estimates(trainer, rows):
+        memory, parts = trainer.memory, shard(trainer, rows)
+        teacher = 2 * memory.teacher.weights if memory.teacher else 0
+        shapes = (trainer.padded_shape(part) for part, _ in parts)
+        estimates.extend(teacher + memory.total(*s, checkpointing=checkpointing) for s in shapes)
+        return parts
+
+    monkeypatch.setattr(BaseTrainer, "shard", noting_estimates)
+    gc.collect()
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    two_steps_of(method, start, chat, runtime)
+    peak = torch.cuda.max_memory_allocated() - before
+    print(f"A peak of {peak / 1e9:.2f} GB, and an estimate of {max(estimates) / 1e9:.2f} GB")
+    assert USABLE * peak <= max(estimates) <= 1.5 * peak + 1e9
+
+
+def two_steps_of(method, start, chat, runtime):
+    texts = [letter * (PEAK_TOKENS - number) for number, letter in enumerate("abcd")]
+    sizes = {"epochs": 2.0, "batch_size": len(texts)}
+    if method == "dpo":
+        pairs = [written_pair(Preference("?", text, text.upper()), chat) for text in texts]
+        return train_on_pairs(start, chat, pairs, PreferSettings(**sizes), runtime, 0)
+    if method == "rl":
+        rollouts = [chat.target(text).tokens for text in texts]
+        group = [TrainingSample((1,), r, (True,) * len(r), (1.0,) * len(r)) for r in rollouts]
+        source = SimpleNamespace(rows=lambda step: [group])
+        return rl_step(start, source, chat, {"steps": 2, "problems_per_step": 1}, runtime)
+    if method == "on_policy":
+        models = load_model(start), load_teacher(start, runtime)
+        settings = DistillSettings(**sizes, max_tokens=16)
+        problems = [Problem(text, "1") for text in texts]
+        return distill_on_policy(*models, chat, problems, settings, runtime, 0)
+
+    lora = {"lora": Lora(), "qlora": Lora(frozen_bits=4)}.get(method)
+    optimizer = "adamw_8bit" if method == "8bit" else "adamw"
+    settings, trainer = DistillSettings(**sizes, lora=lora, optimizer=optimizer), CompletionTrainer
+    if method == "logits":
+        trainer = partial(DistillationTrainer, load_teacher(start, runtime), settings)
+    rows = random_examples(len(texts), PEAK_TOKENS - 8, PEAK_TOKENS)
+    model = load_for_training(start, settings, runtime)
+    return fine_tune(model, chat, rows, settings, runtime, 0, trainer)

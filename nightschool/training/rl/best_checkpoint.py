@@ -13,6 +13,7 @@ from nightschool.models.chat_template import ChatFormat
 from nightschool.rollouts.episodes import Episode, run_episodes
 from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.training.distributed.fsdp import laid_out_like, whole
+from nightschool.training.distributed.ranks import broadcast, is_main_process
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import Engine, Sampling
 
@@ -37,7 +38,7 @@ def greedy_accuracy(
 class BestCheckpoint:
     """Keeps a copy of the weights with the best dev accuracy. A tie goes to the later step.
 
-    The starting weights are on disk already, and are not copied.
+    Only the main process holds the copy. The starting weights are on disk, and are not copied.
     """
 
     def __init__(self, policy: torch.nn.Module) -> None:
@@ -56,13 +57,15 @@ class BestCheckpoint:
             self._kept.clear()
             for name, parameter in self._policy.named_parameters():
                 if parameter.requires_grad:
-                    self._kept[name] = whole(parameter).to("cpu", copy=True)
+                    weights = whole(parameter)
+                    if is_main_process():
+                        self._kept[name] = weights.to("cpu", copy=True)
 
     @torch.no_grad()
     def put_back(self) -> None:
         """Load the kept weights, if there are any, into the policy."""
-        while self._kept:
-            name, weights = self._kept.popitem()
+        for name in broadcast(list(self._kept)):
+            weights = broadcast(self._kept.pop(name, None))
             parameter = self._policy.get_parameter(name)
             parameter.copy_(laid_out_like(parameter, weights))
 
@@ -72,5 +75,5 @@ class BestCheckpoint:
 
     def load(self, folder: Path, scores: list[dict[str, float]]) -> None:
         self.scores = scores
-        if (folder / _FILE).exists():
+        if is_main_process() and (folder / _FILE).exists():
             self._kept = load_file(folder / _FILE)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 from nightschool.engines.vllm.engine import Completion
+from nightschool.training.trainer.chunked_logits import log_probabilities
+from nightschool.training.trainer.examples import NO_LOSS
 
 
 @torch.no_grad()
@@ -13,10 +15,11 @@ def drift(policy: Any, completions: Sequence[Completion], temperature: float) ->
     """The mean absolute difference between vLLM's and the policy's per-token log-probabilities."""
     gaps = []
     for completion in completions:
-        tokens = torch.tensor(completion.request.prompt + completion.tokens, device=policy.device)
-        count = len(completion.tokens)
-        logits = policy(input_ids=tokens[None, :-1], use_cache=False).logits[0, -count:]
-        logprobs = (logits.float() / temperature).log_softmax(-1)
-        own = logprobs.gather(-1, tokens[-count:, None]).squeeze(-1).cpu()
+        prompt = completion.request.prompt
+        ids = torch.tensor([prompt + completion.tokens], device=policy.device)
+        labels = ids.clone()
+        labels[:, : len(prompt)] = NO_LOSS
+        batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": labels}
+        own = log_probabilities(policy, batch, temperature)[:, 0].cpu()
         gaps.append((own - torch.tensor(completion.logprobs)).abs())
     return torch.cat(gaps).nanmean().item()

@@ -25,10 +25,10 @@ from nightschool.models.chat_template import ChatFormat
 from nightschool.training.distributed.ranks import is_main_process, world_size
 from nightschool.training.rl.algorithms import OBJECTIVES
 from nightschool.training.trainer.base import BaseTrainer
+from nightschool.training.trainer.chunked_logits import log_probabilities
 from nightschool.training.trainer.examples import NO_LOSS
 from nightschool.training.trainer.loop import arguments, on_one_device
 from nightschool.training.trainer.micro_batches import MicroBatch
-from nightschool.training.trainer.packing import PACKABLE, at_labels
 from nightschool.training.trainer.samples import TrainingSample, collate
 
 
@@ -179,15 +179,13 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
         self, model: Any, ids: torch.Tensor, mask: torch.Tensor, width: int, **kwargs: Any
     ) -> Any:
         """Compute logits only for completions. Off a GPU, TRL includes prompts and padding."""
-        if ids.is_cuda or self.model.config.model_type not in PACKABLE:
+        if self.has_triton or kwargs.get("compute_aux_loss"):
             return super()._get_per_token_logps_and_entropies(model, ids, mask, width, **kwargs)
         labels = ids.masked_fill(mask == 0, NO_LOSS)
         labels[:, :-width] = NO_LOSS
         batch = {"input_ids": ids, "attention_mask": mask, "labels": labels}
-        tokens, logits = at_labels(model, self.model.config, batch)
-        logps = (logits.float() / self.temperature).log_softmax(-1)
-        chosen = logps.gather(-1, tokens[:, None])[:, 0]
-        entropies = torch.special.entr(logps.detach().exp()).sum(-1)
+        chosen, entropies = log_probabilities(model, batch, self.temperature, entropy=True).T
         scored = mask[:, -width:].bool()
-        blank = logps.new_zeros(scored.shape)
-        return blank.masked_scatter(scored, chosen), blank.masked_scatter(scored, entropies), None
+        blank = chosen.new_zeros(scored.shape)
+        entropies = blank.masked_scatter(scored, entropies.detach())
+        return blank.masked_scatter(scored, chosen), entropies, None

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
 from transformers import GenerationConfig, PreTrainedModel, Trainer, TrainerCallback, set_seed
 from transformers.integrations.integration_utils import get_available_reporting_integrations
 
@@ -15,13 +14,21 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import Training
 from nightschool.core.console import progress, say
 from nightschool.core.errors import InputError, NightschoolError
-from nightschool.models.device import choose_device, compute_dtype, without_cudnn_attention
+from nightschool.models.device import (
+    choose_device,
+    compute_dtype,
+    is_out_of_memory,
+    without_cudnn_attention,
+)
 from nightschool.models.io import CPU
 from nightschool.models.onednn import onednn_linear
+from nightschool.models.shape import ModelShape
 from nightschool.training.distributed.fsdp import gather, hand_over, is_sharded
-from nightschool.training.distributed.ranks import broadcast
-from nightschool.training.trainer.base import out_of_memory
+from nightschool.training.distributed.ranks import broadcast, world_size
+from nightschool.training.memory import TrainingMemory
 from nightschool.training.trainer.checkpoints import Checkpoints
+from nightschool.training.trainer.lora import Adapter
+from nightschool.training.trainer.pass_size import out_of_memory
 
 History = list[dict[str, float]]
 """One record for each step. In RL a step may hold several updates, which are logged as one."""
@@ -48,7 +55,7 @@ def trackers(runtime: RuntimeSettings) -> list[str]:
 def arguments(
     training: Training, runtime: RuntimeSettings, seed: int, rows_per_step: int
 ) -> dict[str, Any]:
-    """Every trainer's arguments. Weights stay in fp32, since small updates vanish in bf16."""
+    """Every trainer's arguments. Trained weights are fp32, since small updates vanish in bf16."""
     device = choose_device(runtime)
     micro_batch = max(
         size for size in range(1, runtime.micro_batch_size + 1) if rows_per_step % size == 0
@@ -56,6 +63,7 @@ def arguments(
     return {
         "seed": seed,
         "learning_rate": training.learning_rate,
+        **({"optim": "adamw_bnb_8bit"} if training.optimizer == "adamw_8bit" else {}),
         "per_device_train_batch_size": micro_batch,
         "gradient_checkpointing": runtime.gradient_checkpointing,
         "use_cpu": device.type == "cpu",
@@ -102,19 +110,24 @@ def train(
     set_seed(seed)
     # transformers refuses to save some of the sampling settings that models come with.
     model.generation_config = GenerationConfig(bos_token_id=model.generation_config.bos_token_id)
-    adapted = None
+    device = choose_device(runtime)
     sharded = hand_over(model) if is_sharded(training, runtime) else None
-    if lora := training.lora:
-        adapter = LoraConfig(
-            r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
-        )
-        adapted = get_peft_model(model, adapter)
-    trainer = build(adapted or sharded or model)
+    adapter = Adapter(model, training.lora, device) if training.lora else None
+    trainer = build(adapter.policy if adapter else sharded or model)
     trainer.sharded = sharded is not None
-    if adapted is not None and "ref" in adapted.peft_config:
+    teacher = getattr(trainer, "teacher_model", None)
+    trainer.memory = TrainingMemory(
+        ModelShape.of(model.config.to_dict()),
+        training,
+        compute_dtype(device).itemsize,
+        world_size(),
+        trainer.sharded,
+        teacher and ModelShape.of(teacher.config.to_dict()),
+    )
+    if adapter and "ref" in adapter.policy.peft_config:
         # TRL copies the adapter as a reference, and `Trainer` would then resume only the copy.
         # A fresh adapter changes nothing, so the model without one is the same reference.
-        adapted.delete_adapter("ref")
+        adapter.policy.delete_adapter("ref")
     steps = trainer.set_initial_training_values(trainer.args, trainer.get_train_dataloader())[-1]
     resumed = None
     if checkpoints:
@@ -126,12 +139,14 @@ def train(
         trainer.add_callback(_Watch(advance))
         try:
             trainer.train(resume_from_checkpoint=str(resumed) if resumed else None)
-        except torch.OutOfMemoryError as error:
-            raise out_of_memory(training, runtime) from error
-    if adapted is not None:
-        adapted.merge_and_unload()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise out_of_memory(training, runtime) from error
+            raise
     trainer.accelerator.free_memory()
     trainer.optimizer = trainer.lr_scheduler = None
+    if adapter:
+        adapter.merge()
     if sharded is not None:
         gather(sharded, model, CPU, torch.float32)
     if _fingerprint(model) == before:
@@ -179,5 +194,5 @@ def _record(logs: dict[str, float]) -> dict[str, float]:
 def _fingerprint(model: PreTrainedModel) -> str:
     content = hashlib.sha256()
     for parameter in model.parameters():
-        content.update(parameter.detach().cpu().contiguous().numpy().data)
+        content.update(parameter.detach().cpu().flatten().view(torch.uint8).numpy().data)
     return content.hexdigest()

@@ -4,15 +4,13 @@
 Here it hands each rank the whole step, and leaves the splitting to `MicroBatching`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import torch
 from torch.utils.data import DataLoader
 from transformers import Trainer
-
-from nightschool.training.distributed.ranks import rank, world_size
 
 T = TypeVar("T")
 
@@ -21,16 +19,19 @@ MicroBatch = dict[str, Any]
 
 
 def shard_rows(
-    rows: Sequence[T], most: int, place: int, ranks: int
+    rows: Sequence[T], most: int, place: int, ranks: int, fits: Callable[[Sequence[T]], bool]
 ) -> list[tuple[Sequence[T], float]]:
     """The micro-batches of rank `place`, each of at most `most` rows and with the weight 1 or 0.
 
     Ranks communicate in every micro-batch, so all get equally many, of equal sizes. A rank that
-    has no row left for the last one repeats another rank's row, with the weight 0.
+    has no row left for the last one repeats another rank's row, with the weight 0. A micro-batch of
+    several rows is one that `fits`.
     """
     micro_batches = []
     while rows:
         width = max(1, min(most, len(rows) // ranks))
+        while width > 1 and not all(fits(rows[n * width : (n + 1) * width]) for n in range(ranks)):
+            width -= 1
         own = rows[place * width : (place + 1) * width]
         micro_batches.append((own, 1.0) if own else (rows[:1], 0.0))
         rows = rows[ranks * width :]
@@ -56,10 +57,6 @@ class MicroBatching:
     def loss(self, model: torch.nn.Module, inputs: MicroBatch) -> Any:
         items = inputs.get("num_items_in_batch")
         return super().compute_loss(model, inputs, num_items_in_batch=items)  # type: ignore[misc]
-
-    def shard(self, rows: Sequence[T]) -> list[tuple[Sequence[T], float]]:
-        """This rank's part of `rows`, as micro-batches with their weights. See `shard_rows`."""
-        return shard_rows(rows, self.args.per_device_train_batch_size, rank(), world_size())
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         return DataLoader(self.train_dataset, self.batch_size, collate_fn=list)

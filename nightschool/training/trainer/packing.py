@@ -1,4 +1,4 @@
-"""Sequence packing and prefix sharing, which skip padding, repeated prompts and unused logits."""
+"""Sequence packing and prefix sharing, which skip padding and repeated prompts."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,35 +28,25 @@ def packed(batch: Batch, model_type: str) -> Batch:
     }
 
 
-def at_labels(
-    model: torch.nn.Module, config: Any, batch: Batch
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Run the model, and return the tokens that take a loss with the logits that predict them.
+def labelled_tokens(batch: Batch) -> torch.Tensor:
+    """The tokens that take a loss, in the order of the batch's rows."""
+    return batch["input_ids"][:, 1:][batch["labels"][:, 1:] != NO_LOSS]
 
-    The shapes are (tokens,) and (tokens, vocabulary), in the order of the batch's rows.
-    """
+
+def label_positions(config: Any, batch: Batch) -> tuple[Batch, torch.Tensor, torch.Tensor]:
+    """The model's inputs, and the row and column of its output that predict each labelled token."""
     ids, real = batch["input_ids"], batch["attention_mask"].bool()
-    counted = batch["labels"] != NO_LOSS
-    window = getattr(config, "sliding_window", None) or ids.size(1)
-    paths = prefix_tree([row[kept].tolist() for row, kept in zip(ids, real, strict=True)])
-    size = 1 + max(map(max, paths))
-    # `places` says where in the output each token of the batch is.
-    if config.model_type in PACKABLE and size <= MOST_PACKED_TOKENS and ids.size(1) <= window:
-        places = torch.zeros_like(ids)
-        places[real] = ids.new_tensor([node for path in paths for node in path])
-        inputs = _as_one_row(ids[real], places[real], paths, size)
-        rows = torch.zeros_like(ids)
-    else:
-        positions = (real.cumsum(-1) - 1).clamp(min=0)
-        inputs = {"input_ids": ids, "attention_mask": real, "position_ids": positions}
-        rows, places = torch.meshgrid(
-            *(torch.arange(length, device=ids.device) for length in ids.shape), indexing="ij"
-        )
-    before = counted[:, 1:]
-    columns, among_columns = places[:, :-1][before].unique(return_inverse=True)
-    logits = model(**inputs, use_cache=False, logits_to_keep=columns).logits
-    lines = rows[:, :-1][before] * len(columns) + among_columns
-    return ids[:, 1:][before], logits.flatten(0, 1).index_select(0, lines)
+    rows, columns = (batch["labels"][:, 1:] != NO_LOSS).nonzero(as_tuple=True)
+    window = getattr(config, "sliding_window", None) or MOST_PACKED_TOKENS
+    if config.model_type in PACKABLE and ids.size(1) <= min(window, MOST_PACKED_TOKENS):
+        paths = prefix_tree([row[kept].tolist() for row, kept in zip(ids, real, strict=True)])
+        if (size := 1 + max(map(max, paths))) <= MOST_PACKED_TOKENS:
+            nodes = torch.zeros_like(ids)
+            nodes[real] = ids.new_tensor([node for path in paths for node in path])
+            inputs = _as_one_row(ids[real], nodes[real], paths, size)
+            return inputs, torch.zeros_like(rows), nodes[rows, columns]
+    positions = (real.cumsum(-1) - 1).clamp(min=0)
+    return {"input_ids": ids, "attention_mask": real, "position_ids": positions}, rows, columns
 
 
 def prefix_tree(rows: Sequence[Sequence[int]]) -> list[list[int]]:

@@ -3,15 +3,28 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
+from nightschool.training.trainer import chunked_logits
+from nightschool.training.trainer.chunked_logits import log_probabilities
 from nightschool.training.trainer.examples import encode
-from nightschool.training.trainer.packing import PACKABLE, at_labels, packed, prefix_tree
+from nightschool.training.trainer.packing import PACKABLE, packed, prefix_tree
+
+CHANGE_THEIR_LOGITS = ("gemma2", "cohere")
 
 
+@pytest.mark.parametrize("chunk", [7, 1000])
 @pytest.mark.parametrize(
     ("architecture", "window"),
-    [*((name, None) for name in sorted(PACKABLE)), ("mistral", 4), ("gemma2", 4)],
+    [
+        *((name, None) for name in sorted(PACKABLE)),
+        ("mistral", 4),
+        ("gemma3_text", 4),
+        *((name, 4) for name in CHANGE_THEIR_LOGITS),
+    ],
 )
-def test_the_loss_is_transformers_own_packed_or_not(architecture, window, chat):
+def test_the_loss_is_transformers_own_packed_chunked_or_not(
+    architecture, window, chunk, chat, monkeypatch
+):
+    monkeypatch.setattr(chunked_logits, "MOST_LOGITS", chunk * 300)
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16, "num_hidden_layers": 2}
     heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
@@ -25,8 +38,7 @@ def test_the_loss_is_transformers_own_packed_or_not(architecture, window, chat):
     batch = DataCollatorForLanguageModeling(chat.pad_token)([encode(t, chat) for t in traces])
 
     expected = model(**batch).loss
-    labels, logits = at_labels(model, config, batch)
-    loss = torch.nn.functional.cross_entropy(logits, labels)
+    loss = -log_probabilities(model, batch).mean()
     torch.testing.assert_close(loss, expected)
     ours, theirs = (torch.autograd.grad(each, model.parameters()) for each in (loss, expected))
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-3)
