@@ -39,9 +39,9 @@ class CachedEngine(Generic[AnyRequest]):
     ) -> None:
         """Set up the cache, without starting the engine.
 
-        If `decode` is given, each sample's text is decoded from its tokens, and the stored text is
-        ignored. `sampler` names an entry of `PARTS`. Raising that entry's version starts a new
-        cache file, so older samples are not reused.
+        If `decode` is given, each sample's text is decoded from its tokens, and none is stored.
+        `sampler` names an entry of `PARTS`. Raising that entry's version starts a new cache file,
+        so older samples are not reused.
         """
         self._decode = decode
         # A file for each model, so that freeing a model's samples is deleting a file.
@@ -70,9 +70,15 @@ class CachedEngine(Generic[AnyRequest]):
                 for request, sample in self._started().generate(missing, sampling):
                     # Refusals are not cached: they depend on the server, which is not in the key.
                     if sample.finish != "refused":
-                        file.put(keys[request], sample)
+                        file.put(
+                            keys[request], replace(sample, text="") if self._decode else sample
+                        )
                         tally["generated"] += 1
                     yield request, self._decoded(sample)
+
+    def count_reused(self, samples: int) -> None:
+        """Count samples that are wanted and will not be asked for, as their verdicts are known."""
+        tally["reused"] += samples
 
     def measured(
         self, key: Callable[[], object], measure: Callable[[EngineFor[AnyRequest]], float | None]

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from nightschool.config.stages.sampling import Decoding
 from nightschool.core.batches import batches
-from nightschool.core.console import progress, tally
+from nightschool.core.console import progress
 from nightschool.core.spool import Spool
 from nightschool.engines.sample_file import CacheFile
 from nightschool.grading.graders import Graders
@@ -84,8 +84,6 @@ class Rollouts(Generic[T]):
             jobs = Spool(self.policy.scratch(), (self._job(*each, file) for each in asked))
             fresh = stack.enter_context(closing(self._fresh(jobs, file)))
             for job in jobs:
-                if job.known:
-                    tally["reused"] += job.known["turns"]
                 entry = job.known or next(fresh)
                 totals.update(samples=job.samples, cut_off=entry["cut_off"])
                 yield job.problem, entry["summary"]
@@ -105,7 +103,9 @@ class Rollouts(Generic[T]):
         prompt = self.policy.renderer.request(messages).prompt
         sampling = astuple(self._sampling.effective())
         key = self.cache.key(problem, sampling, prompt, samples, self.lenient)
-        return _Job(problem, samples, key, file.read(key) if key else None)
+        if known := file.read(key) if key else None:
+            self.policy.engine.count_reused(known["turns"])
+        return _Job(problem, samples, key, known)
 
     def _fresh(self, jobs: Spool[_Job], file: CacheFile | None) -> Generator[dict[str, Any]]:
         """The entries of the jobs that are not known, in order."""

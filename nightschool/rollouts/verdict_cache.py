@@ -7,11 +7,13 @@ verdict is never paired with a sample that was drawn again after it.
 import sys
 import sysconfig
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from nightschool.config.base import is_plugin
+from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 from nightschool.core.records import read_record
 from nightschool.core.workspace import Workspace
@@ -55,8 +57,11 @@ class VerdictCache:
 
 def outdated_verdicts(workspace: Workspace, stages: Collection[str]) -> list[Path]:
     """The files of verdicts that none of these stages would read under its present pin."""
-    caches = filter(None, (VerdictCache.of(workspace, stage) for stage in stages))
-    current = [f".{_MARK}-{cache.grading}." for cache in caches]
+    current = []
+    for stage in stages:
+        with suppress(InputError):  # A damaged pin.
+            if cache := VerdictCache.of(workspace, stage):
+                current.append(f".{_MARK}-{cache.grading}.")
     files = workspace.samples.rglob(f"*.{_MARK}-*")
     return [file for file in files if not any(mark in file.name for mark in current)]
 

@@ -1,9 +1,12 @@
 """A real, tiny judge, which passes a last digit below 5. No problem has a reference."""
 
+import gc
 import json
 import random
 import re
 import shutil
+import weakref
+from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -24,6 +27,7 @@ from nightschool.data.tables import (
     read_rows,
     write_rows,
 )
+from nightschool.engines.choose_engine import start_engine
 from nightschool.examples.sums import digit_sum, digit_sums
 from nightschool.examples.tiny_model import byte_tokenizer
 from nightschool.flows.commands.grade import grade as grade_command
@@ -158,6 +162,24 @@ def test_grade_takes_the_workspaces_judge_and_gc_keeps_its_verdicts(workspace, c
     (workspace.root / "models/judge/notes.txt").write_text("Another judge.")
     pin.run(workspace)
     assert freed()
+
+
+def test_in_difficulty_the_policy_and_the_judge_take_turns_in_memory(workspace, monkeypatch):
+    engines, started = weakref.WeakSet(), []
+
+    def start_alone(checkpoint, *how):
+        gc.collect()
+        assert not engines
+        engines.add(engine := start_engine(checkpoint, *how))
+        started.append(Path(checkpoint.location).name)
+        return engine
+
+    monkeypatch.setattr("nightschool.rollouts.policy.start_engine", start_alone)
+    monkeypatch.setattr("nightschool.rollouts.policy.EPISODES_AT_ONCE", 8)
+    problems = read_problems(workspace.split("train"))[:8]
+    write_rows(workspace.split("train"), map(problem_row, problems), PROBLEMS)
+    run(workspace, "difficulty", "difficulty.samples=2")
+    assert started == ["base", "judge"] * 2
 
 
 def test_a_new_judge_makes_new_problems_and_refuses_the_old(workspace):

@@ -76,6 +76,21 @@ def test_difficulty_routes_by_pass_rate_and_samples_only_new_problems(workspace)
     assert table()[:-2] == before
 
 
+def test_known_problems_are_neither_decoded_nor_graded_again(workspace, monkeypatch):
+    def outputs():
+        files = (workspace.root / "artifacts").rglob("*")
+        return {file: file.read_bytes() for file in files if file.is_file()}
+
+    curate(workspace, unsolved(SUMS[:8]))
+    stages = "difficulty synthesize evaluate@base"
+    run(workspace, stages, "evaluate.scaling={samples: 2, rounds: 2}")
+    before = outputs()
+    monkeypatch.delattr("nightschool.engines.sample_file.SampleFile.get")
+    monkeypatch.delattr("nightschool.rollouts.streaming.verdicts_on")
+    assert run(workspace, stages) == 0
+    assert outputs() == before
+
+
 def test_the_teacher_is_asked_only_where_there_is_no_solution(workspace):
     curate(workspace, SUMS[:10] + unsolved(SUMS[10:]))
     assert run(workspace, "synthesize") == 20 * 2

@@ -47,6 +47,10 @@ class CachedEndpoint(CachedEngine[ChatRequest]):
                 "samples, which are skipped."
             )
 
+    def count_reused(self, samples: int) -> None:
+        self._refusals.wanted += samples
+        super().count_reused(samples)
+
     def close(self) -> None:
         self._second_tries.close()
         super().close()

@@ -51,7 +51,7 @@ class EndpointEngine:
         if call.failure:
             raise (UnreachableError if call.is_transient else NightschoolError)(
                 f"{call.failure} The samples drawn so far are kept, and the next run asks only for "
-                f"the other {len(call.missing):,}."
+                f"the rest ({len(call.missing):,} of this batch)."
             )
 
 

@@ -205,7 +205,7 @@ PASSING = {
 def test_a_passing_fault_is_retried_as_often_as_allowed(fault, server, draw):
     expected = draw()
     server.script = lambda exchange: fault(exchange) if exchange.number < 6 else exchange.complete()
-    with pytest.raises(NightschoolError, match="next run asks only for the other 1"):
+    with pytest.raises(NightschoolError, match=r"next run asks only for the rest \(1 of"):
         draw(retries=2)
     assert len(server.exchanges) == 1 + 3
     assert draw(retries=2) == expected

@@ -53,6 +53,22 @@ def solve(exchange):
     )
 
 
+def test_a_rerun_counts_refusals_against_the_remembered_problems_too(workspace, server):
+    def refuse_one(exchange):
+        if exchange.question == next(iter(SUMS)):
+            return exchange.answer(400, '{"error": {"message": "Not this one."}}')
+        return solve(exchange)
+
+    server.script = refuse_one
+    changes = f"runtime.endpoint.url={server.url}", "runtime.endpoint.max_refused=0.15"
+    first = synthesize(workspace, *changes, "synthesize.samples=10")
+    assert first["samples_refused"] == 10
+    assert synthesize(workspace) == first
+
+    server.script = solve
+    assert synthesize(workspace)["samples_refused"] == 0
+
+
 def test_llama_server_teaches(workspace, llama_server):
     changes = [f"runtime.endpoint.url={llama_server.url}"]
     with pytest.raises(NightschoolError, match=r"answered 401.*key_variable"):
