@@ -53,11 +53,12 @@ class ParallelSettings(Section):
 
 class VllmSettings(Section):
     tensor_parallel: PositiveInt = 1
-    """The number of GPUs that vLLM splits one model over, outside RL."""
+    """The number of GPUs that vLLM splits one model over, outside training."""
     memory: Annotated[float, Field(gt=0, le=1)] = 0.85
-    """The share of each GPU's memory that vLLM takes, outside RL."""
+    """The share of each GPU's memory that vLLM takes, outside training."""
     rollout_memory: Annotated[float, Field(gt=0, lt=1)] = 0.3
-    """The share of the GPU's memory that vLLM takes when it runs beside the RL trainer."""
+    """The share of the GPU's memory that vLLM takes while it samples for RL or on-policy
+    distillation. It gives that back during the training passes."""
     judge_memory: Annotated[float, Field(gt=0, lt=1)] = 0.1
     """The share of the GPU's memory that vLLM takes for each local judge, on top of `memory` or
     `rollout_memory`."""
@@ -66,7 +67,7 @@ class VllmSettings(Section):
     shares the trainer's GPU."""
     max_drift: PositiveFloat = 0.1
     """The largest mean gap between vLLM's log-probabilities and the policy's, in nats a token. A
-    larger gap suggests that vLLM has stale weights, and stops RL."""
+    larger gap suggests that vLLM has stale weights, and stops training."""
 
     @field_validator("server")
     @classmethod

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +17,7 @@ from nightschool.config.runtime import RuntimeSettings, VllmSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.engines.choose_engine import EngineReuse, start_engine
 from nightschool.engines.vllm import launch
+from nightschool.engines.vllm.local import LocalBackend
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import CPU, load_model, save_model
@@ -30,12 +32,25 @@ from .vllm_without_kernels import TOKEN, remove_kernels
 RUNTIME = RuntimeSettings(engine="vllm", device="cpu", batch_size=4)
 REQUEST, GREEDY = Request((1, 2, 3)), Sampling(2, 0.0)
 
+FOR_VLLM = {
+    "LFM2": {"block_dim": 32},  # A published key that only vLLM reads.
+    "Qwen3 MoE": {"moe_intermediate_size": 32},  # Its CPU platform would pad narrower experts.
+}
+
 
 @pytest.fixture(autouse=True)
 def workers(monkeypatch):
-    workers = remove_kernels(monkeypatch)
+    """The vLLM workers that have started."""
+    workers, backends, start = remove_kernels(monkeypatch), [], LocalBackend.__init__
+
+    def register(backend, *arguments):
+        start(backend, *arguments)
+        backends.append(backend)
+
+    monkeypatch.setattr(LocalBackend, "__init__", register)
     yield workers
-    workers.clear()
+    for backend in backends:  # Left to the collector, one would end a later test's process group.
+        backend.close()
 
 
 @pytest.fixture
@@ -43,7 +58,8 @@ def published(tmp_path):
     """Gives a family's checkpoint as it is published, and its chat format."""
 
     def published(name):
-        write_model(FAMILIES[name], tmp_path / name)
+        family = FAMILIES[name]
+        write_model(replace(family, config=family.config | FOR_VLLM.get(name, {})), tmp_path / name)
         checkpoint = Checkpoint(str(tmp_path / name), None, name)
         return checkpoint, ChatFormat.load(checkpoint, "")
 
@@ -66,10 +82,32 @@ def trained(policy):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_a_published_checkpoint_starts_with_its_whole_context(name, published):
-    engine = start_engine(*published(name), RUNTIME)
+def test_a_published_checkpoint_starts_and_as_a_server_takes_the_weights_that_it_is_sent(
+    name, published, workers, monkeypatch
+):
+    checkpoint, chat = published(name)
+    engine = start_engine(checkpoint, chat, RUNTIME)
     assert answer(engine) == (TOKEN, TOKEN)
     assert engine.backend.window == engine.context == 1024
+    expected, config = weights_of(workers[0]), workers[0].model_config
+
+    def receive(announced, weights):
+        weights = list(weights)
+        assert [(name, list(each.shape)) for name, each in weights] == [a[::2] for a in announced]
+        workers[0].reload_weights(weights_iterator=weights)
+
+    described = vars(config) | {"logprobs_mode": "processed_logprobs"}
+    client = SimpleNamespace(
+        get_server_info=lambda: {"model_config": described},
+        init_communicator=lambda device: None,
+        update_named_params=receive,
+        reset_prefix_cache=lambda: None,
+    )
+    monkeypatch.setattr("trl.generation.vllm_client.VLLMClient", lambda *_, **__: client)
+    for parameter in workers[0].get_model().parameters():
+        parameter.data.fill_(torch.nan)
+    Server(load_model(checkpoint), RUNTIME).wake()
+    torch.testing.assert_close(weights_of(workers[0]), expected)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -90,6 +128,10 @@ def test_synced_weights_are_those_that_the_saved_model_would_load_as(
     engine = start_engine(save_model(model, chat, tmp_path / "saved", torch.float32), chat, RUNTIME)
     answer(engine)
     torch.testing.assert_close(synced, weights_of(workers[1]))
+    if name == "Qwen3 MoE":
+        gate, up = model.model.layers[0].mlp.experts.gate_up_proj.detach().chunk(2, 1)
+        held = synced["model.layers.0.mlp.experts.routed_experts.w13_weight"]
+        torch.testing.assert_close(held, torch.cat([up, gate], 1))
 
 
 def test_a_pruned_policy_with_4_bit_weights_reaches_vllm_as_a_plain_model(published, workers):
@@ -102,25 +144,6 @@ def test_a_pruned_policy_with_4_bit_weights_reaches_vllm_as_a_plain_model(publis
         held = weights_of(workers[0])
     assert all(each.isfinite().all() for each in held.values())
     assert 0 < (held["model.layers.1.mlp.down_proj.weight"] - original).norm() < original.norm() / 5
-
-
-def test_experts_are_repacked_for_their_kernel_after_every_sync(published, workers, monkeypatch):
-    """FlashInfer's kernels want the halves of each expert's first matrix in another order."""
-
-    def swap_halves(_, layer):
-        layer.w13_weight.data = layer.w13_weight.data.roll(layer.w13_weight.size(1) // 2, 1)
-
-    method = "vllm.model_executor.layers.fused_moe.UnquantizedFusedMoEMethod"
-    monkeypatch.setattr(f"{method}.process_weights_after_loading", swap_halves)
-    model = load_model(published("Qwen3 MoE")[0])
-    with closing(Colocated(model, RUNTIME, 100)) as replica:
-        for _ in range(2):
-            trained(model)
-            replica.wake()
-            held = next(w for name, w in weights_of(workers[0]).items() if "w13" in name)
-            gate, up = model.model.layers[0].mlp.experts.gate_up_proj.chunk(2, 1)
-            assert torch.equal(held, torch.cat([up, gate], 1))
-            replica.sleep()
 
 
 def test_vllm_sleeps_while_the_trainer_works_and_wakes_whole(published, workers, monkeypatch):
@@ -181,33 +204,6 @@ def test_models_of_one_config_share_a_compile_cache_or_an_engine(published, work
     assert len(workers) == 2
 
 
-@pytest.mark.parametrize("name", ["Gemma 3 4B and up", "Qwen3.5", "Qwen3"])
-def test_a_server_on_the_published_checkpoint_takes_the_names_that_it_is_sent(
-    name, published, workers, monkeypatch
-):
-    checkpoint, chat = published(name)
-    engine = start_engine(checkpoint, chat, RUNTIME)
-    expected, config = weights_of(workers[0]), workers[0].model_config
-
-    def receive(announced, weights):
-        weights = list(weights)
-        assert [(name, list(each.shape)) for name, each in weights] == [a[::2] for a in announced]
-        engine.backend.reload(weights_iterator=weights)
-
-    described = vars(config) | {"logprobs_mode": "processed_logprobs"}
-    client = SimpleNamespace(
-        get_server_info=lambda: {"model_config": described},
-        init_communicator=lambda device: None,
-        update_named_params=receive,
-        reset_prefix_cache=lambda: None,
-    )
-    monkeypatch.setattr("trl.generation.vllm_client.VLLMClient", lambda *_, **__: client)
-    for parameter in workers[0].get_model().parameters():
-        parameter.data.fill_(torch.nan)
-    Server(load_model(checkpoint), RUNTIME).wake()
-    torch.testing.assert_close(weights_of(workers[0]), expected)
-
-
 @pytest.mark.parametrize(("capability", "kernel"), [((9, 0), "Cutlass"), ((12, 0), "Triton")])
 def test_w8a8_avoids_cutlass_on_blackwell(capability, kernel, monkeypatch):
     from vllm import envs
@@ -223,7 +219,7 @@ def test_w8a8_avoids_cutlass_on_blackwell(capability, kernel, monkeypatch):
         is_channelwise=True, is_static_input_scheme=False, input_symmetric=True
     )
     chosen = linear.choose_scaled_mm_linear_kernel(
-        config, linear._POSSIBLE_INT8_KERNELS, 10 * capability[0]
+        config, linear._POSSIBLE_INT8_KERNELS, 10 * capability[0], quantization="int8_w8a8"
     )
     assert chosen.__name__.startswith(kernel)
     assert "TheUsersOwn" in envs.VLLM_DISABLED_KERNELS

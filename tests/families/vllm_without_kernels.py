@@ -4,7 +4,10 @@ Its arguments, checks, scheduler, models and weight loaders stay its own. The fo
 fixed token, and sleep is simulated: what a GPU would discard is overwritten with NaN.
 """
 
+import gc
+
 import torch
+from vllm.model_executor.layers.fused_moe.oracle import unquantized
 from vllm.platforms import CpuArchEnum, current_platform
 from vllm.v1.executor import Executor, UniProcExecutor
 from vllm.v1.outputs import ModelRunnerOutput
@@ -39,6 +42,12 @@ def remove_kernels(patch):
     patch.setattr(torch.ops._C, "init_cpu_memory_env", lambda _: None, raising=False)
     patch.setattr(torch, "set_num_threads", torch.set_num_threads)  # Its worker replaces it.
     patch.setattr("vllm.model_executor.layers.utils.dispatch_cpu_unquantized_gemm", leave_unpacked)
+    moe = "vllm.model_executor.layers.fused_moe"
+    patch.setattr(f"{moe}.experts.cpu_moe.cpu_prepack_moe_weight", lambda weight, _: weight)
+    patch.setattr(
+        f"{moe}.unquantized_fused_moe_method.convert_to_unquantized_kernel_format", _for_flashinfer
+    )
+    patch.setattr(gc, "collect", lambda *_: 0)  # Collecting would be most of each start's time.
     # These patches would not reach another process, which would also be slow to import vLLM.
     patch.setattr("vllm.model_executor.models.registry._run_in_subprocess", lambda call: call())
     patch.setattr(Executor, "get_class", staticmethod(lambda _: UniProcExecutor))
@@ -49,11 +58,16 @@ def remove_kernels(patch):
     return workers
 
 
+def _for_flashinfer(_, **weights):
+    """Experts in FlashInfer's layout, which a sync that only copied the weights would undo."""
+    backend = unquantized.UnquantizedMoeBackend.FLASHINFER_CUTLASS
+    return unquantized.convert_to_unquantized_kernel_format(backend, **weights)
+
+
 def _execute(worker, step):
     assert not worker.asleep
     names = list(step.num_scheduled_tokens)
-    places = {name: place for place, name in enumerate(names)}
-    return ModelRunnerOutput(names, places, sampled_token_ids=[[TOKEN] for _ in names])
+    return ModelRunnerOutput(names, sampled_token_ids=[[TOKEN] for _ in names])
 
 
 def _sleep(worker, level):

@@ -1,18 +1,22 @@
-"""The embedded engine in bf16, where rounding can tip a near tie between two tokens."""
+"""The engines in bf16, where rounding can tip a near tie between two tokens."""
 
 import random
+from importlib.util import find_spec
 from statistics import fmean
 
 import pytest
 import torch
 
+from nightschool.config.runtime import VllmSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.engines.choose_engine import start_engine
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.models.io import load_model
+from nightschool.training.rl.rollout_engine import rollout_engine
 from nightschool.types.sampling import Request, Sampling
 
 pytestmark = pytest.mark.gpu
+needs_vllm = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
 
 
 def random_requests(count, shortest, longest):
@@ -104,13 +108,33 @@ def test_an_architecture_without_slots_samples_through_generate(
     assert agreement(with_slots, drawn(engine, requests, Sampling(24, 1.0))) > 0.9
 
 
-def test_out_of_memory_the_batch_is_halved_until_it_fits(random_model, chat, runtime, memory_limit):
+def test_memory_follows_the_tokens_in_use(random_model, chat, runtime):
+    engine = start_engine(random_model("SmolLM2-135M"), chat, runtime)
+
+    def peak(requests):
+        torch.cuda.reset_peak_memory_stats()
+        drawn(engine, requests, Sampling(8, 0.7))
+        return torch.cuda.max_memory_allocated() / 1e9
+
+    short, long = random_requests(64, 40, 80), random_requests(1, 1033, 1033)
+    alone, together = max(peak(short), peak(long)), peak(short + long)
+    print(f"{together:.2f} GB together, and {alone:.2f} GB for the larger alone")
+    assert together <= 1.3 * alone
+
+
+def test_the_batch_is_sized_beforehand_and_halved_if_that_was_wrong(
+    random_model, chat, runtime, memory_limit, monkeypatch
+):
     engine = start_engine(random_model("SmolLM2-135M"), chat, runtime)
     requests = random_requests(256, 400, 500)  # Their keys and values take 2.8 GiB.
+    with memory_limit(1.5):
+        assert set(map(len, drawn(engine, requests, Sampling(4, 0.0)))) == {4}
+    assert engine.batch_size == 256
+
+    monkeypatch.setattr("nightschool.engines.torch.memory.free_memory", lambda _: 2**40)
     with memory_limit(1.2):
-        completions = drawn(engine, requests, Sampling(4, 0.0))
+        assert set(map(len, drawn(engine, requests, Sampling(4, 0.0)))) == {4}
     assert engine.batch_size in (32, 64)
-    assert set(map(len, completions)) == {4}
 
     with memory_limit(0.01), pytest.raises(NightschoolError, match="even one sample"):
         drawn(engine, random_requests(2, 8000, 8000), Sampling(4, 0.0))
@@ -124,3 +148,41 @@ def test_sampling_uses_no_cudnn_attention(tiny, chat, runtime):
     kernels = {event.name for event in profile.events() if "_scaled_dot_product" in event.name}
     assert kernels
     assert not [name for name in kernels if "cudnn" in name]
+
+
+@pytest.fixture
+def with_vllm(runtime):
+    torch.cuda.empty_cache()
+    shares = VllmSettings(memory=0.2, rollout_memory=0.2)
+    return runtime.model_copy(update={"engine": "vllm", "vllm": shares, "batch_size": 16})
+
+
+@needs_vllm
+def test_vllm_answers_as_the_embedded_engine_does(tiny_teacher, chat, problems, runtime, with_vllm):
+    requests = [Request(chat.prompt(problem.question)) for problem in problems[:100]]
+    expected = drawn(start_engine(tiny_teacher, chat, runtime), requests, Sampling(24, 0.0))
+    engine = start_engine(tiny_teacher, chat, with_vllm)
+    same = agreement(drawn(engine, requests, Sampling(24, 0.0)), expected)
+    engine.backend.close()
+    print(f"{same:.1%} of {len(requests)} answers are the same")
+    assert same > 0.95
+
+
+@needs_vllm
+def test_colocated_vllm_frees_its_memory_asleep_and_wakes_with_new_weights(
+    tiny_teacher, chat, problems, with_vllm, cuda
+):
+    policy = load_model(tiny_teacher, cuda)
+    requests = [Request(chat.prompt(problem.question)) for problem in problems[:32]]
+    answers = []
+    with rollout_engine(policy, policy, chat, with_vllm, 256) as engine:
+        for _ in range(2):
+            # Above temperature 0, the engine fails unless the policy agrees with its samples.
+            answers.append(engine.run_on_main(lambda each: drawn(each, requests, Sampling(24, 1))))
+            awake, total = torch.cuda.mem_get_info()
+            engine.sleep()
+            freed = (torch.cuda.mem_get_info()[0] - awake) / total
+            print(f"Sleep freed {freed:.1%} of the GPU")
+            assert freed > with_vllm.vllm.rollout_memory / 2
+            policy.model.norm.weight.data *= 0.3
+    assert agreement(*answers) < 0.5

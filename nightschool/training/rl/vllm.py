@@ -63,6 +63,8 @@ class Colocated:
         # files. vLLM is given only its config, and gets the weights before it first samples.
         config = deepcopy(policy.config)
         config.architectures = [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[config.model_type]]
+        # An extensible cache caps PyTorch's allocator for the whole process, even during sleep.
+        on_a_gpu = {"enable_sleep_mode": self._can_sleep, "enable_extensible_kv_cache": False}
         torch.cuda.empty_cache()
         with TemporaryDirectory() as folder:
             config.save_pretrained(folder)
@@ -79,9 +81,7 @@ class Colocated:
                 distributed_executor_backend="uni" if world_size() == 1 else "external_launcher",
                 gpu_memory_utilization=runtime.vllm.rollout_memory,
                 logprobs_mode="processed_logprobs",
-                enable_sleep_mode=self._can_sleep,
-                # It caps PyTorch's allocator for the whole process, even while vLLM sleeps.
-                enable_extensible_kv_cache=False,
+                **(on_a_gpu if current_platform.is_sleep_mode_available() else {}),
             )
         self.backend = LocalBackend(self._llm, runtime.batch_size)
         self.sleep()
