@@ -7,6 +7,7 @@ nearly empty. Each rate here is the difference between two calls, so that it hol
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 
 from nightschool.cluster.nodes import survey
@@ -39,21 +40,20 @@ def run(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> None:
     checkpoint = Checkpoint(**asked["model"])
     chat = ChatFormat.load(checkpoint, system="")
     words = chat.template.encode(asked["text"])
-    # One worker is timed. The others do the same beside it.
-    workers = lay_out(survey(runtime), runtime).workers if runtime.ray_address else 1
-    one_worker = runtime.cluster.model_copy(update={"workers": 1})
-    if runtime.ray_address:
-        threads = lay_out(survey(runtime), runtime).threads
-        one_worker = one_worker.model_copy(update={"threads": threads})
-    engine = start_engine(checkpoint, chat, runtime.model_copy(update={"cluster": one_worker}))
+    workers = 1
+    if runtime.ray_address:  # One worker is timed, since the others do the same beside it.
+        layout = lay_out(survey(runtime), runtime)
+        alone = runtime.cluster.model_copy(update={"workers": 1, "threads": layout.threads})
+        workers, runtime = layout.workers, runtime.model_copy(update={"cluster": alone})
+    engine = start_engine(checkpoint, chat, runtime)
     draw, prompt, limit = _drawing(engine, words), asked["prompt"], asked["max_tokens"]
 
     draw(1, prompt, 2, 2)  # The first call also warms the engine up.
-    alone = _growth(lambda tokens: draw(1, prompt, 1, tokens), limit)
-    step = alone.seconds / max(1, alone.steps)
+    single = _growth(partial(draw, 1, prompt, 1), limit)
+    step = single.seconds / max(1, single.steps)
     rows = []
     for context in asked["contexts"]:
-        full = _growth(lambda n, at=context: draw(1, at, runtime.batch_size, n), limit)  # type: ignore[misc]
+        full = _growth(partial(draw, 1, context, runtime.batch_size), limit)
         rows.append(max(0.0, full.seconds - step * full.steps) / max(1, full.tokens - full.steps))
     read = _growth(lambda prompts: draw(prompts, prompt, 1, 1), MOST_PROMPTS)
     write_manifest(

@@ -47,7 +47,7 @@ def rehearse(
 
 def _print(expected: "RunEstimate", settings: "Settings") -> None:
     stages = [stage for stage in expected.stages if settings.enabled(stage.name)]
-    columns = {
+    columns: dict[str, list[object]] = {
         "time": [duration(stage.seconds) for stage in stages],
         "memory": [stage.peak_bytes and size(stage.peak_bytes) for stage in stages],
         "GPU memory": [stage.gpu_bytes and size(stage.gpu_bytes) for stage in stages],

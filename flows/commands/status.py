@@ -41,10 +41,14 @@ def status(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = Fals
     names = [name for name in stage_graph(workspace) if name != "pin"]
     plans = plan_stages(workspace, pins)
     times = expected_times(workspace, settings, pins)
-    stages: list[dict[str, Any]] = []
+    stages = []
     for name in names:
         plan = replace(plans[name], waiting_on=awaited(plans[name], plans, settings))
-        stage = {"name": name, "state": state(plan, settings), "why": why(plan, workspace, pins)}
+        stage: dict[str, Any] = {
+            "name": name,
+            "state": state(plan, settings),
+            "why": why(plan, workspace, pins),
+        }
         if stage["state"] == "disabled":
             stage["why"] = f"{name.rpartition('@')[2]}.enabled is false"
         if stage["state"] in ("stale", "waiting"):

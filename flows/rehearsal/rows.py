@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightschool.config.stages.curate import Splits
+from nightschool.config.stages.data import UNLABELLED
 from nightschool.data.curation.splits import quotas, split_of
 from nightschool.data.tables import INGESTED, row_problem, stream_rows, write_rows
 from nightschool.types.problem import TEACHER, Problem
@@ -38,11 +39,12 @@ def thin_out(table: Path, shares: Splits, samples_per_label: int) -> Thinning:
     sources: dict[tuple[str, bool, str, int | None], list[int]] = defaultdict(list)
     count = 0
     for count, row in enumerate(stream_rows(table), start=1):
-        split, cap = split_of(row["id"], row["role"], shares), row["cap"]
+        role = row["role"].removeprefix(UNLABELLED).strip() or "train"
+        split, cap = split_of(row["id"], role, shares), row["cap"]
         is_asked = f'"{TEACHER}"' in row["extra"] and TEACHER in row_problem(row).extra
         length = sum(len(row[key] or "") for key in ("question", "answer", "solution", "extra"))
         kinds[split, is_asked, row["grader"]].append((row["id"], length, count))
-        quota = None if cap is None else quotas(cap, row["role"], shares)[split]
+        quota = None if cap is None else quotas(cap, role, shares)[split]
         sources[split, is_asked, row["source"], quota].append(count)
 
     kept = set()

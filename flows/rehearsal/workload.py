@@ -88,8 +88,8 @@ class Workload:
                 return self.merges * shown("dev")
             case "quantize":
                 # Both read each trace twice. GPTQ adds its Hessians, and AWQ tries 20 scales.
-                quantize, passes = settings.quantize, {"rtn": 0, "gptq": 3, "awq": 22}
-                each = sum(passes[method] for method in listed(quantize.method))
+                quantize, reads = settings.quantize, {"rtn": 0, "gptq": 3, "awq": 22}
+                each = sum(reads[method] for method in listed(quantize.method))
                 calibration = min(quantize.samples, self.traces) * min(mean, quantize.max_length)
                 return len(listed(quantize.scheme)) * each * calibration
             case "evaluate":

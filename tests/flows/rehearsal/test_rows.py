@@ -23,7 +23,8 @@ def test_the_rows_that_are_kept_stand_for_all_that_the_caps_allow(tmp_path, monk
     table = [
         *ingested([*numbered(199, "a"), LONGEST]),
         *ingested(numbered(100, "b"), "test", cap=50),
-        *ingested(numbered(70, "c", extra={TEACHER: {}})),
+        *ingested(numbered(70, "c", extra={TEACHER: {}}), "unlabelled"),
+        *ingested(numbered(30, "d", extra={TEACHER: {}}), "unlabelled dev"),
     ]
     write_rows(file := tmp_path / "problems.parquet", table, INGESTED)
     thinning = rows.thin_out(file, Splits(), samples_per_label=5)
@@ -36,7 +37,8 @@ def test_the_rows_that_are_kept_stand_for_all_that_the_caps_allow(tmp_path, monk
     assert counts["a"] * thinning.scale["train", False] == pytest.approx(200)
     assert counts["b"] * thinning.scale["test", False] == pytest.approx(50)
     assert counts["c"] * thinning.scale["train", True] == pytest.approx(70)
-    assert thinning.labels == 350
+    assert counts["d"] * thinning.scale["dev", True] == pytest.approx(30)
+    assert thinning.labels == 500
 
 
 def test_a_few_problems_hold_the_longest_and_each_grader_whatever_their_order():
