@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 EXTRAS := dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,vllm)
 
-.PHONY: install run smoke test test-slow record acceptance gpu-test bench lint docs constraints
+.PHONY: install run smoke test test-slow record acceptance gpu-test test-triton bench lint docs constraints
 
 install: .venv/installed
 
@@ -44,7 +44,15 @@ GPU_PYTHON := $(if $(filter command line,$(origin PYTHON)),$(PYTHON),$(BIN)/pyth
 gpu-test: $(if $(filter command line,$(origin PYTHON)),,install)
 	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
 		cp -R nightschool "$$scratch" && cp -R flows stages "$$scratch/nightschool" && \
-		PYTHONPATH="$$scratch$${PYTHONPATH:+:$$PYTHONPATH}" "$(GPU_PYTHON)" -P -m pytest -m gpu -ra tests/gpu
+		export PYTHONPATH="$$scratch$${PYTHONPATH:+:$$PYTHONPATH}" && \
+		{ "$(GPU_PYTHON)" -P -m pytest -m gpu -ra tests/gpu; status=$$?; } && \
+		"$(GPU_PYTHON)" benchmarks/gpu.py --shape Qwen2.5-0.5B --jobs sampling rl && exit $$status
+
+# The trainers' GPU branches against their CPU ones, without a GPU. The interpreter is too slow for
+# long rows and real shapes.
+test-triton: install
+	TRITON_INTERPRET=1 .venv/bin/pytest --numprocesses 2 --dist worksteal -m gpu \
+		tests/gpu/test_training.py -k "matches_the_cpu and not real_shape and not too_long"
 
 bench: install
 	@for name in sampling rl_step sft workers; do \

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any
@@ -21,13 +22,16 @@ from transformers import PreTrainedConfig
 
 from nightschool.config.general import Lora
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.settings import read_settings
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.rl import RlSettings
 from nightschool.config.stages.training import SftSettings, Training
 from nightschool.core.telemetry import disable_telemetry
 from nightschool.examples.random_model import shape_config
 from nightschool.examples.tiny_model import byte_tokenizer
+from nightschool.flows.checks.memory import CUDA_CONTEXT, PROMPT_TOKENS, Device, needs
 from nightschool.models.chat_template import ChatFormat
+from nightschool.models.shape import ModelShape
 from nightschool.training.distill.logits import DistillationTrainer
 from nightschool.training.rl.grpo_loss import GrpoTrainer
 from nightschool.training.sft import fine_tune
@@ -37,10 +41,9 @@ from nightschool.training.trainer.loop import train
 from nightschool.training.trainer.samples import TrainingSample
 
 GB = 10**9
-CONTEXT = GB
-"""An allowance for CUDA's context and its libraries' workspaces, which fake tensors lack."""
-
 PROMPT = 128
+RECIPES = Path(__file__).parents[1] / "recipes"
+CARDS_GB = {"24gb": 24, "thinking": 80}
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,41 @@ def jobs() -> Iterator[Job]:
     yield Job("sft 1.5B 8-bit", 24, medium, SftSettings(optimizer="adamw_8bit"), 2048)
     yield Job("distill 1.5B into 0.5B", 20, small, DistillSettings(), 4000, teacher=medium)
     yield Job("rl 1.5B", 80, medium, RlSettings(), 16000)
+    for recipe, card_gb in CARDS_GB.items():
+        yield from _training_jobs(recipe, card_gb)
+
+
+def _training_jobs(recipe: str, card_gb: int) -> Iterator[Job]:
+    settings = read_settings(RECIPES / f"{recipe}.yaml")
+    base, student = map(_config, (settings.model.name, settings.distill.student or ""))
+    sft, rl, distill = settings.sft, settings.rl, settings.distill
+    rows = settings.runtime.micro_batch_size
+    yield Job(f"{recipe}: sft", card_gb, base, sft, sft.max_length, rows)
+    yield Job(f"{recipe}: rl", card_gb, base, rl, PROMPT_TOKENS + rl.max_tokens, rows)
+    yield Job(f"{recipe}: distill", card_gb, student, distill, distill.max_length, rows, base)
+
+
+def other_needs() -> Iterator[dict[str, Any]]:
+    """What the recipes need outside training passes. This is arithmetic, and no simulation."""
+    for recipe, card_gb in CARDS_GB.items():
+        settings = read_settings(RECIPES / f"{recipe}.yaml")
+        card = Device(card_gb * GB, itemsize=2, is_gpu=True, has_vllm=True)
+        for need in needs(settings, card, lambda name: ModelShape.of(_config(name).to_dict())):
+            if need.purpose != "to train":
+                yield {
+                    "job": f"{recipe}: {need.stage}, {need.purpose}",
+                    "room_gb": round(need.room / GB, 2),
+                    "estimate_gb": round(need.most / GB, 2),
+                    "fits": need.most <= need.room,
+                }
+
+
+def _config(hub_name: str) -> PreTrainedConfig:
+    return shape_config(hub_name.removeprefix("Qwen/").removesuffix("-Instruct"))
 
 
 def measure(job: Job) -> dict[str, Any]:
-    gpu = FakeGpu(int(job.card_gb * GB) - CONTEXT)
+    gpu = FakeGpu(int(job.card_gb * GB) - CUDA_CONTEXT)
     model = gpu.model(job.model, torch.bfloat16 if job.settings.lora else torch.float32)
     teacher = job.teacher and gpu.model(job.teacher, torch.bfloat16)
     learn = _reinforce if isinstance(job.settings, RlSettings) else partial(_imitate, teacher)
@@ -128,6 +162,9 @@ def main() -> None:
                 figures = measure(job)
             print(json.dumps(figures), flush=True)
             fits.append(figures["fits"])
+    for figures in other_needs():
+        print(json.dumps(figures))
+        fits.append(figures["fits"])
     sys.exit(not all(fits))
 
 

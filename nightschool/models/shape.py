@@ -1,7 +1,7 @@
 """The sizes of a model that decide its memory, read from its config.json alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 
@@ -49,6 +49,10 @@ class ModelShape:
             recurrent_layers=kinds.count("linear_attention"),
             recurrent_width=first("linear_num_value_heads") * first("linear_value_head_dim"),
         )
+
+    def pruned(self, share: float) -> Self:
+        layers, recurrent = (round(n * (1 - share)) for n in (self.layers, self.recurrent_layers))
+        return replace(self, layers=layers, recurrent_layers=recurrent)
 
     @property
     def head_weights(self) -> int:

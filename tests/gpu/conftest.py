@@ -53,6 +53,13 @@ def gpu_branches(request, monkeypatch):
     @contextmanager
     def interpreted():
         import triton.language as tl
+        from triton.runtime.interpreter import InterpreterBuilder
+
+        def binary_op(*arguments, usual=InterpreterBuilder.binary_op):
+            """The interpreter labels the result of comparing two floats as a float."""
+            result = usual(*arguments)
+            result.dtype = tl.int1 if result.data.dtype == bool else result.dtype
+            return result
 
         with monkeypatch.context() as patch:
             patch.setattr("nightschool.training.trainer.base.BaseTrainer.has_triton", True)
@@ -64,6 +71,7 @@ def gpu_branches(request, monkeypatch):
                 patch.setattr(f"trl.{module}._use_triton", lambda _: True)
             # The interpreter has none of CUDA's own functions.
             patch.setattr("triton.language.extra.libdevice.expm1", lambda x: tl.exp(x) - 1)
+            patch.setattr(InterpreterBuilder, "binary_op", binary_op)
             yield dtype
 
     return interpreted if INTERPRETED else lambda: nullcontext(dtype)

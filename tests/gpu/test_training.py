@@ -74,7 +74,7 @@ def first_step(learn, runtime):
 def matches_the_cpu(runtime, gpu_branches):
     """Checks a first step on the GPU, in several micro-batches, against the same on the CPU."""
 
-    def check(learn):
+    def check(learn, norm_survives_bf16=True):
         small = runtime.model_copy(update={"micro_batch_size": 4})
         exact, exact_gradient = first_step(learn, small.model_copy(update={"device": "cpu"}))
         with gpu_branches() as dtype:
@@ -85,7 +85,8 @@ def matches_the_cpu(runtime, gpu_branches):
         cosine = torch.cosine_similarity(gradient, exact_gradient, dim=0).item()
         print(f"CPU {exact}\nGPU {step}\nThe gradients' cosine is {cosine:.5f}")
         assert step["loss"] == pytest.approx(exact["loss"], rel=0.02, abs=2e-3)
-        assert step["grad_norm"] == pytest.approx(exact["grad_norm"], rel=0.05)
+        if norm_survives_bf16 or dtype == torch.float32:
+            assert step["grad_norm"] == pytest.approx(exact["grad_norm"], rel=0.05)
         assert cosine > 0.99
         assert dtype == torch.float32 or not gradient.equal(exact_gradient)
         return step, exact
@@ -159,7 +160,7 @@ def test_sft_matches_the_cpu(lora, matches_the_cpu, tiny, chat, examples):
 def test_qlora_matches_the_cpu(matches_the_cpu, tiny, chat, examples):
     pytest.importorskip("bitsandbytes")
     settings = SftSettings(epochs=1.0, lora=Lora(frozen_bits=4), optimizer="adamw_8bit")
-    rows = examples[:16]
+    rows = examples[:6]
     matches_the_cpu(lambda runtime: fine_tune(load_model(tiny), chat, rows, settings, runtime, 0))
 
 
@@ -177,8 +178,8 @@ def test_sft_of_a_real_shape_matches_the_cpu(real_shape, matches_the_cpu, chat):
 
 @full_and_lora
 def test_dpo_matches_the_cpu(lora, matches_the_cpu, tiny, chat, pairs):
-    settings = PreferSettings(label_weight=0.5, lora=lora)
-    matches_the_cpu(lambda runtime: train_on_pairs(tiny, chat, pairs, settings, runtime, 0)[1])
+    settings, few = PreferSettings(label_weight=0.5, lora=lora), pairs[:5]
+    matches_the_cpu(lambda runtime: train_on_pairs(tiny, chat, few, settings, runtime, 0)[1])
 
 
 @pytest.mark.parametrize(
@@ -196,8 +197,10 @@ def test_dpo_matches_the_cpu(lora, matches_the_cpu, tiny, chat, pairs):
 def test_rl_with_an_advantage_for_each_token_matches_the_cpu(
     changes, matches_the_cpu, tiny, chat, problems
 ):
+    # GSPO clips within bf16's rounding, so its second update keeps other rollouts than in fp32.
     step, exact = matches_the_cpu(
-        partial(rl_step, tiny, fixed_rollouts(problems, chat), chat, changes)
+        partial(rl_step, tiny, fixed_rollouts(problems, chat), chat, changes),
+        norm_survives_bf16=changes.get("method") != "gspo",
     )
     assert step["entropy"] == pytest.approx(exact["entropy"], rel=0.02)
     assert step.get("kl", 0) == pytest.approx(0, abs=1e-6)
@@ -228,8 +231,8 @@ def test_on_policy_distillation_matches_the_cpu_on_the_same_samples(
 
     def learn(runtime):
         models = load_model(tiny), load_teacher(tiny_teacher, runtime)
-        settings = DistillSettings(epochs=1.0, max_tokens=24)
-        return distill_on_policy(*models, chat, problems[:16], settings, runtime, 0)
+        settings = DistillSettings(epochs=1.0, batch_size=6, max_tokens=24)
+        return distill_on_policy(*models, chat, problems[:6], settings, runtime, 0)
 
     monkeypatch.setattr(OnPolicyTrainer, "_sample", sample_once)
     matches_the_cpu(learn)

@@ -1,0 +1,157 @@
+"""Whether each stage fits the device, estimated from its models' config.json before any is run."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from nightschool.config.settings import Settings
+from nightschool.config.stages.compression import listed
+from nightschool.config.stages.training import Training
+from nightschool.models.shape import ModelShape
+from nightschool.training.memory import TrainingMemory
+
+CUDA_CONTEXT = 10**9
+"""An allowance for CUDA's context and its libraries' workspaces."""
+
+VLLM_WORKSPACE = 10**9
+"""An allowance for the activations and CUDA graphs within vLLM's share."""
+
+PROMPT_TOKENS = 512
+"""The length that a prompt is taken to have, since the problems have not been read."""
+
+
+@dataclass(frozen=True)
+class Device:
+    memory: int
+    itemsize: int
+    """The bytes of a value in its arithmetic: 2 for bf16, and 4 for fp32."""
+    is_gpu: bool = False
+    has_vllm: bool = False
+
+
+@dataclass(frozen=True)
+class Need:
+    """What one part of a stage takes of the device, with one row at a time."""
+
+    stage: str
+    purpose: str
+    least: int
+    """The bytes that it cannot start without, however short its rows are."""
+    most: int
+    """The bytes with a row of the greatest length that the settings allow."""
+    room: int
+    cure: str
+
+
+def needs(
+    settings: Settings, device: Device, shape_of: Callable[[str], ModelShape]
+) -> Iterator[Need]:
+    """The needs of the enabled stages. Judges and reward models are left out."""
+    estimate = _Estimate(settings, device)
+    base = student = shape_of(settings.model.name)
+    synthesize, rl, distill = settings.synthesize, settings.rl, settings.distill
+    if settings.difficulty.enabled:
+        yield estimate.sampling("difficulty", base, settings.difficulty.max_tokens)
+    if synthesize.enabled and isinstance(teacher := synthesize.teacher or settings.model.name, str):
+        yield estimate.sampling("synthesize", shape_of(teacher), synthesize.max_tokens)
+    if synthesize.enabled and (rounds := synthesize.self_training):
+        yield estimate.training("synthesize", Training(lora=rounds.lora), base, rounds.max_length)
+    if settings.sft.enabled:
+        yield estimate.training("sft", settings.sft, base, settings.sft.max_length)
+    if settings.prefer.enabled:
+        prefer = settings.prefer
+        yield estimate.training("prefer", prefer, base, prefer.max_length, sequences=2)
+    if rl.enabled:
+        # An adapter's reference is the model without it.
+        reference = 4 * base.weights if rl.kl and not rl.lora else 0
+        yield estimate.training("rl", rl, base, PROMPT_TOKENS + rl.max_tokens, beside=reference)
+        if device.has_vllm and not settings.runtime.vllm.server:
+            yield from estimate.colocated(base, reference)
+    if distill.enabled:
+        student = shape_of(distill.student) if distill.student else base.pruned(distill.prune)
+        teacher_shape = None if distill.method == "text" else base
+        yield estimate.training("distill", distill, student, distill.max_length, teacher_shape)
+    if settings.quantize.enabled and listed(settings.quantize.method) != ["rtn"]:
+        yield estimate.calibration(student)
+    yield estimate.sampling("evaluate", base, settings.evaluate.max_tokens)
+
+
+class _Estimate:
+    def __init__(self, settings: Settings, device: Device) -> None:
+        self.settings, self.device, self.vllm = settings, device, settings.runtime.vllm
+        self.room = device.memory - CUDA_CONTEXT * device.is_gpu
+
+    def sampling(self, stage: str, model: ModelShape, max_tokens: int) -> Need:
+        if not self.device.has_vllm:
+            weights, cache = self._served(model, max_tokens)
+            cure = "Use a smaller model, or fewer max_tokens."
+            return Need(stage, "to sample", weights, weights + cache, self.room, cure)
+        cure = "Raise runtime.vllm.memory or tensor_parallel, or use a smaller model."
+        return self._in_vllm(
+            stage, model, max_tokens, self.vllm.memory, cure, self.vllm.tensor_parallel
+        )
+
+    def training(
+        self,
+        stage: str,
+        training: Training,
+        model: ModelShape,
+        tokens: int,
+        teacher: ModelShape | None = None,
+        *,
+        sequences: int = 1,
+        beside: int = 0,
+    ) -> Need:
+        memory = self._memory(training, model, teacher)
+        beside += self.device.itemsize * teacher.weights if teacher else 0
+        loading = 4 * model.weights * memory.sharded  # Each rank loads the whole model first.
+        least = beside + max(loading, memory.weights + memory.gradients + memory.optimizer)
+        most = max(least, beside + memory.total(sequences, tokens, checkpointing=True))
+        room = self.room if self.device.is_gpu else self.room // memory.ranks
+        section = "synthesize.self_training" if stage == "synthesize" else stage
+        if not training.lora:
+            cure = f"Set {section}.lora, shard it (docs/scaling.md), or use a smaller model."
+        elif training.lora.frozen_bits > 4:
+            cure = f"Set {section}.lora.frozen_bits=4, or use a smaller model."
+        else:
+            cure = "Allow fewer tokens, or use a smaller model."
+        return Need(stage, "to train", least, most, room, cure)
+
+    def colocated(self, model: ModelShape, reference: int) -> Iterator[Need]:
+        """vLLM sleeps through training passes, but samples beside its weights and optimiser."""
+        rl, share = self.settings.rl, self.vllm.rollout_memory
+        cure = "Raise runtime.vllm.rollout_memory, or give vLLM a server (docs/vllm.md)."
+        yield self._in_vllm("rl", model, rl.max_tokens, share, cure)
+        memory = self._memory(rl, model)
+        held = memory.weights + memory.optimizer + reference + int(share * self.device.memory)
+        cure = "Lower runtime.vllm.rollout_memory, set rl.lora, or give vLLM a server."
+        yield Need("rl", "for vLLM beside the trainer", held, held, self.room, cure)
+
+    def calibration(self, model: ModelShape) -> Need:
+        """llm-compressor holds one layer in fp32, with its inputs' Hessians and their inverses."""
+        layer = (model.weights - model.embedding_weights) // max(1, model.layers)
+        hessians = (3 + model.experts) * model.inner_width**2 + 6 * model.width**2
+        states = self.settings.quantize.max_length * (8 * model.width + 4 * model.inner_width)
+        most = 4 * (model.head_weights + 3 * layer + hessians + states)
+        if not self.device.is_gpu:
+            most += 4 * model.weights
+        return Need("quantize", "to calibrate", 0, most, self.room, "Set quantize.method=rtn.")
+
+    def _memory(
+        self, training: Training, model: ModelShape, teacher: ModelShape | None = None
+    ) -> TrainingMemory:
+        ranks = self.settings.runtime.training
+        sharded = ranks.sharding == "fsdp" and ranks.processes > 1 and not training.lora
+        itemsize = self.device.itemsize
+        return TrainingMemory(model, training, itemsize, ranks.processes, sharded, teacher)
+
+    def _served(self, model: ModelShape, max_tokens: int) -> tuple[int, int]:
+        """The bytes of the model's weights, and of one sample's KV cache."""
+        cache = model.kv_cache_values(PROMPT_TOKENS + max_tokens)
+        return self.device.itemsize * model.weights, self.device.itemsize * cache
+
+    def _in_vllm(
+        self, stage: str, model: ModelShape, max_tokens: int, share: float, cure: str, gpus: int = 1
+    ) -> Need:
+        weights, cache = (each // gpus for each in self._served(model, max_tokens))
+        most, room = weights + cache + VLLM_WORKSPACE, int(share * self.device.memory)
+        return Need(stage, "within vLLM's share", weights, most, room, cure)
