@@ -302,7 +302,7 @@ def test_the_budget_is_never_passed_and_no_paid_sample_is_lost(server, engine, t
         return dict(cached.generate(requests(10), SAMPLING))
 
     # A sample could cost 68 and does cost 30, so the last that fits starts at 150 of 240.
-    with pytest.raises(NightschoolError, match=r"240 tokens is used up: 180 are spent.*other 4\."):
+    with pytest.raises(NightschoolError, match=r"240 tokens is used up: 180 are spent.*rest \(4 "):
         draw(240)
     assert len(server.exchanges) == 6
     assert len(draw(240)) == len(server.exchanges) == 10
