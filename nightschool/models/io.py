@@ -157,7 +157,8 @@ def round_without_bias(weights: torch.Tensor, dtype: torch.dtype) -> torch.Tenso
     # as the RL model before it, and the errors would be correlated.
     generator = torch.Generator().manual_seed(zlib.crc32(weights.contiguous().numpy().data))
     noise = torch.randint(2**16, weights.shape, generator=generator, dtype=torch.int32)
-    return ((weights.view(torch.int32) + noise) & -(2**16)).view(torch.float32).to(dtype)
+    rounded = noise.add_(weights.view(torch.int32)).bitwise_and_(-(2**16))
+    return rounded.view(torch.float32).to(dtype)
 
 
 def _check(saved: Checkpoint, chat: ChatFormat, dtype: torch.dtype) -> None:

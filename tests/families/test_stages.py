@@ -123,12 +123,12 @@ def dpo(w):
     assert margin(w.saved("prefer")) > margin(w.published()) + 0.2
 
 
-def rl(w, **settings):
+def rl(w, steps=5, **settings):
     """A random model never ends its turn, so the grader's verdict comes as an added reward."""
     w.run("difficulty", samples=16, max_tokens=1, temperature=1.0)
     step = {"problems_per_step": 4, "rollouts": 16, "max_tokens": 2, "format_reward": 0.0}
     step["rewards"] = {"plain": {"function": "graders.py:reward"}}
-    w.run("rl", method="dr_grpo", steps=5, learning_rate=0.01, dev_every=0, **step, **settings)
+    w.run("rl", method="dr_grpo", steps=steps, learning_rate=0.01, dev_every=0, **step, **settings)
     assert pass_rate(w.saved("rl"), w) > pass_rate(w.published(), w) + 0.05
     assert_stored_in_bf16(w, "rl")
 
@@ -195,7 +195,7 @@ COLUMNS = {
 }
 
 OTHER_METHODS = {
-    "RL with LoRA": partial(rl, lora={"rank": 8, "alpha": 16}),
+    "RL with LoRA": partial(rl, steps=15, lora={"rank": 8, "alpha": 16}),
     **{each: partial(merge, method=each) for each in ("slerp", "ties", "dare_ties")},
     **{each: partial(distill, method=each) for each in ("text", "on_policy")},
     **{
