@@ -67,7 +67,7 @@ def main() -> None:
         base = write_random_model("SmolLM2-135M", Path(folder))
         policy = load_model(base).requires_grad_(False)
         for weights in policy.parameters():
-            weights *= 1.1
+            weights.mul_(1.1)
         save_model(policy, ChatFormat.load(base, ""), Path(folder, "policy"), BF16)
         for step in STEPS:
             # A fixed threshold makes glibc return each freed tensor, as it does those of a 7B.

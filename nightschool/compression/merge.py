@@ -1,7 +1,7 @@
 """Merging models that were trained from the same base, with mergekit.
 
 mergekit gets one weight at a time, under the name that transformers gives it. Its own lists of each
-architecture's weights miss Qwen3.5 and Phi-4-mini's tied head, and would merge a tied head twice.
+architecture's weights miss Qwen3.5 and Phi-4-mini's tied head, and it would write fp32 to disk.
 """
 
 from collections.abc import Sequence

@@ -38,15 +38,16 @@ def load_model(
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         packing = getattr(config, "quantization_config", None) or {}
         if packing.get("quant_method") == "compressed-tensors":
-            model, report = _load_unpacked(checkpoint, config, dtype)
+            loading: Any = _load_unpacked(checkpoint, config, dtype)
         else:
-            model, report = AutoModelForCausalLM.from_pretrained(
+            loading = AutoModelForCausalLM.from_pretrained(
                 folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
             )
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(
             f"{checkpoint.location} does not load as a causal language model: {error}"
         ) from error
+    model, report = loading
     if missing := sorted(report["missing_keys"]):
         raise InputError(
             f"{checkpoint.location} lacks {len(missing)} of its weights, such as {missing[0]}. "
@@ -62,7 +63,7 @@ def _load_unpacked(checkpoint: Checkpoint, config: Any, dtype: torch.dtype) -> t
 
     folder = checkpoint.folder()
     weights = QuantizedWeights(checkpoint.weights(), vars(config).pop("quantization_config"), dtype)
-    model_class = type(_from_config(config))
+    model_class: Any = type(_from_config(config))
     if model_class.config_class is not type(config):
         config = config.get_text_config()
     model, report = model_class.from_pretrained(
@@ -101,7 +102,7 @@ def empty_model(checkpoint: Checkpoint) -> PreTrainedModel:
 
 def _from_config(config: PreTrainedConfig) -> PreTrainedModel:
     with torch.device("meta"):
-        model: PreTrainedModel = AutoModelForCausalLM.from_config(config, trust_remote_code=False)  # type: ignore[no-untyped-call]
+        model: PreTrainedModel = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     return model
 
 
