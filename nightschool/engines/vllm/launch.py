@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from filelock import FileLock
 from vllm import LLM, envs
-from vllm.platforms import current_platform
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.core.errors import InputError, NightschoolError
+from nightschool.core.errors import NightschoolError
 from nightschool.core.hashing import digest
 
 _BLACKWELL = (10, 0)
@@ -22,11 +21,6 @@ _CUTLASS_INT8 = "CutlassInt8ScaledMMLinearKernel"
 
 def launch(folder: Path, runtime: RuntimeSettings, device: torch.device, **arguments: Any) -> LLM:
     """Start vLLM on the model in `folder`, to take and give token ids."""
-    if current_platform.device_type != device.type:
-        raise InputError(
-            f"The vLLM that is installed does not run on the {device.type} device here. "
-            "Run `nightschool set runtime.engine=auto`."
-        )
     _prepare_environment(device)
     with _stable_path(folder) as path:
         try:

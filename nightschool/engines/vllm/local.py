@@ -10,10 +10,11 @@ import torch
 from transformers import AutoConfig
 from vllm import LLM, CompletionOutput, SamplingParams
 from vllm.inputs import tokens_input
+from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.core.errors import NightschoolError
+from nightschool.core.errors import InputError, NightschoolError
 from nightschool.engines.context import context_length, longrope_threshold
 from nightschool.engines.vllm.engine import Completion, Order, VllmEngine
 from nightschool.engines.vllm.launch import launch
@@ -106,6 +107,11 @@ class LongRopeBackend:
 def start_vllm(
     checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings, device: torch.device
 ) -> VllmEngine:
+    if current_platform.device_type != device.type:
+        raise InputError(
+            f"The vLLM that is installed does not run on the {device.type} device here. "
+            "Run `nightschool set runtime.engine=auto`."
+        )
     folder = checkpoint.folder()
     config = AutoConfig.from_pretrained(folder)
     context = context_length(config)
