@@ -37,7 +37,7 @@ class PromptSettings(Section):
     tools: ToolSettings | None = None
     """The tools that a model may call while it answers. With `null` it has none. See
     docs/tools.md."""
-    max_tokens: PositiveInt | None = Field(default=None, exclude=True)
+    max_tokens: PositiveInt | None = None
     """The most tokens in an answer, for the whole run. Each stage's `max_tokens` that you leave out
     takes this value, as does that of a source's teacher, and each `max_length` takes 1,536 more,
     for the prompt. With `null`, they keep their own defaults."""

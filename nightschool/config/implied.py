@@ -24,6 +24,8 @@ def with_implied(settings: "Settings") -> "Settings":
         prompt = prompt.model_copy(update={"system": instruction(prompt.answer) if asks else ""})
     under = [_under(prompt, source, system_asks=asks) for source in sources]
     data = settings.data.model_copy(update={"sources": under})
+    # Each section now has its own lengths. Left here, this would be pinned by every stage.
+    prompt = prompt.model_copy(update={"max_tokens": None})
     implied: dict[str, Section] = {"prompt": prompt, "data": data}
 
     if not any(source.role in ("split", "train") for source in checked) and checked != sources:

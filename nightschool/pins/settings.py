@@ -41,9 +41,6 @@ def pinned_settings(
             kept["role"] = value.role
         return kept
 
-    # No stage reads prompt.max_tokens. Each is pinned by the lengths that it took from that.
-    prompt = settings.prompt.model_copy(update={"max_tokens": None})
-    settings = settings.model_copy(update={"prompt": prompt})
     values: dict[str, Any] = prune(
         settings, settings.model_dump(mode="json", include=set(sections)), ""
     )
