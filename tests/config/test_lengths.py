@@ -33,7 +33,7 @@ def test_every_length_follows_unless_it_is_set_or_is_a_judges():
         merge={"max_tokens": 100},
         sft=None,
     )
-    found = dict(lengths(settings.model_dump()))
+    found = dict(lengths(settings.model_dump(exclude={"prompt"})))
     assert (found.pop("merge.max_tokens"), found.pop("data.sources.0.judge.max_tokens")) == (
         100,
         512,
