@@ -29,7 +29,7 @@ from nightschool.release.promote import Outcome, decide
 from nightschool.release.registry.registry import Registry, open_store
 
 from . import webhook
-from .checks.machine import DoubtError
+from .checks.doubt import DoubtError
 from .checks.store import check_store
 from .dvc import remote
 from .garbage import find_garbage

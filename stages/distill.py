@@ -1,5 +1,7 @@
 """Teach a smaller model, named or pruned from the policy, to follow the merged model."""
 
+import torch
+
 from nightschool.compression.prune import drop_layers, prune
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
@@ -8,12 +10,13 @@ from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
 from nightschool.models.device import choose_device
-from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.models.io import save_model, stored_dtype
 from nightschool.training.distill.methods import METHODS, DistillSetup
 from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.distributed.ranks import broadcast, is_main_process
 from nightschool.training.trainer.checkpoints import checkpoints_for
 from nightschool.training.trainer.loop import History
+from nightschool.training.trainer.lora import load_for_training
 
 
 def run(
@@ -30,9 +33,11 @@ def run(
 
     def learn() -> tuple[History, list[int], int, str]:
         device = choose_device(runtime)
-        student, dropped = load_model(start, device), []
+        student, dropped = load_for_training(start, distill, runtime), []
         if not distill.student and is_main_process():
+            torch.nn.Module.to(student, device)
             dropped = prune(student, distill.prune, method.calibration)
+            student.cpu()  # Under LoRA, only a narrower copy of it goes to the device.
         if (dropped := broadcast(dropped)) and not is_main_process():
             drop_layers(student, dropped)
         inputs = merged.content, method.material, dropped

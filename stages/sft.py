@@ -8,7 +8,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.data.tables import count_rows, stream_rows
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.device import choose_device
-from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.models.io import save_model, stored_dtype
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.distributed.ranks import is_main_process
@@ -16,6 +16,7 @@ from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.checkpoints import checkpoints_for
 from nightschool.training.trainer.examples import fitting_examples
 from nightschool.training.trainer.loop import History
+from nightschool.training.trainer.lora import load_for_training
 
 
 def run(
@@ -32,7 +33,7 @@ def run(
     checkpoints = checkpoints_for(workspace, "sft", runtime, base.content, examples)
 
     def learn() -> tuple[History, str]:
-        model = load_model(base)
+        model = load_for_training(base, sft, runtime)
         history = fine_tune(model, chat, examples, sft, runtime, seed, checkpoints=checkpoints)
         if is_main_process():
             save_model(model, chat, workspace.model("sft"), stored_dtype(base))

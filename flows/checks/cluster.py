@@ -13,7 +13,7 @@ from nightschool.engines.ray.model_transfer import share, share_model, store_of
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 from nightschool.models.device import choose_device
 
-from .machine import DoubtError
+from .doubt import DoubtError
 
 
 def check_cluster(workspace: Workspace, settings: Settings) -> str | None:

@@ -4,6 +4,7 @@ import shutil
 import sys
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from nightschool.cluster.connection import check_address, on_other_machines
@@ -21,15 +22,13 @@ from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report.figures import size
 from nightschool.grading.sandbox.run import require_sandbox
 
-from .footprint import footprint
+from .doubt import DoubtError
+from .footprint import footprint, named_shape
+from .memory import Device, check_memory
 from .packages import TRAINING, check_bitsandbytes, check_compiler, check_trackers
 
 _GPU_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/kfd"), Path("/dev/dxg"))
 """The device files of NVIDIA's driver, AMD's and WSL's."""
-
-
-class DoubtError(NightschoolError):
-    """An estimate says that the run may fail. That is reason to warn, and not to stop."""
 
 
 def quick_checks(workspace: Workspace, settings: Settings, stages: Collection[str]) -> None:
@@ -60,13 +59,11 @@ def quick_checks(workspace: Workspace, settings: Settings, stages: Collection[st
         return
     if not on_other_machines(runtime):  # A cluster is joined only by `doctor` and the stages.
         check_training(workspace, settings)
-    on_cpu = runtime.device == "cpu" or not shutil.which("nvidia-smi")
-    try:
-        check_disk(workspace, settings, stages)
-        if on_cpu and trains_here(runtime):
-            check_memory(workspace, settings, total_memory(), bytes_per_weight=4)
-    except DoubtError as doubt:
-        console.print(f"warning: {doubt}")
+    for check in (check_disk, check_device_memory):
+        try:
+            check(workspace, settings, stages)
+        except DoubtError as doubt:
+            console.print(f"warning: {doubt}")
 
 
 def check_sandbox(settings: Settings) -> str | None:
@@ -100,7 +97,7 @@ def check_training(workspace: Workspace, settings: Settings) -> str | None:
 
 
 def check_disk(workspace: Workspace, settings: Settings, stages: Collection[str]) -> str:
-    needs = footprint(workspace, settings, bytes_per_weight=4)
+    needs = footprint(workspace, settings)
     outputs = FULL_BYTES + sum(need for stage, need in needs.disk.items() if stage in stages)
     free = shutil.disk_usage(workspace.root).free
     found = (
@@ -113,17 +110,23 @@ def check_disk(workspace: Workspace, settings: Settings, stages: Collection[str]
     return found
 
 
-def check_memory(
-    workspace: Workspace, settings: Settings, memory: int, *, bytes_per_weight: int
-) -> str:
-    needs = footprint(workspace, settings, bytes_per_weight=bytes_per_weight).memory
-    stage = max(needs, key=needs.__getitem__)
-    found = f"{size(memory)}, and {stage} needs about {size(needs[stage])} before activations."
-    if needs[stage] > memory:
-        trains = stage in ("sft", "prefer", "rl", "distill") and not getattr(settings, stage).lora
-        cure = f"Set {stage}.lora, shard it (docs/scaling.md), or use" if trains else "Use"
-        raise DoubtError(f"The device has {found} {cure} a smaller model.")
-    return found
+def check_device_memory(
+    workspace: Workspace, settings: Settings, stages: Collection[str]
+) -> str | None:
+    if not trains_here(settings.runtime):
+        return None
+    kind, engine = _device_and_engine(settings.runtime)
+    device = Device(total_memory(), itemsize=4)
+    if kind != "cpu":
+        import torch
+
+        from nightschool.models.device import compute_dtype
+
+        is_gpu = kind == "cuda"
+        memory = torch.cuda.get_device_properties().total_memory if is_gpu else total_memory()
+        itemsize = compute_dtype(torch.device(kind)).itemsize
+        device = Device(memory, itemsize, is_gpu, has_vllm=is_gpu and engine == "vllm")
+    return check_memory(settings, device, partial(named_shape, workspace), stages)
 
 
 def check_device(settings: Settings) -> str:

@@ -1,13 +1,19 @@
 """Whether each stage fits the device, estimated from its models' config.json before any is run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
+from nightschool.cluster.connection import on_other_machines
 from nightschool.config.settings import Settings
 from nightschool.config.stages.compression import listed
 from nightschool.config.stages.training import Training
+from nightschool.core.errors import InputError
+from nightschool.core.stages import STAGES
+from nightschool.evaluation.report.figures import size
 from nightschool.models.shape import ModelShape
 from nightschool.training.memory import TrainingMemory
+
+from .doubt import DoubtError
 
 CUDA_CONTEXT = 10**9
 """An allowance for CUDA's context and its libraries' workspaces."""
@@ -35,11 +41,36 @@ class Need:
     stage: str
     purpose: str
     least: int
-    """The bytes that it cannot start without, however short its rows are."""
+    """The bytes that it cannot start without, however short its rows are. 0 if that is unsure."""
     most: int
     """The bytes with a row of the greatest length that the settings allow."""
     room: int
     cure: str
+
+
+def check_memory(
+    settings: Settings,
+    device: Device,
+    shape_of: Callable[[str], ModelShape],
+    stages: Collection[str] = STAGES,
+) -> str | None:
+    """Refuse a stage that cannot start on a GPU, and doubt one that may run out of memory later."""
+    names = {stage.partition("@")[0] for stage in stages}
+    due = [need for need in needs(settings, device, shape_of) if need.stage in names]
+    if not due:
+        return None
+
+    def told(need: Need, how: str, amount: int) -> str:
+        return f"{need.stage} needs {how} {size(amount)} {need.purpose}, of {size(need.room)}."
+
+    has = f"The device has {size(device.memory)}, and"
+    for need in due:
+        if device.is_gpu and need.least > need.room:
+            raise InputError(f"{has} {told(need, 'at least', need.least)} {need.cure}")
+    tightest = max(due, key=lambda need: need.most / max(1, need.room))
+    if tightest.most > tightest.room:
+        raise DoubtError(f"{has} {told(tightest, 'up to', tightest.most)} {tightest.cure}")
+    return f"{size(device.memory)}, and {told(tightest, 'up to', tightest.most)}"
 
 
 def needs(
@@ -49,9 +80,11 @@ def needs(
     estimate = _Estimate(settings, device)
     base = student = shape_of(settings.model.name)
     synthesize, rl, distill = settings.synthesize, settings.rl, settings.distill
-    if settings.difficulty.enabled:
+    samples_here = not on_other_machines(settings.runtime)
+    if settings.difficulty.enabled and samples_here:
         yield estimate.sampling("difficulty", base, settings.difficulty.max_tokens)
-    if synthesize.enabled and isinstance(teacher := synthesize.teacher or settings.model.name, str):
+    teacher = synthesize.teacher or settings.model.name
+    if synthesize.enabled and samples_here and isinstance(teacher, str):
         yield estimate.sampling("synthesize", shape_of(teacher), synthesize.max_tokens)
     if synthesize.enabled and (rounds := synthesize.self_training):
         yield estimate.training("synthesize", Training(lora=rounds.lora), base, rounds.max_length)
@@ -72,7 +105,8 @@ def needs(
         yield estimate.training("distill", distill, student, distill.max_length, teacher_shape)
     if settings.quantize.enabled and listed(settings.quantize.method) != ["rtn"]:
         yield estimate.calibration(student)
-    yield estimate.sampling("evaluate", base, settings.evaluate.max_tokens)
+    if samples_here:
+        yield estimate.sampling("evaluate", base, settings.evaluate.max_tokens)
 
 
 class _Estimate:
@@ -84,7 +118,9 @@ class _Estimate:
         if not self.device.has_vllm:
             weights, cache = self._served(model, max_tokens)
             cure = "Use a smaller model, or fewer max_tokens."
-            return Need(stage, "to sample", weights, weights + cache, self.room, cure)
+            return Need(
+                stage, "to sample", weights * model.is_exact, weights + cache, self.room, cure
+            )
         cure = "Raise runtime.vllm.memory or tensor_parallel, or use a smaller model."
         return self._in_vllm(
             stage, model, max_tokens, self.vllm.memory, cure, self.vllm.tensor_parallel
@@ -114,7 +150,7 @@ class _Estimate:
             cure = f"Set {section}.lora.frozen_bits=4, or use a smaller model."
         else:
             cure = "Allow fewer tokens, or use a smaller model."
-        return Need(stage, "to train", least, most, room, cure)
+        return Need(stage, "to train", least * model.is_exact, most, room, cure)
 
     def colocated(self, model: ModelShape, reference: int) -> Iterator[Need]:
         """vLLM sleeps through training passes, but samples beside its weights and optimiser."""
@@ -124,7 +160,9 @@ class _Estimate:
         memory = self._memory(rl, model)
         held = memory.weights + memory.optimizer + reference + int(share * self.device.memory)
         cure = "Lower runtime.vllm.rollout_memory, set rl.lora, or give vLLM a server."
-        yield Need("rl", "for vLLM beside the trainer", held, held, self.room, cure)
+        yield Need(
+            "rl", "for vLLM beside the trainer", held * model.is_exact, held, self.room, cure
+        )
 
     def calibration(self, model: ModelShape) -> Need:
         """llm-compressor holds one layer in fp32, with its inputs' Hessians and their inverses."""
@@ -154,4 +192,4 @@ class _Estimate:
     ) -> Need:
         weights, cache = (each // gpus for each in self._served(model, max_tokens))
         most, room = weights + cache + VLLM_WORKSPACE, int(share * self.device.memory)
-        return Need(stage, "within vLLM's share", weights, most, room, cure)
+        return Need(stage, "within vLLM's share", weights * model.is_exact, most, room, cure)

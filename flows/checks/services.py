@@ -13,7 +13,7 @@ from .. import webhook
 from ..dvc import remote
 from ..prefect.cron import next_nights
 from ..webhook_bodies import service
-from .machine import DoubtError
+from .doubt import DoubtError
 
 TIMEOUT_SECONDS = 10
 

@@ -9,7 +9,7 @@ from nightschool.release.registry.registry import Registry
 from nightschool.release.registry.s3_store import S3Store
 from nightschool.release.registry.store import Store
 
-from .machine import DoubtError
+from .doubt import DoubtError
 
 
 def check_store(registry: Registry, *, single_writer: bool = False) -> str:

@@ -8,7 +8,6 @@ from rich.text import Text
 from typer import Exit
 
 from nightschool.core.errors import NightschoolError
-from nightschool.core.host import total_memory
 from nightschool.core.stages import STAGES
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
@@ -25,7 +24,7 @@ def doctor() -> None:
     """Check this machine, and what the settings name, against the recipe."""
     from nightschool.config.settings import read_settings
 
-    from ..checks.machine import DoubtError
+    from ..checks.doubt import DoubtError
 
     workspace = Workspace.find()
     table, failed = Table.grid(padding=(0, 2)), False
@@ -58,18 +57,6 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
         traces.check_traces(workspace, settings, traces.source_problems(workspace, settings))
         return "Every source and model was found."
 
-    def memory() -> str | None:
-        if not machine.trains_here(settings.runtime):
-            return None
-        import torch
-
-        from nightschool.models.device import choose_device, compute_dtype
-
-        device = choose_device(settings.runtime)
-        total = torch.cuda.mem_get_info()[1] if device.type == "cuda" else total_memory()
-        width = compute_dtype(device).itemsize
-        return machine.check_memory(workspace, settings, total, bytes_per_weight=width)
-
     repo.prepare(workspace)
     flow.configure(workspace)
     release, trains_here = settings.release, machine.trains_here(settings.runtime)
@@ -84,7 +71,7 @@ def _checks(workspace: Workspace, settings: "Settings") -> dict[str, Callable[[]
         ),
         "trackers": lambda: packages.check_trackers(settings),
         "lengths": lambda: machine.check_lengths(settings),
-        "memory": memory,
+        "memory": lambda: machine.check_device_memory(workspace, settings, STAGES),
         "sandbox": lambda: machine.check_sandbox(settings),
         "disk": lambda: machine.check_disk(workspace, settings, STAGES),
         "store": lambda: check_store(

@@ -12,7 +12,10 @@ from nightschool.core.text import printable
 from ..init.contents import refuse_to_replace, write_workspace
 from ..init.recipes import QUICKSTART, from_recipe
 
-_RECIPES = "quickstart (the default), smoke, long-rl, calculator, sql, gsm8k, intents or slots."
+_RECIPES = (
+    "quickstart (the default), smoke, long-rl, calculator, sql, intents, slots, 24gb, gsm8k or "
+    "thinking."
+)
 _FROM = "Your file or folder of problems, to choose the settings for. With --recipe, its data."
 _WITH = "A setting of the source that --from cannot tell, such as grader=set. Repeat it."
 

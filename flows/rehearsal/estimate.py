@@ -67,7 +67,7 @@ def estimate(rehearsal: Rehearsal) -> RunEstimate:
     estimator = _Estimator(rehearsal)
     start = StageEstimate("pin", round(rehearsal.measured["pin"].seconds, 1))
     stages = [start, *map(estimator.stage, STAGES)]
-    needs = footprint(rehearsal.workspace, rehearsal.settings, bytes_per_weight=4)
+    needs = footprint(rehearsal.workspace, rehearsal.settings)
     paid = {each.name: each.paid_tokens for each in stages}
     return RunEstimate(stages, needs.checkpoints, [*doubts(estimator.workload, paid)])
 

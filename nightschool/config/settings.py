@@ -137,7 +137,12 @@ def _to_correct(origin: str, faults: list[str]) -> InputError:
 
 
 def _disagreements(settings: Settings) -> Iterator[str]:
-    rl = settings.rl
+    rl, ranks = settings.rl, settings.runtime.training
+    if ranks.sharding == "fsdp" and ranks.processes > 1:
+        for name in ("sft", "prefer", "rl", "distill"):
+            stage = getattr(settings, name)
+            if stage.enabled and stage.optimizer == "adamw_8bit" and not stage.lora:
+                yield f"fsdp cannot shard the 8-bit state of {name}.optimizer. Use adamw, or ddp."
     if not rl.enabled:
         return
     unlabelled = [

@@ -24,6 +24,8 @@ class ModelShape:
     recurrent_layers: int = 0
     """The layers that have linear attention, as Qwen3.5's do."""
     recurrent_width: int = 0
+    is_exact: bool = False
+    """Whether the config is of Llama's kind, so that the count of weights can be trusted."""
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
@@ -48,6 +50,7 @@ class ModelShape:
             windowed="sliding_attention" in kinds if kinds else bool(has_window),
             recurrent_layers=kinds.count("linear_attention"),
             recurrent_width=first("linear_num_value_heads") * first("linear_value_head_dim"),
+            is_exact="rms_norm_eps" in text and not kinds.count("linear_attention"),
         )
 
     def pruned(self, share: float) -> Self:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 from statistics import fmean
 from typing import Any
 
@@ -14,6 +15,7 @@ from trl.trainer.dpo_trainer import DataCollatorForPreference
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import PreferSettings
 from nightschool.core.console import say
+from nightschool.core.spool import Mapped
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.rollouts.preference_pairs import Pair
@@ -23,7 +25,7 @@ from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.loop import History, arguments, on_one_device, one_pass, train
 from nightschool.training.trainer.lora import load_for_training
 from nightschool.training.trainer.micro_batches import MicroBatch, shard_rows
-from nightschool.training.trainer.order import schedule
+from nightschool.training.trainer.order import in_order, schedule
 
 REFERENCE_TOKENS = 8192
 """The most tokens in a pass of the reference model, unless one pair has more."""
@@ -78,18 +80,23 @@ class PairTrainer(BaseTrainer, DPOTrainer):  # type: ignore[misc]
         def is_small(pairs: Sequence[dict[str, Any]]) -> bool:
             return math.prod(self.padded_shape(pairs)) <= REFERENCE_TOKENS
 
-        def scored(pairs: Sequence[dict[str, Any]]) -> list[list[float]]:
+        def scored(places: Sequence[int]) -> list[list[float]]:
             scores = []
-            for part, _ in shard_rows(pairs, batch_size, 0, 1, is_small):
-                inputs = self._prepare_inputs(self.data_collator(part))
-                both = self.compute_ref_log_probs(self.ref_model or self.model, inputs)
-                scores += torch.stack(both, dim=1).tolist()
+            for start in range(0, len(places), batch_size):
+                pairs = [dataset[place] for place in places[start : start + batch_size]]
+                for part, _ in shard_rows(pairs, batch_size, 0, 1, is_small):
+                    inputs = self._prepare_inputs(self.data_collator(part))
+                    both = self.compute_ref_log_probs(self.ref_model or self.model, inputs)
+                    scores += torch.stack(both, dim=1).tolist()
             return scores
 
-        pairs = dataset.to_list()
-        for pair, scores in zip(pairs, map_over_ranks(scored, pairs), strict=True):
-            pair["ref_chosen_logps"], pair["ref_rejected_logps"] = scores
-        return Dataset.from_list(pairs)
+        def with_scores(place: int) -> dict[str, Any]:
+            chosen, rejected = scores[place]
+            return {**dataset[place], "ref_chosen_logps": chosen, "ref_rejected_logps": rejected}
+
+        places = range(len(dataset))
+        scores = map_over_ranks(scored, places)
+        return in_order(Mapped(with_scores, places), places)
 
     def _prepare_dataset(self, dataset: Dataset, *_: Any) -> Dataset:
         """Skip TRL's tokenization, since the pairs are tokenized already."""
@@ -115,9 +122,9 @@ def train_on_pairs(
     With `pre_dpo` it trains twice from `start`, and the first result is the second run's reference
     model.
     """
-    rows = [pair.tokens for pair in pairs]
+    rows: Mapped[dict[str, Any]] = Mapped(attrgetter("tokens"), pairs)
     order = schedule(rows, math.ceil(settings.epochs * len(rows)), seed)
-    dataset = Dataset.from_list(rows).select(order)
+    dataset = in_order(rows, order)
     references: list[PreTrainedModel] = []
 
     def build(policy: Any) -> PairTrainer:

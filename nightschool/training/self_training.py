@@ -12,11 +12,12 @@ from nightschool.config.stages.sampling import SelfTraining
 from nightschool.config.stages.training import SftSettings
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import folder_checkpoint, stage_checkpoint
-from nightschool.models.io import load_model, save_model, stored_dtype
+from nightschool.models.io import save_model, stored_dtype
 from nightschool.rollouts.policy import Policy, open_policy
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.examples import fitting_examples
+from nightschool.training.trainer.lora import load_for_training
 from nightschool.types.sampling import Request
 
 
@@ -37,8 +38,8 @@ def self_taught(
     chat = load_chat(workspace.root, base, prompt)
     section = "synthesize.self_training"
     examples = fitting_examples(traces, chat, settings.max_length, section, workspace.scratch())
-    model = load_model(base)
     sft = SftSettings(**settings.model_dump(exclude={"rounds"}))
+    model = load_for_training(base, sft, runtime)
     fine_tune(model, chat, examples, sft, runtime, seed)
     with TemporaryDirectory(dir=workspace.scratch()) as scratch:
         save_model(model, chat, Path(scratch), stored_dtype(base))

@@ -67,7 +67,10 @@ def test_a_command_outside_a_workspace_says_how_to_make_one(command, empty):
         ("rollback", "no release yet"),
         ("pull 1 here", "has no release 1"),
         ("releases --store ftp://models", "Name a folder"),
-        ("init other --recipe none", "quickstart, calculator, gsm8k, intents, long-rl, slots"),
+        (
+            "init other --recipe none",
+            "quickstart, 24gb, calculator, gsm8k, intents, long-rl",
+        ),
     ],
 )
 def test_a_wrong_command_says_what_to_do(command, message, new):

@@ -7,7 +7,7 @@ import pytest
 from nightschool.config.settings import parse_settings
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.engines.openai import probe
-from nightschool.flows.checks.machine import DoubtError
+from nightschool.flows.checks.doubt import DoubtError
 from nightschool.flows.checks.services import check_endpoint
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
-from nightschool.flows.checks.machine import DoubtError, check_sandbox
+from nightschool.flows.checks.doubt import DoubtError
+from nightschool.flows.checks.machine import check_sandbox
 
 ROOT = Path(__file__).parents[3]
 

@@ -47,7 +47,9 @@ def test_a_missing_file_is_named_and_nothing_is_written(tmp_path):
     assert not (tmp_path / "new").exists()
 
 
-@pytest.mark.parametrize("recipe", ["quickstart", "smoke", "long-rl", "calculator", "sql", "gsm8k"])
+@pytest.mark.parametrize(
+    "recipe", ["quickstart", "smoke", "long-rl", "calculator", "sql", "gsm8k", "24gb", "thinking"]
+)
 def test_a_recipe_with_its_own_data_takes_no_folder(recipe, tmp_path):
     assert from_recipe(recipe, None).params
     with pytest.raises(InputError, match="has its own data"):

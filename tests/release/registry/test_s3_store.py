@@ -9,7 +9,7 @@ import pytest
 
 from nightschool.core.errors import InputError, UnreachableError
 from nightschool.core.s3 import DeniedError
-from nightschool.flows.checks.machine import DoubtError
+from nightschool.flows.checks.doubt import DoubtError
 from nightschool.flows.checks.store import check_store
 from nightschool.release.registry.ledger import Entry
 from nightschool.release.registry.registry import Registry

@@ -29,7 +29,7 @@ def chat(tiny, toolbox, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def moved(chat):
+def moved(chat, monkeypatch):
     """The tokens that took a loss. Each has the largest gradient among its position's logits."""
     tokens = set()
 
@@ -37,13 +37,14 @@ def moved(chat):
         rows = gradient.flatten(0, -2)
         tokens.update(rows[rows.any(-1)].abs().argmax(-1).tolist())
 
-    def watch(module, inputs, logits):
-        is_head = isinstance(module, torch.nn.Linear) and module.out_features == len(chat.tokenizer)
-        if is_head and logits.requires_grad:
+    def watched(layer, rows, forward=torch.nn.Linear.forward):
+        logits = forward(layer, rows)
+        if layer.out_features == len(chat.tokenizer) and logits.requires_grad:
             logits.register_hook(record)
+        return logits
 
-    with torch.nn.modules.module.register_module_forward_hook(watch):
-        yield lambda: set(chat.tokenizer.batch_decode([[token] for token in tokens]))
+    monkeypatch.setattr(torch.nn.Linear, "forward", watched)
+    return lambda: set(chat.tokenizer.batch_decode([[token] for token in tokens]))
 
 
 def assert_only_own(moved):

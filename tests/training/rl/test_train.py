@@ -39,6 +39,13 @@ SHORT = {
 }
 
 
+class WithRoomToSpare(GrpoTrainer):
+    """For tests of the loss alone, outside `train`, which would have estimated the memory."""
+
+    def _fits(self, rows):
+        return True
+
+
 @pytest.fixture
 def train_set(problems):
     few = [replace(p, source="ab"[n % 2]) for n, p in enumerate(problems[:24])]
@@ -144,7 +151,7 @@ def test_our_passes_give_the_gradient_of_trls_on_all_the_rows(
         groups[0][0].prompt, groups[0][0].completion[:5], (True,) * 5, (-1.0,) * 5
     )
     small = runtime.model_copy(update={"micro_batch_size": 8})
-    trainer = GrpoTrainer(model, None, chat, settings, small, seed=0)
+    trainer = WithRoomToSpare(model, None, chat, settings, small, seed=0)
     model.train()
     micro_batches = trainer._micro_batches_of(groups, on_policy=True)
     trainer.current_gradient_accumulation_steps = len(micro_batches)
@@ -173,7 +180,7 @@ def test_our_passes_give_the_gradient_of_trls_on_all_the_rows(
 )
 def test_the_loss_of_a_rollout_that_has_become_likelier(method, ratios, gain, tiny, chat, runtime):
     settings = RlSettings.model_validate(SHORT | {"method": method, "updates": 2})
-    trainer = GrpoTrainer(load_model(tiny), None, chat, settings, runtime, seed=0)
+    trainer = WithRoomToSpare(load_model(tiny), None, chat, settings, runtime, seed=0)
     trainer.current_gradient_accumulation_steps = 1
     (inputs,) = trainer._micro_batches_of(
         [[TrainingSample((1, 2), (3, 4), (True, True), (1.0, 1.0))]], on_policy=False
@@ -185,7 +192,7 @@ def test_the_loss_of_a_rollout_that_has_become_likelier(method, ratios, gain, ti
 @pytest.mark.parametrize("method", ["grpo", "gspo"])
 def test_each_token_has_its_own_advantage(method, tiny, chat, runtime):
     settings = RlSettings.model_validate(SHORT | {"method": method, "updates": 2})
-    trainer = GrpoTrainer(load_model(tiny), None, chat, settings, runtime, seed=0)
+    trainer = WithRoomToSpare(load_model(tiny), None, chat, settings, runtime, seed=0)
     trainer.current_gradient_accumulation_steps = 1
     sample = TrainingSample((1, 2), (3, 4, 5), (True, False, True), (3.0, 100.0, -1.0))
     (inputs,) = trainer._micro_batches_of([[sample]], on_policy=True)
