@@ -37,7 +37,7 @@ class FakeGpu(TorchDispatchMode):
     """Counts the bytes of every storage that an operation makes, until it is freed."""
 
     def __init__(self, free: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.free, self.used, self.peak = free, 0, 0
         self.passes: list[tuple[int, int, bool]] = []
         """Each pass's sequences and padded tokens, and whether it had gradient checkpointing."""

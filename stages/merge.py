@@ -14,7 +14,7 @@ from nightschool.config.stages.merge_grid import MergeCandidate, merge_grid
 from nightschool.core.console import say
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
-from nightschool.engines.choose_engine import sampled_with
+from nightschool.engines.choose_engine import EngineReuse, sampled_with
 from nightschool.models.checkpoint import folder_checkpoint, pass_on, stage_checkpoint
 from nightschool.models.io import save_model, stored_dtype
 from nightschool.rollouts.judge_model import open_graders
@@ -57,7 +57,7 @@ def run(
         open_graders(workspace, runtime) as graders,
         TemporaryDirectory(dir=workspace.scratch()) as scratch,
     ):
-        dev = DevEvaluation(workspace, merge, prompt, runtime, graders)
+        dev = DevEvaluation(workspace, merge, prompt, runtime, graders, EngineReuse())
         trials = [dev.evaluate(UNMERGED, policy)]
         latest, leader, leading = Path(scratch, "latest"), Path(scratch, "leader"), UNMERGED
         for candidate in grid:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from nightschool.cluster.connection import on_other_machines
 from nightschool.config.settings import Settings
-from nightschool.config.stages.compression import listed
+from nightschool.config.stages.compression import DistillSettings, listed
+from nightschool.config.stages.rl import RlSettings
 from nightschool.config.stages.training import Training
 from nightschool.core.errors import InputError
 from nightschool.core.stages import STAGES
@@ -98,12 +99,15 @@ def needs(
         reference = 4 * base.weights if rl.kl and not rl.lora else 0
         yield estimate.training("rl", rl, base, PROMPT_TOKENS + rl.max_tokens, beside=reference)
         if device.has_vllm and not settings.runtime.vllm.server:
-            yield from estimate.colocated(base, reference)
+            yield from estimate.colocated("rl", rl, base, beside=reference)
     if distill.enabled:
         student = shape_of(distill.student) if distill.student else base.pruned(distill.prune)
         teacher_shape = None if distill.method == "text" else base
         yield estimate.training("distill", distill, student, distill.max_length, teacher_shape)
-    if settings.quantize.enabled and listed(settings.quantize.method) != ["rtn"]:
+        if device.has_vllm and distill.method == "on_policy":
+            held = device.itemsize * base.weights
+            yield from estimate.colocated("distill", distill, student, beside=held)
+    if settings.quantize.enabled:
         yield estimate.calibration(student)
     if samples_here:
         yield estimate.sampling("evaluate", base, settings.evaluate.max_tokens)
@@ -152,27 +156,31 @@ class _Estimate:
             cure = "Allow fewer tokens, or use a smaller model."
         return Need(stage, "to train", least * model.is_exact, most, room, cure)
 
-    def colocated(self, model: ModelShape, reference: int) -> Iterator[Need]:
-        """vLLM sleeps through training passes, but samples beside its weights and optimiser."""
-        rl, share = self.settings.rl, self.vllm.rollout_memory
-        cure = "Raise runtime.vllm.rollout_memory, or give vLLM a server (docs/vllm.md)."
-        yield self._in_vllm("rl", model, rl.max_tokens, share, cure)
-        memory = self._memory(rl, model)
-        held = memory.weights + memory.optimizer + reference + int(share * self.device.memory)
-        cure = "Lower runtime.vllm.rollout_memory, set rl.lora, or give vLLM a server."
-        yield Need(
-            "rl", "for vLLM beside the trainer", held * model.is_exact, held, self.room, cure
-        )
+    def colocated(
+        self, stage: str, training: RlSettings | DistillSettings, model: ModelShape, beside: int
+    ) -> Iterator[Need]:
+        """vLLM sleeps through training passes, but samples beside the weights and the optimiser."""
+        share, memory = self.vllm.rollout_memory, self._memory(training, model)
+        cure = "Raise runtime.vllm.rollout_memory, or set runtime.engine=torch."
+        yield self._in_vllm(stage, model, training.max_tokens, share, cure)
+        held = memory.weights + memory.optimizer + beside + int(share * self.device.memory)
+        cure = "Lower runtime.vllm.rollout_memory, or set runtime.engine=torch."
+        purpose = "for vLLM beside the trainer"
+        yield Need(stage, purpose, held * model.is_exact, held, self.room, cure)
 
     def calibration(self, model: ModelShape) -> Need:
-        """llm-compressor holds one layer in fp32, with its inputs' Hessians and their inverses."""
+        """llm-compressor holds the embeddings and one layer in fp32, beside each method's own."""
+        quantize, width, inner = self.settings.quantize, model.width, model.inner_width
         layer = (model.weights - model.embedding_weights) // max(1, model.layers)
-        hessians = (3 + model.experts) * model.inner_width**2 + 6 * model.width**2
-        states = self.settings.quantize.max_length * (8 * model.width + 4 * model.inner_width)
-        most = 4 * (model.head_weights + 3 * layer + hessians + states)
-        if not self.device.is_gpu:
-            most += 4 * model.weights
-        return Need("quantize", "to calibrate", 0, most, self.room, "Set quantize.method=rtn.")
+        hessians = (4 + 2 * model.experts) * width**2 + (3 + model.experts) * inner**2
+        values = {
+            "rtn": 0,
+            "gptq": hessians + inner * (2 * width + 3 * quantize.max_length),
+            "awq": layer + 2 * width * quantize.samples * quantize.max_length,
+        }
+        most = 4 * (model.head_weights + layer + max(values[m] for m in listed(quantize.method)))
+        cure = "Lower quantize.samples or max_length, or set quantize.method=rtn."
+        return Need("quantize", "to calibrate", 0, most, self.room, cure)
 
     def _memory(
         self, training: Training, model: ModelShape, teacher: ModelShape | None = None

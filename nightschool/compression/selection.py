@@ -13,6 +13,7 @@ from nightschool.config.stages.sampling import Decoding
 from nightschool.core.console import say
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems
+from nightschool.engines.choose_engine import EngineReuse
 from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.rollouts.held_out_loss import held_out_losses
@@ -53,6 +54,8 @@ class DevEvaluation:
     prompt: PromptSettings
     runtime: RuntimeSettings
     graders: Graders
+    reuse: EngineReuse | None = None
+    """Keeps one engine for candidates of one shape."""
 
     @cached_property
     def problems(self) -> list[Problem]:
@@ -68,7 +71,7 @@ class DevEvaluation:
             say(f"{name}: a {measure.name} of {measure.text(loss)} on dev.")
             return Trial(name, loss, 0.0, model.size(), measure)
 
-        with open_policy(*opening) as policy:
+        with open_policy(*opening, self.reuse) as policy:
             rollouts = Rollouts(
                 policy=policy,
                 graders=self.graders,

@@ -87,15 +87,14 @@ class RuntimeSettings(Section):
     """The device that models run on. `auto` takes the first of `cuda`, `mps` and `cpu` that is
     present."""
     batch_size: PositiveInt = 64
-    """The most samples that an engine generates at once. The embedded engine halves it when a CUDA
-    device runs out of memory."""
+    """The most samples that an engine generates at once. The embedded engine takes fewer where
+    memory is short."""
     micro_batch_size: PositiveInt = 8
-    """The most examples in one forward and backward pass of training. Gradients accumulate up to
-    the stage's own batch size."""
+    """The most examples in one forward and backward pass of training. A pass has fewer where their
+    tokens would not fit in memory. Gradients accumulate up to the stage's own batch size."""
     gradient_checkpointing: bool = False
-    """Whether to save memory by recomputing activations, from the first step. If not, a single
-    training process turns it on when a CUDA device runs out of memory, and that one step loses the
-    micro-batches that it had done."""
+    """Whether to save memory by recomputing activations, from the first step. If not, it is turned
+    on when an example would not fit without it. See docs/memory.md."""
     checkpoint_minutes: NonNegativeFloat = 10.0
     """The minutes between training checkpoints. With 0, one is saved at every step."""
     report_to: list[str] = []

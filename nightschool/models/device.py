@@ -75,8 +75,10 @@ def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         index = torch.cuda.current_device() if device.index is None else device.index
         unclaimed, total = torch.cuda.mem_get_info(index)
-        allowed = int(total * torch.cuda.get_per_process_memory_fraction(index))
-        within_reach = min(allowed, unclaimed + torch.cuda.memory_reserved(index))
+        within_reach = unclaimed + torch.cuda.memory_reserved(index)
+        # A sleeping vLLM still counts as reserved and allocated, so the sum may pass the total.
+        if (share := torch.cuda.get_per_process_memory_fraction(index)) < 1:
+            within_reach = min(within_reach, int(share * total))
         return max(0, within_reach - torch.cuda.memory_allocated(index))
     if device.type == "mps":
         # The GPU shares the host's memory, of which Metal lets it have only a part.

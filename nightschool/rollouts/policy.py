@@ -19,7 +19,13 @@ from nightschool.core.hashing import FileHashes
 from nightschool.core.stages import MODELS
 from nightschool.core.workspace import Workspace
 from nightschool.engines.cache import CachedEngine, cache_name
-from nightschool.engines.choose_engine import cpu_description, machine, sampled_with, start_engine
+from nightschool.engines.choose_engine import (
+    EngineReuse,
+    cpu_description,
+    machine,
+    sampled_with,
+    start_engine,
+)
 from nightschool.engines.llama_cpp import llama_server, llama_server_version
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint, stage_checkpoint
@@ -109,9 +115,13 @@ class Policy(Generic[AnyRequest]):
 
 @contextmanager
 def open_policy(
-    workspace: Workspace, model: ModelReference, prompt: PromptSettings, runtime: RuntimeSettings
+    workspace: Workspace,
+    model: ModelReference,
+    prompt: PromptSettings,
+    runtime: RuntimeSettings,
+    reuse: EngineReuse | None = None,
 ) -> Iterator[Policy[Any]]:
-    """Open a model as a policy. Leaving the context frees its engine."""
+    """Open a model as a policy. Leaving the context frees its engine, unless `reuse` keeps it."""
     if isinstance(model, str):
         model = (stage_checkpoint if model in MODELS else named_checkpoint)(workspace, model)
     with ExitStack() as stack:
@@ -123,17 +133,23 @@ def open_policy(
             policy = _gguf(workspace, model, chat, runtime, stack)
         else:
             chat = _cached_chat(workspace, model, prompt, stack)
-            policy = _saved(workspace, model, chat, runtime)
+            policy = _saved(workspace, model, chat, runtime, reuse)
         with closing(policy.engine):
             yield policy
 
 
 def _saved(
-    workspace: Workspace, checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings
+    workspace: Workspace,
+    checkpoint: Checkpoint,
+    chat: ChatFormat,
+    runtime: RuntimeSettings,
+    reuse: EngineReuse | None,
 ) -> Policy[Request]:
     def start() -> Engine:
         # An engine only decodes and stops, for which it needs the real tokenizer and no tools.
-        return start_engine(checkpoint, ChatFormat.load(checkpoint, chat.system), runtime)
+        return (reuse or start_engine)(
+            checkpoint, ChatFormat.load(checkpoint, chat.system), runtime
+        )
 
     name = cache_name(checkpoint.content, chat.stop_tokens)
     engine = CachedEngine(workspace.samples, name, start, chat.response)

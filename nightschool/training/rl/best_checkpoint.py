@@ -65,7 +65,7 @@ class BestCheckpoint:
     def put_back(self) -> None:
         """Load the kept weights, if there are any, into the policy."""
         for name in broadcast(list(self._kept)):
-            weights = broadcast(self._kept.pop(name, None))
+            weights = broadcast(self._kept.pop(name, torch.empty(0)))
             parameter = self._policy.get_parameter(name)
             parameter.copy_(laid_out_like(parameter, weights))
 

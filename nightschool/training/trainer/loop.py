@@ -28,6 +28,7 @@ from nightschool.training.distributed.ranks import broadcast, world_size
 from nightschool.training.memory import TrainingMemory
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.lora import Adapter
+from nightschool.training.trainer.migration import resumable_by
 from nightschool.training.trainer.pass_size import out_of_memory
 
 History = list[dict[str, float]]
@@ -133,7 +134,8 @@ def train(
     if checkpoints:
         trainer.args.output_dir = str(checkpoints.folder)
         trainer.add_callback(checkpoints)
-        resumed = broadcast(checkpoints.newest())
+        newest = checkpoints.newest()
+        resumed = broadcast(newest and resumable_by(trainer.model, newest))
     steps //= int(trainer.args.logging_steps)
     with progress("training", steps) as advance, onednn_linear(sharded or model):
         trainer.add_callback(_Watch(advance))
