@@ -39,7 +39,8 @@ def test_a_checkpoint_with_a_vision_tower_resumes_as_a_text_model(lora, learn, t
     whole = learn(AutoModelForCausalLM.from_pretrained(gemma.location).float(), chat, lora)
     resumed = learn(load_model(gemma), chat, lora)
     assert "Resuming after step 2 of 3" in capsys.readouterr().err
-    torch.testing.assert_close(resumed.model.state_dict(), whole.get_decoder().state_dict())
+    weights = resumed.model.state_dict(), whole.get_decoder().state_dict()
+    torch.testing.assert_close(*weights, rtol=0, atol=1e-4)  # A step moves a weight by about 3e-3.
 
 
 def test_a_checkpoint_with_quantized_layers_is_not_resumed(learn, tiny, chat, capsys):

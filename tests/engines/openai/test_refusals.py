@@ -121,7 +121,7 @@ def test_a_refusal_of_everything_fails_at_once(reply, cached, wanted, most_sent,
     finishes(cached)
     (status, body), cure = reply
     server.script, server.exchanges = refusing((status, body)), []
-    said = rf"answered {status}.*{body['error']['message']}.*{cure}.*other {wanted - cached:,}\."
+    said = rf"answered {status}.*{body['error']['message']}.*{cure}.*rest \({wanted - cached:,} of"
     with pytest.raises(NightschoolError, match=said) as caught:
         finishes(wanted, concurrency=4, retries=3)
     assert not isinstance(caught.value, TransientError)
@@ -147,7 +147,7 @@ def test_an_answer_to_an_earlier_request_does_not_excuse_a_key_that_has_run_out(
         return refused.set()
 
     server.script = script
-    with pytest.raises(NightschoolError, match=r"Key limit exceeded.*other 1\."):
+    with pytest.raises(NightschoolError, match=r"Key limit exceeded.*rest \(1 of"):
         finishes(2)
 
 
@@ -211,7 +211,7 @@ def test_a_500_that_one_prompt_always_gets_is_skipped_on_every_run(server, finis
 def test_an_outage_of_500s_is_never_taken_for_refusals(retries, server, finishes):
     finishes(1)
     server.script = refusing(INTERNAL)
-    with pytest.raises(TransientError, match=r"answered 500.*other 39\."):
+    with pytest.raises(TransientError, match=r"answered 500.*rest \(39 of"):
         finishes(40, retries=retries)
 
     # This outage ends just as the sample's retries do.

@@ -116,3 +116,11 @@ def test_free_memory_counts_the_allocators_cache_within_the_fraction(monkeypatch
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 10)
     monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: fraction)
     assert free_memory(CUDA) == free
+
+
+def test_the_memory_of_a_sleeping_vllm_is_free(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (80, 100))
+    for count in ("memory_reserved", "memory_allocated"):
+        monkeypatch.setattr(torch.cuda, count, lambda _: 20 + 50)
+    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)
+    assert free_memory(CUDA) == 80
