@@ -384,6 +384,7 @@ def two_steps_of(method, start, chat, runtime):
         return rl_step(start, source, chat, {"steps": 2, "problems_per_step": 1}, runtime)
     if method == "on_policy":
         models = load_model(start), load_teacher(start, runtime)
+        models[1].model.norm.weight.data *= 2  # An equal teacher would have nothing to teach.
         settings = DistillSettings(**sizes, max_tokens=16)
         problems = [Problem(text, "1") for text in texts]
         return distill_on_policy(*models, chat, problems, settings, runtime, 0)
