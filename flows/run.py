@@ -14,7 +14,7 @@ from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.core.records import amend_manifest, read_record
 from nightschool.core.stages import STAGES
 from nightschool.core.workspace import Workspace
-from nightschool.pins.parts import parts_used
+from nightschool.pins.parts import libraries_used
 from nightschool.pins.pins import current_pins, update_revisions, write_pins
 
 from .checks.machine import quick_checks
@@ -109,12 +109,7 @@ class Run:
         A stage that is only forced is left out, because its samples are cached.
         """
         working = [p.stage for p in due if p.stage in STAGES and not p.is_cached]
-        return {
-            library
-            for stage in filter(self.settings.enabled, working)
-            for part in parts_used(STAGES[stage], self.settings).values()
-            for library in part.libraries
-        }
+        return libraries_used(working, self.settings)
 
     def step(self, stage: str, server: ForkServer | None = None) -> None:
         """Run, restore or skip a stage. It is planned anew, now that the earlier ones have run."""

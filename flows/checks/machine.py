@@ -17,7 +17,7 @@ from nightschool.core.disk import FULL_BYTES
 from nightschool.core.errors import NightschoolError
 from nightschool.core.host import total_memory
 from nightschool.core.nvidia import visible_gpu
-from nightschool.core.stages import MODELS
+from nightschool.core.stages import MODELS, TRAINING
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report.figures import size
 from nightschool.grading.sandbox.run import require_sandbox
@@ -25,7 +25,7 @@ from nightschool.grading.sandbox.run import require_sandbox
 from .doubt import DoubtError
 from .footprint import footprint, named_shape
 from .memory import Device, check_memory
-from .packages import TRAINING, check_bitsandbytes, check_compiler, check_trackers
+from .packages import check_bitsandbytes, check_compiler, check_trackers
 
 _GPU_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/kfd"), Path("/dev/dxg"))
 """The device files of NVIDIA's driver, AMD's and WSL's."""

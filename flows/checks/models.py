@@ -9,6 +9,7 @@ from nightschool.config.stages.rl import AddedReward
 from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import load_plugin
+from nightschool.core.stages import TRAINING
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 from nightschool.models.vocabulary import check_student
@@ -75,7 +76,7 @@ def _check_awq(model: Checkpoint) -> None:
 
 def _warn_of_rounding(stage: str, workspace: Workspace, settings: Settings) -> None:
     """Warn, before the stage that would first train it, that a model is quantized."""
-    first = next(filter(settings.enabled, ("sft", "prefer", "rl", "distill")), None)
+    first = next(filter(settings.enabled, TRAINING), None)
     name = settings.model.name if stage == first else None
     if stage == "distill" and settings.distill.enabled:
         name = settings.distill.student or name

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
-
-TRAINING = ("sft", "prefer", "rl", "distill")
+from nightschool.core.stages import TRAINING
 
 
 def check_bitsandbytes(settings: Settings, stages: Collection[str]) -> str | None:

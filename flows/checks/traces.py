@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-import pyarrow.parquet as pq
-
 from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.read import Kept
 from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
-from nightschool.data.tables import row_problem
+from nightschool.data.tables import stream_problems
 from nightschool.grading.graders import Graders
 from nightschool.rollouts.rejection_sampling import own_response
 from nightschool.types.problem import TEACHER, Problem
@@ -38,9 +36,7 @@ def check_traces(workspace: Workspace, settings: Settings, problems: Iterable[Pr
 
 
 def curated_problems(workspace: Workspace) -> Iterator[Problem]:
-    with pq.ParquetFile(workspace.split("train")) as table:
-        for batch in table.iter_batches(256):
-            yield from map(row_problem, batch.to_pylist())
+    return stream_problems(workspace.split("train"))
 
 
 def source_problems(workspace: Workspace, settings: Settings) -> Iterator[Problem]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from nightschool.core.records import read_manifest
+from nightschool.rollouts.length_warnings import LARGE_SHARE
 
 from .rehearsal import Rehearsal
 from .workload import Workload
@@ -46,5 +47,5 @@ def _about_lengths(rehearsal: Rehearsal) -> Iterator[str]:
     traces, settings = rehearsal.reducer.traces, rehearsal.settings
     for stage, section in (("sft", settings.sft), ("distill", settings.distill)):
         share = sum(trace.tokens > section.max_length for trace in traces) / max(1, len(traces))
-        if section.enabled and share > 0.1:
+        if section.enabled and share > LARGE_SHARE:
             yield f"{stage}.max_length would leave out about {share:.0%} of the traces."

@@ -13,6 +13,7 @@ from typing import Any
 from nightschool.config.endpoint import ServedModel
 from nightschool.core.records import read_manifest
 from nightschool.core.stages import STAGES
+from nightschool.data.curation.filters import CHECKING_REFERENCES
 from nightschool.models.checkpoint import stage_checkpoint
 
 from ..checks.footprint import footprint
@@ -28,8 +29,6 @@ BYTES_PER_SAMPLED_TOKEN = 6
 """About what a token's id and text take in the sample cache, compressed."""
 
 LONGEST_TIMED_SAMPLE = 256
-
-_REFERENCES = "Checking reference answers"
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ class _Estimator:
         return seconds
 
     def _sampling(self, stage: str) -> float:
-        checking, references = self.rehearsal.measured["curate"].spent(_REFERENCES)
+        checking, references = self.rehearsal.measured["curate"].spent(CHECKING_REFERENCES)
         graded = sum(each.calls * each.samples for each in self.work[stage] if each.is_graded)
         seconds = graded * checking / max(1, references)
         for work in self.work[stage]:

@@ -17,7 +17,7 @@ from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint, stage_checkpoint
-from nightschool.pins.parts import parts_used
+from nightschool.pins.parts import libraries_used
 from nightschool.pins.pins import current_pins, write_pins
 
 from ..checks.machine import quick_checks
@@ -130,10 +130,8 @@ def rehearsed(workspace: Workspace, settings: Settings) -> Iterator[Rehearsal]:
     """Rehearse every stage. On leaving, all that was made is deleted but for the logs."""
     started, workspace = time.monotonic(), replace(workspace, is_rehearsal=True)
     shutil.rmtree(workspace.outputs, ignore_errors=True)
-    parts = (parts_used(STAGES[s], settings).values() for s in STAGES if settings.enabled(s))
-    libraries = {library for used in parts for part in used for library in part.libraries}
     try:
-        with ending_new_children(), fork_server(libraries) as server:
+        with ending_new_children(), fork_server(libraries_used(STAGES, settings)) as server:
             pins = current_pins(workspace, settings)
             write_pins(pins)
             quick_checks(workspace, settings, STAGES)

@@ -12,12 +12,10 @@ from nightschool.config.stages.merge_grid import merge_grid
 from nightschool.config.stages.sampling import Example
 from nightschool.core.records import read_manifest
 from nightschool.data.tables import read_rows
+from nightschool.evaluation import speed
 
 from .pace import Sampling
 from .rehearsal import AUDITED, Rehearsal
-
-TIMED_TOKENS = 64
-"""The length of the answer by which evaluate measures a model's speed."""
 
 JUDGE_PROMPT_TOKENS = 100
 """About what the built-in prompts of a judge hold beside the question, response and reference."""
@@ -206,7 +204,7 @@ class Workload:
             yield replace(once, prompts=scaled, samples=scaled * how.scaling.samples)
         yield replace(once, prompts=scaled, samples=scaled, calls=how.scaling.rounds - 1)
         timed = replace(once, prompts=1, samples=1, lengths=[max(once.cut_lengths)])
-        limit = min(TIMED_TOKENS, how.max_tokens)
+        limit = min(speed.MOST_TOKENS, how.max_tokens)
         yield replace(timed, max_tokens=limit, calls=how.speed_trials, is_graded=False)
 
     def _judging(self, stage: str, own: Sequence[Sampling]) -> Iterator[Sampling]:

@@ -27,6 +27,7 @@ from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.config.suggestions import suggestion
 from nightschool.config.yaml import read_yaml
 from nightschool.core.errors import InputError
+from nightschool.core.stages import TRAINING
 
 
 class Settings(Section):
@@ -139,7 +140,7 @@ def _to_correct(origin: str, faults: list[str]) -> InputError:
 def _disagreements(settings: Settings) -> Iterator[str]:
     rl, ranks = settings.rl, settings.runtime.training
     if ranks.sharding == "fsdp" and ranks.processes > 1:
-        for name in ("sft", "prefer", "rl", "distill"):
+        for name in TRAINING:
             stage = getattr(settings, name)
             if stage.enabled and stage.optimizer == "adamw_8bit" and not stage.lora:
                 yield f"fsdp cannot shard the 8-bit state of {name}.optimizer. Use adamw, or ddp."

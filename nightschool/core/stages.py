@@ -138,6 +138,9 @@ _DATA_AND_TRAINING = (
 MODELS = ("base", *(stage.name for stage in _DATA_AND_TRAINING if stage.parent))
 """Every model of a run, each after its parent."""
 
+TRAINING = ("sft", "prefer", "rl", "distill")
+"""The stages that train a model, in the order in which they run."""
+
 _EVALUATIONS = tuple(
     Stage(
         f"evaluate@{model}",

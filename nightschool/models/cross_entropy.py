@@ -1,6 +1,5 @@
 """The cross-entropy of a saved model on given tokens, in bounded memory."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from math import isfinite
 from pathlib import Path
@@ -14,6 +13,7 @@ from nightschool.core.console import progress
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.models.chat_template import Target
 from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.context import context_length
 from nightschool.models.device import choose_device, compute_dtype, without_cudnn_attention
 from nightschool.models.io import load_model
 from nightschool.models.onednn import onednn_inference
@@ -36,9 +36,8 @@ def cross_entropies(
     dtype = compute_dtype(device)
     model = _load_gguf(gguf, checkpoint, dtype) if gguf else load_model(checkpoint, dtype=dtype)
     torch.nn.Module.to(model.eval(), device)
-    config = model.config.get_text_config()
-    context = getattr(config, "max_position_embeddings", sys.maxsize)
-    span = max(1, MOST_LOGITS // config.vocab_size)
+    context = context_length(model.config)
+    span = max(1, MOST_LOGITS // model.config.get_text_config().vocab_size)
 
     results = []
     with (

@@ -1,6 +1,6 @@
 """Which versioned parts a stage uses under given settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from nightschool.config.base import is_plugin
 from nightschool.config.endpoint import ServedModel
@@ -24,6 +24,16 @@ def parts_used(stage: Stage, settings: Settings) -> dict[str, Part]:
     if settings.enabled(stage.name):
         names += [*_samplers(stage, settings), *_methods(stage, settings)]
     return {name: VERSIONED[name] for name in sorted(set(names))}
+
+
+def libraries_used(stages: Iterable[str], settings: Settings) -> set[str]:
+    """The libraries that the enabled ones among these stages will probably import."""
+    return {
+        library
+        for stage in filter(settings.enabled, stages)
+        for part in parts_used(STAGES[stage], settings).values()
+        for library in part.libraries
+    }
 
 
 def _grades(stage: Stage, settings: Settings) -> bool:

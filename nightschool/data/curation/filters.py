@@ -16,6 +16,9 @@ from nightschool.types.problem import TEACHER, Problem
 REQUIRED = ("test", "dev", "train")
 EXAMPLES = 3
 
+CHECKING_REFERENCES = "Checking reference answers"
+"""The label of a progress bar, by which a rehearsal finds how long grading takes."""
+
 
 def drop_over_caps(table: CurationTable, shares: Splits) -> None:
     """Enforce each source's cap. The lowest hashes stay, so raising a cap only adds rows."""
@@ -38,7 +41,7 @@ def drop_bad_references(table: CurationTable, graders: Graders, rows: Sequence[i
     """Drop each labelled one of `rows` whose own grader finds fault with its reference answer."""
     labels = zip(rows, table.read(rows, ["labelled"]), strict=True)
     rows = [row for row, fields in labels if fields["labelled"]]
-    with progress("Checking reference answers", len(rows)) as advance:
+    with progress(CHECKING_REFERENCES, len(rows)) as advance:
         for start in range(0, len(rows), BATCH):
             batch = rows[start : start + BATCH]
             problems = [row_problem(fields) for fields in table.read(batch, PROBLEMS.names)]

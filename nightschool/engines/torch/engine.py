@@ -8,7 +8,6 @@ from transformers import PreTrainedModel
 
 from nightschool.core.console import say
 from nightschool.core.errors import NightschoolError
-from nightschool.engines.context import context_length, longrope_threshold
 from nightschool.engines.refill import More
 from nightschool.engines.torch.continuous_batching import ContinuousBatch
 from nightschool.engines.torch.hf_generate import plain_batches
@@ -17,6 +16,7 @@ from nightschool.engines.torch.longrope import longrope_frequencies
 from nightschool.engines.torch.memory import MemoryBudget
 from nightschool.engines.torch.sequence import MoreRows, SequenceState
 from nightschool.models.chat_template import ChatFormat
+from nightschool.models.context import context_length, longrope_threshold
 from nightschool.models.device import is_out_of_memory, without_cudnn_attention
 from nightschool.models.onednn import onednn_inference
 from nightschool.types.sampling import Request, Sample, Sampling

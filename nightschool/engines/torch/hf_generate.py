@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from nightschool.engines.context import longrope_threshold
 from nightschool.engines.torch.memory import MemoryBudget, prefill_width
 from nightschool.engines.torch.sequence import (
     SHORT,
@@ -22,6 +21,7 @@ from nightschool.engines.torch.sequence import (
     longest_first,
     padding_is_cheap,
 )
+from nightschool.models.context import longrope_threshold
 from nightschool.types.sampling import Sampling
 
 CHUNKED_HYBRIDS = frozenset({"lfm2", "qwen3_5", "qwen3_5_text"})

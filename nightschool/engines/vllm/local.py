@@ -15,11 +15,11 @@ from vllm.sampling_params import RequestOutputKind
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError, NightschoolError
-from nightschool.engines.context import context_length, longrope_threshold
 from nightschool.engines.vllm.engine import Completion, Order, VllmEngine
 from nightschool.engines.vllm.launch import launch
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.context import context_length, longrope_threshold
 from nightschool.models.device import compute_dtype
 from nightschool.types.sampling import Request
 

@@ -9,10 +9,10 @@ from transformers import PreTrainedModel
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.engines.choose_local_engine import choose_engine
-from nightschool.engines.context import longrope_threshold
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.torch.longrope import longrope_frequencies
 from nightschool.models.chat_template import ChatFormat
+from nightschool.models.context import longrope_threshold
 from nightschool.models.device import choose_device, compute_dtype
 from nightschool.training.distributed.fsdp import GatheringEngine
 from nightschool.training.distributed.shared_engine import SharedEngine
