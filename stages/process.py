@@ -31,6 +31,7 @@ from nightschool.core.text import printable
 from nightschool.core.timings import record_timing
 from nightschool.core.workspace import IN_A_RUN, REHEARSING, Workspace
 from nightschool.models.checkpoint import pass_on, stage_checkpoint
+from nightschool.models.warm_start import Start, starting_checkpoint
 from nightschool.pins.settings import spelt_out
 
 from . import pin
@@ -41,13 +42,16 @@ def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> Non
     if not workspace.pin(stage).is_file():
         raise InputError(f"{stage} has no pin yet. Run `nightschool-stage pin` first.")
     pinned = read_record(workspace.pin(stage))
+    start = Start(**pinned["start"]) if "start" in pinned else None
     started, before = time.monotonic(), tally.copy()
     # Run by hand, a stage would otherwise write through hard links into DVC's cache.
     shutil.rmtree(workspace.artifacts(stage), ignore_errors=True)
     if pinned["enabled"]:
-        _call(workspace, stage, pinned["settings"], runtime)
+        _call(workspace, stage, pinned["settings"], runtime, start)
     else:
-        if parent := STAGES[stage].parent:
+        if (parent := STAGES[stage].parent) == "base":
+            pass_on(workspace, stage, starting_checkpoint(workspace, start))
+        elif parent:
             pass_on(workspace, stage, stage_checkpoint(workspace, parent))
         write_manifest(workspace.output(stage), {})
     amend_manifest(workspace.artifacts(stage), pin=spelt_out(STAGES[stage], pinned))
@@ -60,7 +64,11 @@ def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> Non
 
 
 def _call(
-    workspace: Workspace, stage: str, pinned: dict[str, Any], runtime: RuntimeSettings
+    workspace: Workspace,
+    stage: str,
+    pinned: dict[str, Any],
+    runtime: RuntimeSettings,
+    start: Start | None,
 ) -> None:
     name, _, item = stage.partition("@")
     sections = {key: value for key, value in pinned.items() if key != "expectations"}
@@ -69,6 +77,7 @@ def _call(
         "item": item,
         "expectations": Expectations.model_validate(pinned.get("expectations", {})),
         "runtime": runtime,
+        "start": start,
     }
     run = importlib.import_module(f"nightschool.stages.{name}").run
     run(*(offered[parameter] for parameter in inspect.signature(run).parameters))

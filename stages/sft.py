@@ -1,4 +1,4 @@
-"""The cold start: fine-tune the base model on the chains of thought."""
+"""Fine-tune the base model, or the champion, on the chains of thought."""
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
@@ -6,9 +6,9 @@ from nightschool.config.stages.training import SftSettings
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import count_rows, stream_rows
-from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.io import save_model, stored_dtype
+from nightschool.models.warm_start import Start, starting_checkpoint
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.distributed.ranks import is_main_process
@@ -25,8 +25,9 @@ def run(
     prompt: PromptSettings,
     seed: int,
     runtime: RuntimeSettings,
+    start: Start | None = None,
 ) -> None:
-    base = stage_checkpoint(workspace, "base")
+    base = starting_checkpoint(workspace, start)
     chat = load_chat(workspace.root, base, prompt)
     traces = stream_rows(workspace.traces)
     examples = fitting_examples(traces, chat, sft.max_length, "sft", workspace.scratch())

@@ -25,6 +25,14 @@ _GIVEN_TO_TEMPLATES = ("messages", "tools", "add_generation_prompt", "bos_token"
 class ModelSettings(Section):
     name: ModelName = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """The base model: a folder, a hub name as `owner/name`, or `owner/name@revision`."""
+    start: Literal["base", "champion"] = "base"
+    """The weights that training starts from. With `champion`, it goes on from the champion's, on
+    the new problems and a share of the old. See docs/warm-start.md."""
+    replay: Annotated[float, Field(ge=0, le=1)] = 0.1
+    """The share of the old problems that a warm start trains on again, beside the new."""
+    restart_every: PositiveInt | None = None
+    """With `start: champion`, train from the base model on every Nth night that has new training
+    problems. With `null`, every such night goes on from the champion."""
 
 
 class PromptSettings(Section):

@@ -44,6 +44,9 @@ class ReleaseSettings(Section):
     keep: PositiveInt = 5
     """How many of the latest releases `nightschool gc` keeps. It also keeps the champion and the
     most accurate release."""
+    keep_weights: bool = False
+    """Whether a release also keeps what a warm start needs: its unquantized weights, and the
+    problems that it was trained on. `model.start: champion` keeps them whatever this says."""
     gate: GateSettings = GateSettings()
     """The thresholds that a candidate must meet to replace the champion. See docs/gate.md."""
 

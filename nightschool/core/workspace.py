@@ -105,6 +105,15 @@ class Workspace:
         """The checkpoints of experiments that did not finish."""
         return self._lasting_state / "experiments"
 
+    @property
+    def start_lock(self) -> Path:
+        return self.root / "start.lock"
+
+    @property
+    def starts(self) -> Path:
+        """The copies of the releases that training goes on from, each in a folder of its id."""
+        return Workspace(self.origin or self.root).state / "starts"
+
     def timings(self, stage: str) -> Path:
         return self._lasting_state / "timings" / f"{stage}.json"
 

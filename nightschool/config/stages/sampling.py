@@ -144,3 +144,6 @@ class EvaluateSettings(Decoding):
     scaling: ScalingSettings = ScalingSettings()
     """Test-time scaling: how accuracy grows when more tokens are spent on each problem. See
     docs/evaluation.md#what-more-tokens-buy."""
+    baselines: list[ModelName | ServedModel] = []
+    """Outside models that stand beside the run's own in every report, such as the teacher. Each is
+    a hub name, a folder, or a section that names a model at `runtime.endpoint`."""

@@ -37,7 +37,8 @@ class Supervised(Training):
 
 
 class SftSettings(Supervised):
-    pass
+    dev_every: PositiveInt | None = None
+    """The steps between two checks on the dev split. With `null` there are none."""
 
 
 class PreferSettings(Supervised, Decoding):
