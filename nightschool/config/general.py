@@ -53,6 +53,11 @@ class PromptSettings(Section):
     """Variables for the chat template, such as `{enable_thinking: false}`. They are saved in the
     template of each model that is made. See docs/chat-templates.md#options."""
 
+    chat_template: ModelName | None = None
+    """A chat template to use in place of the base model's: a `.jinja` file, or a model to take it
+    from, as a hub name or a folder. It is saved with each model that is made. See
+    docs/chat-templates.md#another-template."""
+
     @field_validator("template_options", mode="before")
     @classmethod
     def _can_be_set_in_a_template(cls, options: object) -> object:
@@ -69,12 +74,18 @@ class PromptSettings(Section):
 
 
 class Lora(Section):
-    """A LoRA adapter on every linear layer, which is merged into the model before that is saved."""
+    """A LoRA adapter, which is merged into the model before that is saved."""
 
     rank: PositiveInt = 16
     """The rank of the LoRA adapter's matrices."""
     alpha: PositiveInt = 32
     """LoRA's alpha. The adapter's update is scaled by `alpha` / `rank`."""
+    targets: Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)] | None = None
+    """The linear layers to adapt, each by the end of its name, such as `[q_proj, v_proj]`. With
+    `null`, every one but the output layer is adapted."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The dropout on the adapter's input. DPO, RL and on-policy distillation train without dropout,
+    and refuse it."""
     frozen_bits: Literal[16, 4] = 16
     """The bits of each frozen weight during training. 16 is bf16, or fp32 on a device without fast
     bf16, such as a CPU. 4 is QLoRA, which needs the `bitsandbytes` extra. Either way, the adapter

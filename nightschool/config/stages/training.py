@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from nightschool.config.base import Switchable
 from nightschool.config.general import Lora, Route
@@ -14,14 +14,18 @@ class Training(Switchable):
     """The settings of every stage that trains a model."""
 
     learning_rate: PositiveFloat = 2e-5
-    """The peak learning rate, from which it decays linearly. A warm-up takes the first 5% of the
-    steps, except in on-policy distillation."""
+    """The peak learning rate, which `warmup` leads up to and `schedule` goes on from."""
     lora: Lora | None = None
-    """The LoRA adapter to train on every linear layer. It starts afresh, and is merged before the
-    model is saved. With `null`, every weight is trained."""
+    """The LoRA adapter to train. It starts afresh, and is merged before the model is saved. With
+    `null`, every weight is trained."""
     optimizer: Literal["adamw", "adamw_8bit"] = "adamw"
     """The optimiser. `adamw_8bit` keeps its state in 2 bytes for each trained weight in place of 8,
     and needs the `bitsandbytes` extra."""
+    weight_decay: NonNegativeFloat = 0.0
+    """AdamW's weight decay, on every trained weight but biases and normalisation layers."""
+    trl: dict[str, JsonValue] = {}
+    """Further arguments for TRL's trainer, such as `{max_grad_norm: 0.5}`. One that would have no
+    effect is refused. See docs/methods.md#trls-arguments."""
 
 
 class Supervised(Training):
@@ -34,11 +38,24 @@ class Supervised(Training):
     max_length: PositiveInt = 2048
     """The most tokens in a training example, prompt included. A longer one is left out and
     counted."""
+    warmup: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The share of the steps over which the learning rate rises from 0 to its peak. With `null` it
+    is 0.05, or 0 in on-policy distillation."""
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    """The learning rate after the warm-up. `linear` and `cosine` decay to 0 at the end."""
 
 
 class SftSettings(Supervised):
     dev_every: PositiveInt | None = None
-    """The steps between two checks on the dev split. With `null` there are none."""
+    """The steps between checks of loss and accuracy on dev, which also run after the last step.
+    With `null` there are none. See docs/methods.md#dev-checks."""
+    dev_problems: PositiveInt = 256
+    """The most dev problems in one check, chosen by hash."""
+    dev_max_tokens: PositiveInt = 512
+    """The most tokens in an answer to a dev problem. Left out, it is `evaluate.max_tokens`."""
+    keep: Literal["accuracy", "loss", "last"] = "accuracy"
+    """The weights to keep when `dev_every` is set: those with the highest dev accuracy, those with
+    the lowest dev loss, or the last. Where dev has only demonstrations, `accuracy` goes by loss."""
 
 
 class PreferSettings(Supervised, Decoding):
@@ -59,7 +76,7 @@ class PreferSettings(Supervised, Decoding):
     """How many times as long as the shortest right response another right one must be to be paired
     with it as the worse. With `null`, only wrong responses count as worse."""
     learning_rate: PositiveFloat = 1e-6
-    """The peak learning rate, after a warm-up over 5% of the steps and before a linear decay."""
+    """The peak learning rate, which `warmup` leads up to and `schedule` goes on from."""
     epochs: PositiveFloat = 1.0
     """The passes over the pairs. It may be a fraction."""
     batch_size: PositiveInt = 16
