@@ -41,6 +41,9 @@ from nightschool.types.trajectory import Trajectory
 
 EPISODES_AT_ONCE = 16_384
 
+UNKNOWN_PROMPT_TOKENS = 2048
+"""The room for a prompt in llama-server's context, where the problems are not known beforehand."""
+
 
 @dataclass(frozen=True)
 class GgufFile:
@@ -171,8 +174,8 @@ def _gguf(
     stack: ExitStack,
 ) -> Policy[Request]:
     def start() -> Engine:
-        longest = max(len(chat.prompt(problem.messages)) for problem in file.problems)
-        window = longest + chat.context_needed(file.max_tokens)
+        lengths = (len(chat.prompt(problem.messages)) for problem in file.problems)
+        window = max(lengths, default=UNKNOWN_PROMPT_TOKENS) + chat.context_needed(file.max_tokens)
         return stack.enter_context(llama_server(file.path, chat, runtime, window))
 
     name = cache_name(FileHashes(workspace.state)(file.path), chat.stop_tokens)
