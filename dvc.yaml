@@ -3,7 +3,7 @@
 # A stage depends on its pin, which holds its settings and the versions of what it uses, and
 # on the files that it reads. See docs/architecture.md.
 vars:
-  - nightschool: {format: 2, pins: 2}
+  - nightschool: {format: 3, pins: 2}
 
 params:
   - params.yaml
@@ -139,6 +139,7 @@ stages:
       deps:
         - artifacts/pin/evaluate@${item}.json
         - artifacts/${item}/model
+        - artifacts/curate/dev.parquet
         - artifacts/curate/test.parquet
         - artifacts/curate/benchmark.parquet
       outs:

@@ -1,4 +1,4 @@
-"""Ask one model every test and benchmark problem. All models get the same prompt and grader."""
+"""Ask one model every dev, test and benchmark problem. All get the same prompt and grader."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from nightschool.evaluation.evaluate import answering, evaluate_policy, score_de
 from nightschool.evaluation.scaling import scaling_curves
 from nightschool.evaluation.scores import Answer, answer_counts
 from nightschool.evaluation.speed import speed
-from nightschool.evaluation.stored_answers import stored_answers
+from nightschool.evaluation.stored_answers import GGUF_TABLES, MODEL_TABLES, Tables, stored_answers
 from nightschool.grading.graders import Graders
 from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
 from nightschool.rollouts.judge_model import open_graders
@@ -38,31 +38,34 @@ def run(
     checkpoint = stage_checkpoint(workspace, item)
     splits = {
         name: Spool(workspace.scratch(), stream_problems(workspace.split(name)))
-        for name in ("test", "benchmark")
+        for name in ("dev", "test", "benchmark")
     }
     folder = workspace.output(f"evaluate@{item}")
     cache = VerdictCache.of(workspace, f"evaluate@{item}")
 
     @contextmanager
     def evaluated(
-        model: Checkpoint | GgufFile, graders: Graders, table: str
+        model: Checkpoint | GgufFile, graders: Graders, tables: Tables
     ) -> Iterator[tuple[Policy[Request], list[Answer], dict[str, Any]]]:
-        """Write the model's table, and yield its open policy, its answers and how they were got."""
-        losses: list[Answer] = []
-        for split, part in splits.items():
-            losses += score_demonstrations(workspace, model, prompt, runtime, part, split)
+        """Write the model's tables. Yield its open policy, its answers and how they were got."""
+        losses = {
+            split: score_demonstrations(workspace, model, prompt, runtime, part, split)
+            for split, part in splits.items()
+        }
         with open_policy(workspace, model, prompt, runtime) as policy:
             rollouts = answering(policy, graders, evaluate, seed, cache)
-            sampled = (evaluate_policy(rollouts, part, split) for split, part in splits.items())
-            write_rows(folder / table, chain(losses, *sampled), ANSWERS)
-            answers = stored_answers(folder / table)
+            # Each split is sampled by itself, so that no test problem shares a batch with dev's.
+            for table, held in ((tables.dev, ["dev"]), (tables.answers, ["test", "benchmark"])):
+                sampled = (evaluate_policy(rollouts, splits[split], split) for split in held)
+                write_rows(folder / table, chain(*map(losses.__getitem__, held), *sampled), ANSWERS)
+            answers = stored_answers(folder / tables.answers)
             runs = isinstance(model, Checkpoint) or llama_server_version()
             details = policy.sampled_with() if runs else {}
             pace = speed(policy, answers, evaluate, seed) if runs else None
             yield policy, answers, {**details, "speed": pace}
 
     with open_graders(workspace, runtime) as graders:
-        with evaluated(checkpoint, graders, "answers.parquet") as (policy, answers, details):
+        with evaluated(checkpoint, graders, MODEL_TABLES) as (policy, answers, details):
             test = splits["test"]
             details["scaling"] = scaling_curves(policy, graders, test, evaluate, seed, cache)
             details["prompt"] = {"system": policy.renderer.system, "tools": policy.renderer.schemas}
@@ -73,7 +76,7 @@ def run(
             can = bool(llama_server_version()) or all(each.is_demonstration for each in problems)
             details["gguf"] = {"bytes": gguf.size(), "evaluated": can}
             if can:
-                with evaluated(gguf, graders, "gguf.parquet") as (_, _, its_details):
+                with evaluated(gguf, graders, GGUF_TABLES) as (_, _, its_details):
                     details["gguf"] |= its_details
             else:
                 say(f"{GGUF} is not evaluated, because llama-server is not on the PATH.")

@@ -145,9 +145,12 @@ _EVALUATIONS = tuple(
     Stage(
         f"evaluate@{model}",
         settings=("evaluate", "prompt", "seed"),
-        inputs=(f"{model}/model", "curate/test.parquet", "curate/benchmark.parquet"),
-        grades=("test", "benchmark"),
-        changes=("Each answer keeps its grader and score, and whether its prompt was too long.",),
+        inputs=(f"{model}/model", _DEV, "curate/test.parquet", "curate/benchmark.parquet"),
+        grades=("dev", "test", "benchmark"),
+        changes=(
+            "Each answer keeps its grader and score, and whether its prompt was too long.",
+            "Each model answers the dev problems too.",
+        ),
     )
     for model in MODELS
 )
@@ -157,6 +160,7 @@ _REPORT = Stage(
     changes=(
         "It gives the audit's best score, and says when its headline is a GGUF file's.",
         "It gives the mean score, each grader's own figures and the count of overlong prompts.",
+        "It gives dev figures, baselines, SFT's dev checks and the failures by their reason.",
     ),
     settings=("model",),
     inputs=(

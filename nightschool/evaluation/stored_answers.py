@@ -4,12 +4,24 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 
 from nightschool.data.tables import count_rows, stream_rows
 from nightschool.evaluation.scores import Answer
+
+
+class Tables(NamedTuple):
+    """The files of one model's answers, in its evaluation's folder."""
+
+    answers: str
+    """Those to the test and benchmark problems."""
+    dev: str
+
+
+MODEL_TABLES = Tables("answers.parquet", "dev.parquet")
+GGUF_TABLES = Tables("gguf.parquet", "gguf_dev.parquet")
 
 
 class _Columns(dict[str, list[Any]]):

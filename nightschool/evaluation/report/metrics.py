@@ -15,12 +15,14 @@ Answers = Mapping[str, Sequence[Answer]]
 Manifests = Mapping[str, Mapping[str, Any]]
 
 
-def collect_metrics(answers: Answers, manifests: Manifests) -> dict[str, Any]:
+def collect_metrics(answers: Answers, dev: Answers, manifests: Manifests) -> dict[str, Any]:
     """The contents of metrics.json. An evaluated GGUF file's answers are under the key `gguf`."""
-    models = scores(in_split(answers, "test"))
+    models, on_dev = scores(in_split(answers, "test")), scores(dev)
     evaluations = {name: manifests[f"evaluate@{name}"] for name in models if name != "gguf"}
     for name, evaluation in evaluations.items():
-        models[name]["bytes"] = evaluation["bytes"]
+        for figures in (models, on_dev):
+            if name in figures:
+                figures[name]["bytes"] = evaluation["bytes"]
 
     gguf = {}
     if export := manifests["evaluate@quantize"].get("gguf"):
@@ -30,9 +32,11 @@ def collect_metrics(answers: Answers, manifests: Manifests) -> dict[str, Any]:
             "bytes": export["bytes"],
             "evaluated": export["evaluated"],
             **models.pop("gguf", {}),
+            **({"dev": on_dev.pop("gguf")} if "gguf" in on_dev else {}),
         }
     metrics = {
         "models": models,
+        "dev": on_dev,
         "benchmarks": scores_by(in_split(answers, "benchmark"), lambda row: [row["source"]]),
         "gguf": gguf,
         "audit": best_without_solving(manifests["curate"], leading_measure(models["base"])),
@@ -45,7 +49,7 @@ def collect_metrics(answers: Answers, manifests: Manifests) -> dict[str, Any]:
 
 
 def scores(answers: Answers) -> Scores:
-    return {model: score(rows, answers["base"]) for model, rows in answers.items()}
+    return {model: score(rows, answers.get("base")) for model, rows in answers.items()}
 
 
 def in_split(answers: Answers, split: str) -> Answers:

@@ -1,11 +1,14 @@
 """The manifests and graded answers of a finished run, from which the report is made."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, Self
 
 from nightschool.config.settings import Settings, parse_settings
+from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.records import read_manifest
 from nightschool.core.stages import MODELS, STAGES
@@ -13,7 +16,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report.metrics import Answers, Manifests, collect_metrics, in_split
 from nightschool.evaluation.report.stored import Scores, every_form
 from nightschool.evaluation.scores import answers_by_measure
-from nightschool.evaluation.stored_answers import stored_answers
+from nightschool.evaluation.stored_answers import GGUF_TABLES, MODEL_TABLES, stored_answers
 from nightschool.types.measure import Measure, leading_measure
 
 
@@ -23,24 +26,27 @@ class RunResults:
     base_name: str
     manifests: Manifests
     answers: Answers
+    dev: Answers = field(default_factory=dict)
+    """The answers to the dev problems, of those models that have any."""
 
     @classmethod
     def gather(cls, workspace: Workspace, base_name: str) -> Self:
         manifests = {s: read_manifest(workspace.artifacts(s)) for s in STAGES if s != "report"}
-        tables = {
-            name: workspace.artifacts(f"evaluate@{name}") / "answers.parquet"
+        files = {
+            name: (workspace.artifacts(f"evaluate@{name}"), MODEL_TABLES)
             for name in MODELS
             if manifests[f"evaluate@{name}"]["pin"]["enabled"]
         }
         if manifests["evaluate@quantize"].get("gguf", {}).get("evaluated"):
-            tables["gguf"] = tables["quantize"].with_name("gguf.parquet")
-        answers = {name: stored_answers(table) for name, table in tables.items()}
-        if len({tuple(row["id"] for row in rows) for rows in answers.values()}) > 1:
+            files["gguf"] = files["quantize"][0], GGUF_TABLES
+        answers = {name: stored_answers(at / own.answers) for name, (at, own) in files.items()}
+        if not _same_problems(answers):
             raise InputError(
                 "The models were not all asked the same problems, so they cannot be compared. "
                 "Run `nightschool run evaluate --force`."
             )
-        return cls(workspace, base_name, manifests, answers)
+        dev = _dev_answers({name: at / own.dev for name, (at, own) in files.items()})
+        return cls(workspace, base_name, manifests, answers, dev)
 
     @cached_property
     def settings(self) -> Settings:
@@ -55,7 +61,7 @@ class RunResults:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        return collect_metrics(self.answers, self.manifests)
+        return collect_metrics(self.answers, self.dev, self.manifests)
 
     @cached_property
     def models(self) -> Scores:
@@ -95,3 +101,20 @@ class RunResults:
     def tone(self, model: str) -> str:
         """The CSS class that colours the model on the page."""
         return {self.final: "final", "base": "base"}.get(model, "between")
+
+
+def _same_problems(answers: Answers) -> bool:
+    return len({tuple(row["id"] for row in rows) for rows in answers.values()}) <= 1
+
+
+def _dev_answers(tables: Mapping[str, Path]) -> Answers:
+    """An evaluation kept although stale may have no dev table, or one of other problems."""
+    answers = {name: stored_answers(table) for name, table in tables.items() if table.is_file()}
+    if not _same_problems(answers):
+        answers = {}
+    if missing := [name for name in tables if name not in answers]:
+        say(
+            f"There are no dev figures for {', '.join(missing)}, since an evaluation was kept "
+            "although stale. `nightschool run evaluate --force` makes them."
+        )
+    return {name: rows for name, rows in answers.items() if rows}

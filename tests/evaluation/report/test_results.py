@@ -39,7 +39,7 @@ def accuracy(rows):
 
 def test_the_metrics_are_those_of_the_enabled_models(first_report):
     metrics = first_report.json()
-    assert list(metrics) == ["models", "benchmarks", "audit", "speed", "scaling"]
+    assert list(metrics) == ["models", "dev", "benchmarks", "audit", "speed", "scaling"]
     assert list(metrics["models"]) == list(metrics["speed"]) == ["base", "sft"]
     assert metrics["models"]["sft"]["accuracy"] == accuracy(answers(first_report, "sft"))
     assert metrics["benchmarks"][first_report.markup]["sft"]["n"] == 5
@@ -131,7 +131,7 @@ def test_a_rerun_loads_no_model_and_writes_the_same_bytes(run, monkeypatch):
 def test_more_samples_cost_only_the_new_ones_and_all_can_be_turned_off(run):
     assert run("evaluate@base", "evaluate.scaling.samples=7") == 12
     run("evaluate@base evaluate@sft report", "evaluate.scaling={}", "evaluate.speed_trials=0")
-    assert list(run.json()) == ["models", "benchmarks", "audit"]
+    assert list(run.json()) == ["models", "dev", "benchmarks", "audit"]
 
 
 def test_restored_outputs_are_shown_with_their_own_time(run):

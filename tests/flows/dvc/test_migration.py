@@ -10,6 +10,7 @@ from nightschool.flows.dvc.migration import FORMAT, migrate
 from nightschool.flows.dvc.template import template_folder
 
 FORMAT_1 = (Path(__file__).parent / "dvc_format_1.yaml").read_text()
+FORMAT_2 = (Path(__file__).parent / "dvc_format_2.yaml").read_text()
 OWN_STAGE = """
   # Ours.
   count:
@@ -25,10 +26,19 @@ def migrated(folder, text):
     return read_yaml(folder / "dvc.yaml")
 
 
-def test_an_untouched_file_becomes_the_shipped_one(tmp_path):
-    graph, shipped = migrated(tmp_path, FORMAT_1), read_yaml(template_folder() / "dvc.yaml")
+@pytest.mark.parametrize("text", [FORMAT_1, FORMAT_2], ids=["format 1", "format 2"])
+def test_an_untouched_file_becomes_the_shipped_one(text, tmp_path):
+    graph, shipped = migrated(tmp_path, text), read_yaml(template_folder() / "dvc.yaml")
     assert json.dumps(graph) == json.dumps(shipped)
     assert graph["vars"] == [{"nightschool": {"format": FORMAT, "pins": 2}}]
+
+
+def test_a_workspace_with_the_first_pins_keeps_them(tmp_path):
+    graph = migrated(tmp_path, FORMAT_2.replace(", pins: 2", "") + OWN_STAGE)
+    assert graph["vars"] == [{"nightschool": {"format": FORMAT}}]
+    assert "artifacts/curate/dev.parquet" in graph["stages"]["evaluate"]["do"]["deps"]
+    assert graph["stages"]["count"]["outs"] == ["count.txt"]
+    assert (tmp_path / "dvc.format2.yaml").is_file()
 
 
 def test_all_that_the_user_wrote_is_kept(tmp_path):

@@ -1,0 +1,131 @@
+"""Grouping wrong answers by the grader's reason. `show` imports this, so it imports no grader."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nightschool.config.base import is_plugin
+from nightschool.core.text import excerpt
+
+TOO_LONG = "the prompt is too long"
+CUT_OFF = "the response was cut off"
+GRADER_FAILED = "the grader failed"
+REFUSED = "the endpoint refused the request"
+NO_REASON = "the grader gave no reason"
+OTHER = "other reasons"
+
+APART = (CUT_OFF, TOO_LONG, GRADER_FAILED, REFUSED)
+"""The groups that say nothing of whether the model could solve the problem. None is ever merged."""
+
+MOST_GROUPS = 8
+"""The most groups of the grader's reasons, not counting `APART` and `OTHER`."""
+
+MOST_DETAILS = 3
+LONGEST_REASON = 200
+
+_REWRITES = tuple(
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        # The reasons of built-in graders whose meaning lies in their values or after a colon.
+        (r"^(items|values): \d+ right, 0 missing and \d+ extra$", r"extra \1"),
+        (r"^(items|values): \d+ right, \d+ missing and 0 extra$", r"missing \1"),
+        (r"^(items|values): \d+ right, \d+ missing and \d+ extra$", r"missing and extra \1"),
+        (r"^[\d,]+ rows? in place of [\d,]+$", "a different number of rows"),
+        (r"^\d+ items for the reference's \d+$", "a different number of items"),
+        (r"^NDCG(@\d+)? is [\d.]+$", "a different ranking"),
+        (r"^the judge fails it on: .*", "the judge fails it"),
+        (r"^near .*: syntax error$", "syntax error"),
+        (r", in case \d+ of \d+$", ""),
+        # In any reason: what is quoted or bracketed, what follows a colon, and numbers.
+        (r"""(?<!\w)(?:"(?:\\.|[^"\\])*"|'[^']*'|`[^`]*`)|\[.*\]|\{.*\}""", "…"),
+        (r"(?<=\S) \(.*\)|(?<=\S): .*", ""),
+        (r"(?<![\w.])[-+]?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?", "N"),
+    )
+)
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    reason: str
+    """What its answers have in common, as one printable line."""
+    places: list[int]
+    """Where they are among the answers that were grouped, in order."""
+    details: list[tuple[str, int]]
+    """The commonest of the grader's own texts, each with its count, as printable lines."""
+
+    @property
+    def count(self) -> int:
+        return len(self.places)
+
+
+def group_failures(answers: Iterable[Mapping[str, Any]]) -> list[FailureGroup]:
+    """The wrong ones among rows of `tables.ANSWERS` in a few groups, with the largest first.
+
+    Each wrong answer is in exactly one group. A demonstration is neither right nor wrong.
+    """
+    groups: defaultdict[str, list[int]] = defaultdict(list)
+    texts = {}
+    for place, answer in enumerate(answers):
+        if answer["correct"] is False:
+            groups[_kind(answer)].append(place)
+            texts[place] = answer["reason"] or ""
+    apart = {reason: groups.pop(reason) for reason in APART if reason in groups}
+    few = _fewer(groups) | apart
+
+    def details(places: Iterable[int]) -> list[tuple[str, int]]:
+        commonest = Counter(texts[place] for place in places).most_common(MOST_DETAILS)
+        return [(excerpt(text, LONGEST_REASON), count) for text, count in commonest if text]
+
+    ranked = sorted(few, key=lambda reason: (reason == OTHER, -len(few[reason]), reason))
+    return [FailureGroup(reason, sorted(few[reason]), details(few[reason])) for reason in ranked]
+
+
+def _kind(answer: Mapping[str, Any]) -> str:
+    """Why an answer is wrong, without the values that are particular to it."""
+    if answer.get("prompt_too_long"):
+        return TOO_LONG
+    if answer["grader_failed"]:
+        return REFUSED if answer["reason"] == REFUSED else GRADER_FAILED
+    if answer["truncated"]:
+        return CUT_OFF
+    reason = (answer["reason"] or "").strip().partition("\n")[0]
+    if is_plugin(answer.get("grader") or ""):
+        reason = _without(reason, [answer["answer"], answer["extracted"]])
+    reason = excerpt(reason, 5 * LONGEST_REASON)
+    for pattern, replacement in _REWRITES:
+        reason = pattern.sub(replacement, reason)
+    return excerpt(reason) or NO_REASON
+
+
+def _without(reason: str, values: Iterable[str | None]) -> str:
+    """A plug-in's reason may repeat the reference or the answer without quoting it."""
+    for value in sorted(filter(None, values), key=len, reverse=True):
+        # A number becomes N later, and "a" is more often a word of the reason than a value.
+        if value in reason and value != "a" and not re.fullmatch(r"[-+]?[\d.,]+", value):
+            reason = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "…", reason)
+    return reason
+
+
+def _fewer(groups: Mapping[str, list[int]]) -> dict[str, list[int]]:
+    """If there are too many, join those that open alike, and then the smallest into `OTHER`."""
+    joined = dict(groups)
+    for words in (3, 2, 1):
+        if len(joined) > MOST_GROUPS:
+            joined = _joined_by_opening(joined, words)
+    ranked = sorted(joined, key=lambda reason: (-len(joined[reason]), reason))
+    if rest := [place for reason in ranked[MOST_GROUPS:] for place in joined.pop(reason)]:
+        joined[OTHER] = joined.get(OTHER, []) + rest
+    return joined
+
+
+def _joined_by_opening(groups: Mapping[str, list[int]], words: int) -> dict[str, list[int]]:
+    """Join the reasons that open with the same words, if they are too many to be fixed texts."""
+    openings = {reason: " ".join(reason.split()[:words]) for reason in groups}
+    variants = Counter(openings.values())
+    joined = defaultdict(list)
+    for reason, places in groups.items():
+        opening = openings[reason]
+        joined[f"{opening} …" if variants[opening] > MOST_GROUPS else reason] += places
+    return dict(joined)
