@@ -13,6 +13,8 @@ from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.workspace import COMPLETE, GGUF, Workspace
 from nightschool.engines.cache import files_of_other_models
 from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.pins.inputs import BASELINES_STAGE
+from nightschool.pins.start import StartLock
 from nightschool.release.contents import gguf_hash
 from nightschool.release.registry import retention
 from nightschool.release.registry.registry import Registry
@@ -33,6 +35,7 @@ def find_garbage(workspace: Workspace, settings: Settings, registry: Registry) -
     """Each kind of garbage. The store comes last, since it may be down or deny deletion."""
     yield _local("left by runs that were stopped", _leftovers(workspace))
     yield _local("earlier runs in DVC's cache", earlier_runs(workspace))
+    yield _local("copies of earlier releases", _old_starts(workspace, settings))
     old = retention.expendable(registry, settings.release.keep)
     yield _local("samples of earlier models", _old_samples(workspace, settings, registry))
     yield Garbage("old releases", sum(old.values()), lambda: registry.store.delete(old))
@@ -46,6 +49,13 @@ def _leftovers(workspace: Workspace) -> list[Path]:
             folders += saved
         else:
             folders += [folder for folder in saved if not (folder / COMPLETE).exists()]
+    return [path for folder in folders for path in folder.rglob("*") if not path.is_dir()]
+
+
+def _old_starts(workspace: Workspace, settings: Settings) -> list[Path]:
+    lock = StartLock.in_force(workspace, settings)
+    wanted = {each.release for each in (lock.champion, lock.start) if each}
+    folders = [folder for folder in workspace.starts.glob("*") if folder.name not in wanted]
     return [path for folder in folders for path in folder.rglob("*") if not path.is_dir()]
 
 
@@ -68,6 +78,8 @@ def _old_samples(workspace: Workspace, settings: Settings, registry: Registry) -
     models += read_record(workspace.pin("synthesize"))["inputs"].values()  # The teacher.
     pinned = read_record(workspace.pin("ingest"))["inputs"]
     models += [content for role, content in pinned.items() if role.startswith("the judge ")]
+    if (evaluation := workspace.pin(BASELINES_STAGE)).exists():
+        models += read_record(evaluation)["inputs"].values()
     others = files_of_other_models(workspace.samples, models)
     return list({*others, *outdated_verdicts(workspace, STAGES)})
 

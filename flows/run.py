@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nightschool.config.settings import Settings
 from nightschool.core.console import console, duration
@@ -26,6 +27,9 @@ from .fork_client import ForkServer, fork_server
 from .prefect.flow import run_flow
 from .terminal import INTACT
 
+if TYPE_CHECKING:
+    from .start import WarmStart
+
 _WITHOUT_RUNNING = {"restore": "restored from the cache", "store": "stored in the cache again"}
 
 
@@ -41,6 +45,8 @@ class Run:
     ran: list[str] = field(default_factory=list)
     cached: list[str] = field(default_factory=list)
     samples: dict[str, dict[str, int]] = field(default_factory=dict)
+    _warm_start: "WarmStart | None" = None
+    """Set while the weights that training starts from are still to be chosen."""
 
     @cached_property
     def graph(self) -> dict[str, list[str]]:
@@ -62,19 +68,37 @@ class Run:
             self.up_to(makers)
         if update:
             update_revisions(self.workspace, self.settings)
+        if self.settings.model.start == "champion":
+            from .start import WarmStart  # Slow to import.
+
+            self._warm_start = WarmStart(self.workspace, self.settings)
+            self._warm_start.lock_champion()
+        self._write_pins()
+
+    def _write_pins(self) -> None:
         self.pins = current_pins(self.workspace, self.settings)
         write_pins(self.pins)
 
     def up_to(self, targets: Collection[str]) -> None:
         """Bring the targets and all that they depend on up to date. None means every stage."""
-        needed = set(targets or self.graph)
+        needed = self._upstream(targets or self.graph)
+        self.needed = set(needed)
+        if self._warm_start and "sft" in needed:
+            self._advance(self._upstream(["curate"]))
+            self._warm_start.lock_start()
+            self._warm_start = None
+            self._write_pins()
+        self._advance(needed)
+        if "prefer" in needed:
+            check_pairs(self.workspace, self.settings)
+
+    def _upstream(self, targets: Collection[str]) -> dict[str, list[str]]:
+        """The part of the graph that holds the targets and all that they depend on."""
+        needed = set(targets)
         for stage in reversed(self.graph):
             if stage in needed:
                 needed.update(self.graph[stage])
-        self.needed = needed
-        self._advance({stage: before for stage, before in self.graph.items() if stage in needed})
-        if "prefer" in needed:
-            check_pairs(self.workspace, self.settings)
+        return {stage: before for stage, before in self.graph.items() if stage in needed}
 
     def _advance(self, graph: Mapping[str, list[str]]) -> None:
         """Give the stages of `graph` their turns. Prefect is started only if one has to run."""

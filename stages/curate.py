@@ -10,6 +10,7 @@ from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
+from nightschool.data.curation.ancestors import drop_trained
 from nightschool.data.curation.audit import audit_graders
 from nightschool.data.curation.dedup import drop_copies
 from nightschool.data.curation.filters import (
@@ -21,6 +22,7 @@ from nightschool.data.curation.filters import (
 )
 from nightschool.data.curation.table import CurationTable, write_dropped, write_split
 from nightschool.data.validation.validate import validate
+from nightschool.models.warm_start import Start
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.labelling import teacher_labels
 
@@ -32,11 +34,16 @@ def run(
     curate: CurateSettings,
     expectations: Expectations,
     runtime: RuntimeSettings,
+    start: Start | None = None,
 ) -> None:
     table = CurationTable(workspace.artifacts("ingest") / "problems.parquet", curate.splits)
     with open_graders(workspace, runtime) as graders:
         drop_bad_references(table, graders, table.remaining())
         drop_copies(table, curate, graders)
+        warnings = []
+        if start:
+            trained = start.trained_table(workspace)
+            warnings = drop_trained(table, trained, curate, graders, workspace.scratch())
         drop_over_caps(table, curate.splits)
         # A teacher is asked last, so that it is not paid for rows that would be dropped.
         unlabelled = table.unlabelled()
@@ -58,7 +65,8 @@ def run(
                 write_dropped(workspace.evidence("curate"), table)
                 say("The dropped problems are listed in logs/curate/dropped.parquet")
             raise
-        audit, warnings = audit_graders(kept, graders, curate.audit) if curate.audit else ({}, [])
+        audit, lax = audit_graders(kept, graders, curate.audit) if curate.audit else ({}, [])
+        warnings += lax
 
     folder = workspace.output("curate")
     for split in SPLITS:

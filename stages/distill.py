@@ -8,9 +8,10 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
-from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
+from nightschool.models.checkpoint import Checkpoint, named_checkpoint, stage_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.io import save_model, stored_dtype
+from nightschool.models.warm_start import STUDENT, Start
 from nightschool.training.distill.methods import METHODS, DistillSetup
 from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.distributed.ranks import broadcast, is_main_process
@@ -25,16 +26,18 @@ def run(
     prompt: PromptSettings,
     seed: int,
     runtime: RuntimeSettings,
+    start: Start | None = None,
 ) -> None:
     merged = stage_checkpoint(workspace, "merge")
-    start = named_checkpoint(workspace, distill.student) if distill.student else merged
-    setup = DistillSetup(workspace, merged, start, distill, prompt, runtime, seed)
+    given = _student(workspace, distill, start)
+    first = given or merged
+    setup = DistillSetup(workspace, merged, first, distill, prompt, runtime, seed, start)
     method = METHODS[distill.method](setup)
 
     def learn() -> tuple[History, list[int], int, str]:
         device = choose_device(runtime)
-        student, dropped = load_for_training(start, distill, runtime), []
-        if not distill.student and is_main_process():
+        student, dropped = load_for_training(first, distill, runtime), []
+        if not given and is_main_process():
             torch.nn.Module.to(student, device)
             dropped = prune(student, distill.prune, method.calibration)
             student.cpu()  # Under LoRA, only a narrower copy of it goes to the device.
@@ -43,7 +46,7 @@ def run(
         inputs = merged.content, method.material, dropped
         history = method.teach(student, checkpoints_for(workspace, "distill", runtime, *inputs))
         if is_main_process():
-            save_model(student, method.chat, workspace.model("distill"), stored_dtype(start))
+            save_model(student, method.chat, workspace.model("distill"), stored_dtype(first))
         return history, dropped, student.config.num_hidden_layers, device.type
 
     history, dropped, layers, device = on_ranks(learn, workspace, runtime)
@@ -55,3 +58,12 @@ def run(
     write_manifest(
         workspace.output("distill"), counts, device=device, dropped=dropped, history=history
     )
+
+
+def _student(
+    workspace: Workspace, distill: DistillSettings, start: Start | None
+) -> Checkpoint | None:
+    """The champion's student, or the named one. None if one is to be pruned from the teacher."""
+    if start and start.student:
+        return start.checkpoint(workspace, STUDENT)
+    return named_checkpoint(workspace, distill.student) if distill.student else None

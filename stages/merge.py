@@ -17,6 +17,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.engines.choose_engine import EngineReuse, sampled_with
 from nightschool.models.checkpoint import folder_checkpoint, pass_on, stage_checkpoint
 from nightschool.models.io import save_model, stored_dtype
+from nightschool.models.warm_start import Start, starting_checkpoint
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.tools.chat_template import load_chat
 
@@ -29,10 +30,12 @@ def run(
     prompt: PromptSettings,
     seed: int,
     runtime: RuntimeSettings,
+    start: Start | None = None,
 ) -> None:
     folder = workspace.output("merge")
-    policy, base = stage_checkpoint(workspace, "rl"), stage_checkpoint(workspace, "base")
+    policy, base = stage_checkpoint(workspace, "rl"), starting_checkpoint(workspace, start)
     models = {name: partner_checkpoint(workspace, name) for g in merge.groups() for name in g}
+    models["base"] = base  # In a warm start, a merge with the base model would undo earlier nights.
     for name in merge.outsiders():
         check_partner(models[name], base)
     grid = [

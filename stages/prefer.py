@@ -12,9 +12,11 @@ from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import routed_problems
 from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.tables import write_rows
+from nightschool.data.training_set import TrainingSet
 from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.io import save_model, stored_dtype
+from nightschool.models.warm_start import Start
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import open_policy
 from nightschool.rollouts.preference_pairs import (
@@ -39,25 +41,28 @@ def run(
     prompt: PromptSettings,
     seed: int,
     runtime: RuntimeSettings,
+    start: Start | None = None,
 ) -> None:
-    start = stage_checkpoint(workspace, "sft")
-    chat = load_chat(workspace.root, start, prompt)
+    sft = stage_checkpoint(workspace, "sft")
+    chat = load_chat(workspace.root, sft, prompt)
 
     if prefer.pairs:
         rows = read_preferences(workspace.root, prefer.pairs)
         found = Spool(workspace.scratch(), (written_pair(row, chat) for row in rows))
     else:
-        sampled = _sampled_pairs(workspace, start, prefer, prompt, seed, runtime)
+        sampled = _sampled_pairs(
+            TrainingSet.of(workspace, start), sft, prefer, prompt, seed, runtime
+        )
         found = Spool(workspace.scratch(), sampled)
     pairs = fitting_pairs(found, prefer.max_length, workspace.scratch())
 
     tokens = Mapped(attrgetter("tokens"), pairs)
-    checkpoints = checkpoints_for(workspace, "prefer", runtime, start.content, tokens)
+    checkpoints = checkpoints_for(workspace, "prefer", runtime, sft.content, tokens)
 
     def learn() -> tuple[History, str]:
-        model, history = train_on_pairs(start, chat, pairs, prefer, runtime, seed, checkpoints)
+        model, history = train_on_pairs(sft, chat, pairs, prefer, runtime, seed, checkpoints)
         if is_main_process():
-            save_model(model, chat, workspace.model("prefer"), stored_dtype(start))
+            save_model(model, chat, workspace.model("prefer"), stored_dtype(sft))
         return history, choose_device(runtime).type
 
     history, device = on_ranks(learn, workspace, runtime)
@@ -68,17 +73,19 @@ def run(
 
 
 def _sampled_pairs(
-    workspace: Workspace,
-    start: Checkpoint,
+    chosen: TrainingSet,
+    sft: Checkpoint,
     prefer: PreferSettings,
     prompt: PromptSettings,
     seed: int,
     runtime: RuntimeSettings,
 ) -> Iterator[Pair]:
+    workspace = chosen.workspace
     routed = routed_problems(workspace, prefer.routes, "prefer.routes")
+    labelled = Spool(workspace.scratch(), (each for each, _ in routed if each.labelled))
     with (
         open_graders(workspace, runtime) as graders,
-        open_policy(workspace, start, prompt, runtime) as policy,
+        open_policy(workspace, sft, prompt, runtime) as policy,
     ):
         rollouts = Rollouts(
             policy=policy,
@@ -90,5 +97,5 @@ def _sampled_pairs(
             section="prefer",
             judge_apart=True,
         )
-        for _, pairs in rollouts.run((each for each, _ in routed if each.labelled), prefer.samples):
+        for _, pairs in rollouts.run(chosen.among(labelled, prefer.batch_size), prefer.samples):
             yield from pairs

@@ -42,7 +42,7 @@ def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> Non
     if not workspace.pin(stage).is_file():
         raise InputError(f"{stage} has no pin yet. Run `nightschool-stage pin` first.")
     pinned = read_record(workspace.pin(stage))
-    start = Start(**pinned["start"]) if "start" in pinned else None
+    start = Start.of(pinned["start"]) if "start" in pinned else None
     started, before = time.monotonic(), tally.copy()
     # Run by hand, a stage would otherwise write through hard links into DVC's cache.
     shutil.rmtree(workspace.artifacts(stage), ignore_errors=True)

@@ -104,6 +104,8 @@ def _pin_changes(
     if has_legacy_pins(workspace):  # Those leave out each part that is at version 1.
         before = dict.fromkeys(after, 1) | before
     reasons = list(_version_changes(before, after))
+    if (start := new.get("start", {})) != (then := old.get("start", {})):
+        reasons.append(_start_change(stage, then, start))
     set_anew = old.get("settings") != new.get("settings")
     for part in ("settings", "inputs", "code", "libraries"):
         for key, was, now in differences(old.get(part), new.get(part), part):
@@ -114,6 +116,14 @@ def _pin_changes(
         f"it {'now' if name in after else 'no longer'} uses {name}"
         for name in sorted(before.keys() ^ after.keys())
     ]
+
+
+def _start_change(stage: Stage, old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    if stage.name == "curate":
+        return f"the champion is {new['release']}" if new else "there is no champion to go on from"
+    if old.get("release") == new.get("release"):
+        return _describe("settings.model.replay", old["replay"], new["replay"])
+    return f"training starts from {new.get('release', 'the base model')}"
 
 
 def _version_changes(before: Mapping[str, int], after: Mapping[str, int]) -> Iterator[str]:

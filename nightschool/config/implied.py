@@ -27,6 +27,9 @@ def with_implied(settings: "Settings") -> "Settings":
     # Each section now has its own lengths. Left here, this would be pinned by every stage.
     prompt = prompt.model_copy(update={"max_tokens": None})
     implied: dict[str, Section] = {"prompt": prompt, "data": data}
+    if settings.sft.dev_every and "dev_max_tokens" not in settings.sft.model_fields_set:
+        length = {"dev_max_tokens": settings.evaluate.max_tokens}
+        implied["sft"] = settings.sft.model_copy(update=length)
 
     if not any(source.role in ("split", "train") for source in checked) and checked != sources:
         # Demonstrations have no reward and no right samples, so these stages have nothing to do.

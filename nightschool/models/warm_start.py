@@ -1,7 +1,10 @@
 """The release that a warm start goes on from, as the stages see it."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import FileHashes
@@ -20,13 +23,19 @@ class Start:
     trained: str
     """The hash of the table of problems that the release and its ancestors were trained on."""
     policy: str | None = None
-    """The hash of its model before distillation. None if training starts from the base model."""
+    """The hash of its model before distillation. None if that is the base model."""
     student: str | None = None
     """The hash of its distilled model, if it has one."""
     ancestors: tuple[str, ...] = ()
     """The releases that it went on from, oldest first."""
     replay: float = 1.0
     """The share of the old problems that are trained on again."""
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Self:
+        if not re.fullmatch(r"[\w-]+", fields["release"]):  # It names a folder.
+            raise ValueError(f"{fields['release']!r} is no release's id.")
+        return cls(**{**fields, "ancestors": tuple(fields.get("ancestors", ()))})
 
     def trained_table(self, workspace: Workspace) -> Path:
         path = workspace.starts / self.release / TRAINED

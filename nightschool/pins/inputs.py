@@ -24,6 +24,9 @@ from nightschool.rollouts.tools.corpus_files import corpus_files
 
 LLAMA_SERVER = "llama-server"
 
+BASELINES_STAGE = "evaluate@base"
+"""The stage that evaluates `evaluate.baselines`. No other has them in its pin."""
+
 
 def stage_inputs(
     workspace: Workspace, stage: Stage, settings: Settings, *, as_legacy: bool
@@ -40,7 +43,8 @@ def stage_inputs(
         inputs |= fingerprint(workspace.root, pairs, FileHashes(workspace.state))
     prompts = settings.enabled(stage.name) or stage.name == "synthesize"
     if (tools := settings.prompt.tools) and "prompt" in stage.settings and prompts:
-        inputs |= tool_inputs(workspace, tools, called=stage.name != "sft", as_legacy=as_legacy)
+        called = stage.name != "sft" or bool(settings.sft.dev_every)
+        inputs |= tool_inputs(workspace, tools, called=called, as_legacy=as_legacy)
     if stage.name == "rl":
         functions = filter(None, (reward.function for reward in settings.rl.rewards.values()))
         inputs |= {name: plugin_digest(workspace.root, name) for name in functions}
@@ -71,6 +75,11 @@ def outside_models(stage: str, settings: Settings) -> dict[str, str]:
             return {"the teacher": teacher}
         # A served model is pinned by its settings alone, but it too must be there to be found.
         require_url("teacher", teacher, settings.runtime.endpoint)
+    if stage == BASELINES_STAGE:
+        baselines = settings.evaluate.baselines
+        for served in (each for each in baselines if isinstance(each, ServedModel)):
+            require_url("baseline", served, settings.runtime.endpoint)
+        return {f"the baseline {name}": name for name in baselines if isinstance(name, str)}
     if stage == "merge" and settings.merge.enabled:
         return {f"the partner {name}": name for name in settings.merge.outsiders()}
     if stage == "distill" and settings.distill.enabled and settings.distill.student:

@@ -67,6 +67,10 @@ def _samplers(stage: Stage, settings: Settings) -> Iterator[str]:
             yield "local sampler"
         case "distill" if settings.distill.method != "logits":
             yield "local sampler"
+        case "sft" if settings.sft.dev_every:
+            yield "local sampler"
+        case "evaluate" if stage.name == "evaluate@base":
+            yield from map(_sampler, [None, *settings.evaluate.baselines])
         case "difficulty" | "rl" | "merge" | "quantize" | "evaluate":
             yield "local sampler"
 

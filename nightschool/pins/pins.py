@@ -1,12 +1,14 @@
 """The pins: for each stage, a small file that changes exactly when its result might."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nightschool.config.expectations import Expectations, read_expectations
 from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
+from nightschool.core.hashing import digest
 from nightschool.core.records import read_record, record_text, replace_text
 from nightschool.core.stages import MODELS, STAGES, Stage
 from nightschool.core.versions import PARTS
@@ -15,10 +17,11 @@ from nightschool.models import hub
 from nightschool.models.checkpoint import REFERENCE, named_checkpoint, reference_text
 from nightschool.pins import legacy
 from nightschool.pins.code import Checkout, is_checkout
-from nightschool.pins.inputs import outside_models, stage_inputs
+from nightschool.pins.inputs import BASELINES_STAGE, outside_models, stage_inputs
 from nightschool.pins.libraries import installed_versions
 from nightschool.pins.parts import parts_used
 from nightschool.pins.settings import pinned_settings
+from nightschool.pins.start import StartLock
 
 
 def current_pins(workspace: Workspace, settings: Settings) -> dict[Path, str]:
@@ -28,15 +31,21 @@ def current_pins(workspace: Workspace, settings: Settings) -> dict[Path, str]:
     base = named_checkpoint(workspace, settings.model.name)
     checkout = Checkout(workspace) if is_checkout(workspace) else None
     is_legacy = not checkout and legacy.has_legacy_pins(workspace)
+    lock = StartLock.in_force(workspace, settings)
 
     pins = {workspace.model("base") / REFERENCE: reference_text(workspace, base)}
+    data: list[dict[str, Any]] = []
     for name, stage in STAGES.items():
         if not settings.enabled(name) and name.rpartition("@")[2] in MODELS:
-            pins[workspace.pin(name)] = record_text({"enabled": False})
+            pins[workspace.pin(name)] = record_text(
+                {"enabled": False} | lock.pinned(name, settings)
+            )
             continue
+        if name == "sft" and settings.sft.dev_every:
+            stage = replace(stage, grades=("dev",))
         as_legacy = is_legacy and legacy.covers(stage)
         parts = parts_used(stage, settings)
-        pin = {
+        pin: dict[str, Any] = {
             "enabled": True,
             "settings": _settings(stage, settings, expectations, as_legacy=as_legacy),
             "inputs": stage_inputs(workspace, stage, settings, as_legacy=as_legacy),
@@ -49,7 +58,12 @@ def current_pins(workspace: Workspace, settings: Settings) -> dict[Path, str]:
         if checkout:
             unused = [p.package for key, p in PARTS.items() if p.package and key not in parts]
             pin["code"] = checkout.reachable(f"nightschool.stages.{stage.module}", unused)
-        pins[workspace.pin(name)] = record_text(pin)
+        if name in ("ingest", "curate"):
+            data.append(pin)
+        elif name == "sft" and stage.grades:
+            # As a dependency in dvc.yaml, dev would rerun sft even where sft does not read it.
+            pin["inputs"] |= {"what the dev split is made from": digest(data)[:16]}
+        pins[workspace.pin(name)] = record_text(pin | lock.pinned(name, settings))
     if checkout:
         checkout.remember()
     return pins
@@ -91,6 +105,9 @@ def _check_models_lock(lock: Path) -> None:
 def _settings(
     stage: Stage, settings: Settings, expectations: Expectations, *, as_legacy: bool
 ) -> dict[str, Any]:
+    if stage.name != BASELINES_STAGE:
+        evaluate = settings.evaluate.model_copy(update={"baselines": []})
+        settings = settings.model_copy(update={"evaluate": evaluate})
     values = pinned_settings(settings, stage.settings, legacy.SETTINGS if as_legacy else ())
     if not settings.enabled(stage.name):
         tools = values.get("prompt", {}).get("tools")

@@ -12,8 +12,9 @@ from nightschool.evaluation.report.model_card import card
 from nightschool.evaluation.report.stored import Scores, read_scores
 from nightschool.pins.pins import differences
 from nightschool.release.gate.candidate import Candidate
+from nightschool.release.kept_weights import assemble_start, keeps_weights
 from nightschool.release.registry import records
-from nightschool.release.registry.download import DECISION
+from nightschool.release.registry.download import DECISION, START
 
 UNPINNED = {"runtime", "release", "nightly"}
 """The sections of the settings that a release's manifest leaves out."""
@@ -55,6 +56,9 @@ def assemble(
         "gguf": gguf if candidate.gguf else None,
         **_origins(candidate),
     }
+    if keeps_weights(candidate.settings):
+        kept, about[START] = assemble_start(candidate)
+        files |= kept
     return files, about
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -15,13 +15,14 @@ from nightschool.models.checkpoint import stage_checkpoint
 _md5 = partial(hashlib.md5, usedforsecurity=False)
 
 
-def check_outputs(workspace: Workspace, stage: str) -> None:
+def check_outputs(workspace: Workspace, stage: str, kept: Collection[str] = ()) -> None:
     """Refuse to judge or release the model of `stage` if anything that is read for it has changed.
 
+    `kept` names the other stages whose models go into the release.
     Every byte is read. No remembered hash is trusted, since damage need not change a file's times.
     """
     recorded = _recorded(workspace)
-    for maker, path in _read_for_release(workspace, stage):
+    for maker, path in _read_for_release(workspace, stage, kept):
         # The user's dvc.yaml may declare a folder's files one by one.
         parts = [path] if path in recorded else [p for p in recorded if p.is_relative_to(path)]
         if not parts or any(_dvc_hash(part) != recorded[part] for part in parts):
@@ -31,15 +32,17 @@ def check_outputs(workspace: Workspace, stage: str) -> None:
             )
 
 
-def _read_for_release(workspace: Workspace, stage: str) -> Iterator[tuple[str, Path]]:
+def _read_for_release(
+    workspace: Workspace, stage: str, kept: Collection[str]
+) -> Iterator[tuple[str, Path]]:
     """Each path with the stage that makes it. A path is checked before it is used to find more."""
     for name in ("ingest", "curate", stage, f"evaluate@{stage}"):
         yield name, workspace.artifacts(name)
-    model = Path(stage_checkpoint(workspace, stage).location)
-    for name in lineage(stage)[:-1]:
+    models = {Path(stage_checkpoint(workspace, name).location) for name in (stage, *kept)}
+    for name in dict.fromkeys([*lineage(stage)[:-1], *kept]):
         # Of an earlier stage with a model of its own, only the manifest is read, for the card.
         folder = workspace.model(name)
-        unused = folder != model and (folder / "config.json").is_file()
+        unused = folder not in models and (folder / "config.json").is_file()
         yield name, workspace.artifacts(name) / ("manifest.json" if unused else "")
     for name in ("metrics.json", "report.html"):
         yield "report", workspace.reports / name

@@ -9,6 +9,7 @@ from nightschool.core.console import console, say
 from nightschool.release.contents import assemble, changes, gguf_hash
 from nightschool.release.gate.candidate import Candidate
 from nightschool.release.integrity import check_outputs
+from nightschool.release.kept_weights import kept_stages
 from nightschool.release.registry.ledger import Entry, Ledger, new_id
 from nightschool.release.registry.registry import Registry
 from nightschool.release.trial import can_run_gguf, try_release
@@ -32,7 +33,7 @@ def decide(candidate: Candidate, registry: Registry) -> Outcome:
     ledger = registry.checked_ledger()
     if ledger.releases:
         registry.back_up()
-    check_outputs(candidate.workspace, candidate.stage)
+    _check_outputs(candidate)
     champion = ledger.champion
     manifest = registry.manifest(champion) if champion else {}
     same_weights = ledger.champion_is(candidate.identity)
@@ -71,11 +72,15 @@ def decide(candidate: Candidate, registry: Registry) -> Outcome:
     return Outcome("promoted", record["why"], _publish(candidate, record, registry, ledger))
 
 
+def _check_outputs(candidate: Candidate) -> None:
+    check_outputs(candidate.workspace, candidate.stage, kept_stages(candidate).values())
+
+
 def _publish(
     candidate: Candidate, record: dict[str, Any], registry: Registry, ledger: Ledger
 ) -> str:
     def check(manifest: Mapping[str, Any]) -> dict[str, Any]:
-        check_outputs(candidate.workspace, candidate.stage)  # Again, since judging can take hours.
+        _check_outputs(candidate)  # Again, since judging can take hours.
         runtime, scratch = candidate.settings.runtime, candidate.workspace.scratch()
         return try_release(registry.store, manifest, runtime, scratch)
 

@@ -47,6 +47,7 @@ class Reason(StrEnum):
     DUPLICATE = "duplicate"
     NEAR_DUPLICATE = "near duplicate"
     CONTAMINATION = "contamination"
+    TRAINED = "trained on"
     CAP = "over the cap"
     NO_LABEL = "no label from the teacher"
 

@@ -19,6 +19,7 @@ from nightschool.core.records import read_manifest
 from nightschool.core.stages import lineage
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import REFERENCE, Checkpoint, named_checkpoint
+from nightschool.models.warm_start import Start
 from nightschool.types.problem import LABELLED_BY
 
 
@@ -35,6 +36,13 @@ class Parent:
 def stages_behind(workspace: Workspace, last: str) -> list[str]:
     """The stages up to `last` that changed the model, leaving out those that only passed it on."""
     return [stage for stage in lineage(last) if not (workspace.model(stage) / REFERENCE).is_file()]
+
+
+def pinned_start(workspace: Workspace, stage: str = "sft") -> Start | None:
+    """The release that the stage's outputs went on from, if they did not start from the base."""
+    folder = workspace.artifacts(stage)
+    pin = read_manifest(folder).get("pin", {}) if (folder / "manifest.json").exists() else {}
+    return Start.of(pin["start"]) if "start" in pin else None
 
 
 def parents(workspace: Workspace, settings: Settings, last: str) -> list[Parent]:

@@ -16,11 +16,13 @@ from nightschool.evaluation.report.lineage import (
     hub_datasets,
     model_labelled,
     parents,
+    pinned_start,
     stages_behind,
     training_sources,
 )
 from nightschool.evaluation.report.stored import Scores
 from nightschool.evaluation.report.tables import cautions, further_tables
+from nightschool.models.warm_start import Start
 from nightschool.types.measure import AGREEMENT, figures_by_measure, leading_measure
 
 _TOOLS = (
@@ -59,6 +61,7 @@ def card(
         _table(["Model", "Role", "Revision", "Licence"], map(_parent_row, outside)),
         "Each licence is the one that the parent's own card declares. This card declares none: "
         "check the parents' terms, and the data's, before you pass the model on.",
+        *_lineage(pinned_start(workspace)),
         "## Training data",
         _table(["Source", "Problems"], ([name, f"{n:,}"] for name, n in sources.most_common())),
     ]
@@ -143,6 +146,19 @@ def _use(workspace: Workspace, settings: Settings, stage: str) -> Iterator[str]:
         if lines and source.role in ("split", "train"):
             yield f"The questions of {as_markdown(source.path)} ended with this, as yours should:"
             yield _quoted(lines)
+
+
+def _lineage(start: Start | None) -> Iterator[str]:
+    if start:
+        yield "## Lineage"
+        yield (
+            f"Training went on from the release {start.release}, on the problems that were new to "
+            f"it and {start.replay:.0%} of the old. Gains are measured from the base model all the "
+            "same. Its ancestors, oldest first, may also have been trained on problems that have "
+            "since been removed:"
+        )
+        releases = ["the base model", *start.ancestors, start.release]
+        yield "\n".join(f"{number}. {name}" for number, name in enumerate(releases, start=1))
 
 
 def _quoted(text: str) -> str:

@@ -16,6 +16,8 @@ from nightschool.release.registry.store import Store
 
 MANIFEST = "manifest.json"
 DECISION = "run/decision.json"
+START = "start"
+"""The folder, and the manifest's field, of what a release keeps for a warm start."""
 CHUNK = 2**20
 
 
@@ -46,6 +48,16 @@ def download(store: Store, release: str, manifest: Mapping[str, Any], folder: Pa
         if is_new:
             with suppress(OSError):  # It is empty only after a failure.
                 folder.rmdir()
+
+
+def copy_files(
+    store: Store, release: str, files: Mapping[str, Any], targets: Mapping[str, Path]
+) -> None:
+    """Download some of `files`, a manifest's list, each to its target."""
+    listed = _listed(release, {"files": files})
+    for name, target in targets.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _copy(store, release, name, listed[name], target)
 
 
 def check_sizes(store: Store, release: str, manifest: Mapping[str, Any]) -> None:

@@ -3,6 +3,7 @@
 champion.json           the ledger
 champion.backup.json    a copy of it, from which `repair` starts if the ledger is lost
 <id>/                   a release; its manifest.json is written last and deleted first
+<id>/start/             what it keeps for a warm start, if anything
 decisions/<case>.json   every decision of the gate
 unlisted/<id>.json      the ledger as it was before `repair` took that release out of it
 """
@@ -22,7 +23,14 @@ from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.core.hashing import file_hash
 from nightschool.core.text import printable
 from nightschool.release.registry import records
-from nightschool.release.registry.download import DECISION, MANIFEST, check_sizes, damaged, download
+from nightschool.release.registry.download import (
+    DECISION,
+    MANIFEST,
+    START,
+    check_sizes,
+    damaged,
+    download,
+)
 from nightschool.release.registry.folder_store import FolderStore
 from nightschool.release.registry.ledger import RELEASE_ID, Entry, Ledger, identity
 from nightschool.release.registry.records import DamagedError
@@ -172,6 +180,10 @@ class Registry:
         try:
             checksums = {name: self._put(f"{release}/{name}", file) for name, file in files.items()}
             manifest = {"id": release, **about, "files": checksums}
+            if START in about:
+                kept = {name: checksums.pop(name) for name in files if name.startswith(f"{START}/")}
+                manifest[START] = {**about[START], "files": kept}
+                download(self.store, release, manifest[START], None)
             manifest |= check(manifest)
             if is_first:  # Or else a crash before the promotion would look like a lost ledger.
                 self.store.swap(POINTER, None, Ledger().encode())

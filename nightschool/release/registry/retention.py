@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from nightschool.release.registry.download import MANIFEST
+from nightschool.release.registry.download import MANIFEST, START
 from nightschool.release.registry.ledger import RELEASE_ID, Ledger
 from nightschool.release.registry.registry import Registry
 
@@ -18,6 +18,8 @@ def expendable(registry: Registry, keep: int) -> dict[str, int]:
     """
     files, ledger = registry.store.files(), registry.checked_ledger()
     wanted = kept(ledger, keep) | registry.unlisted(ledger)
+    if ledger.champion:  # A night without new problems starts where the champion did.
+        wanted.update(registry.manifest(ledger.champion).get(START, {}).get("ancestors", [])[-1:])
     known = {entry.id for entry in ledger.releases}
     old = datetime.now(UTC) - UPLOAD_TIME
     sizes = {}

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -15,13 +15,15 @@ from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.sampling import Decoding
 from nightschool.core.spool import Spool, SpooledDict
 from nightschool.core.workspace import Workspace
-from nightschool.data.tables import count_rows, stream_problems, stream_rows, trace_row
+from nightschool.data.tables import trace_row
+from nightschool.data.training_set import TrainingSet
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import choose_device, compute_dtype
 from nightschool.models.io import load_model
 from nightschool.models.vocabulary import check_student
+from nightschool.models.warm_start import Start
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.length_warnings import warn_of_dropped
 from nightschool.rollouts.policy import Policy, open_policy
@@ -84,6 +86,11 @@ class DistillSetup:
     prompt: PromptSettings
     runtime: RuntimeSettings
     seed: int
+    start: Start | None = None
+
+    @cached_property
+    def training_set(self) -> TrainingSet:
+        return TrainingSet.of(self.workspace, self.start)
 
     def shared_chat(self) -> ChatFormat:
         """The teacher's chat format, after checking that the student has the same token ids."""
@@ -131,8 +138,8 @@ class _Supervised(DistillMethod):
 
 class FromLogits(_Supervised):
     def __init__(self, setup: DistillSetup) -> None:
-        traces = setup.workspace.traces
-        super().__init__(setup, setup.shared_chat(), stream_rows(traces), count_rows(traces))
+        chosen = setup.training_set
+        super().__init__(setup, setup.shared_chat(), chosen.traces(), chosen.count_traces())
 
     def trainer(self) -> Any:
         return partial(DistillationTrainer, self.setup.load_teacher(), self.setup.settings)
@@ -140,8 +147,7 @@ class FromLogits(_Supervised):
 
 class FromText(_Supervised):
     def __init__(self, setup: DistillSetup) -> None:
-        problems = stream_problems(setup.workspace.split("train"))
-        rows = stream_rows(setup.workspace.traces)
+        problems, rows = setup.training_set.problems(), setup.training_set.traces()
         traces = SpooledDict(setup.workspace.scratch(), ((row["id"], row) for row in rows))
         from_teacher = 0
         with (
@@ -159,9 +165,9 @@ class FromText(_Supervised):
 class OnPolicy(DistillMethod):
     def __init__(self, setup: DistillSetup) -> None:
         self.setup, self.chat = setup, setup.shared_chat()
-        train, longest = setup.workspace.split("train"), setup.settings.max_length
+        train, longest = setup.training_set.problems(), setup.settings.max_length
         # A worked solution may be as long as a trace, and is not used here.
-        problems = [replace(problem, solution=None) for problem in stream_problems(train)]
+        problems = [replace(problem, solution=None) for problem in train]
         self.problems = fitting_problems(problems, self.chat, setup.settings)
         prompts = (self.chat.prompt(each.messages) for each in self.problems)
         self.material: Sequence[Tokens] = Spool(setup.workspace.scratch(), prompts)
@@ -169,7 +175,7 @@ class OnPolicy(DistillMethod):
         self.counts = {"problems": len(self.problems), "too_long": too_long}
         what = "prompts with room for an answer"
         warn_of_dropped(too_long, len(problems), what, "distill", longest)
-        traces = islice(stream_rows(setup.workspace.traces), PRUNING_TRACES)
+        traces = islice(setup.training_set.traces(), PRUNING_TRACES)
         self.calibration = [encode(trace, self.chat)["input_ids"][:longest] for trace in traces]
         self.calibration = self.calibration or self.material[:PRUNING_TRACES]
 

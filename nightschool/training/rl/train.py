@@ -12,7 +12,6 @@ from transformers import PreTrainedModel, TrainerCallback
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.rl import RlSettings
 from nightschool.core.console import say
-from nightschool.core.errors import NightschoolError
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.training.distributed.shared_engine import SharedEngine
@@ -79,7 +78,7 @@ def train_rl(
             history = train(model, settings, runtime, seed, build, checkpoints)
         except UnchangedError:
             cause = diagnose(history_of(callback.trainer), settings) or "Raise rl.learning_rate."
-            raise NightschoolError(f"RL changed no weight. {cause}") from None
+            raise UnchangedError(f"RL changed no weight. {cause}") from None
     kept_step = callback.best.step if dev else settings.steps
     if not kept_step:
         callback.warn(

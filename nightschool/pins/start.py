@@ -1,0 +1,58 @@
+"""start.lock, which says what training goes on from, and the `start` that it gives to each pin."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from nightschool.config.settings import Settings
+from nightschool.core.errors import InputError
+from nightschool.core.records import read_record, write_record
+from nightschool.core.stages import TRAINING
+from nightschool.core.workspace import Workspace
+from nightschool.models.warm_start import Start
+
+_CURE = "Delete it, and `nightschool run` chooses again what training starts from."
+
+
+@dataclass(frozen=True)
+class StartLock:
+    """A run writes it from the store of releases, so that `status` and DVC need no store."""
+
+    champion: Start | None = None
+    """The release whose training problems are kept out of dev, gate and test."""
+    start: Start | None = None
+    """The release that training goes on from, or None for the base model."""
+    problems: str = ""
+    """A hash of the training problems for which `start` was chosen."""
+    night: int | None = None
+    """How many nights have had new problems since training last started from the base model."""
+
+    @classmethod
+    def read(cls, workspace: Workspace) -> Self:
+        if not workspace.start_lock.exists():
+            return cls()
+        record = read_record(workspace.start_lock, _CURE)
+        try:
+            champion, start = (record[k] and Start.of(record[k]) for k in ("champion", "start"))
+            night = None if record["night"] is None else int(record["night"])
+            return cls(champion, start, str(record["problems"]), night)
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"{workspace.start_lock} is damaged. {_CURE}") from None
+
+    @classmethod
+    def in_force(cls, workspace: Workspace, settings: Settings) -> Self:
+        """The lock, or an empty one where it does not apply, as in a rehearsal."""
+        applies = settings.model.start == "champion" and not workspace.is_rehearsal
+        return cls.read(workspace) if applies else cls()
+
+    def write(self, workspace: Workspace) -> None:
+        write_record(workspace.start_lock, asdict(self))
+
+    def pinned(self, stage: str, settings: Settings) -> dict[str, Any]:
+        """The fields that the lock adds to a stage's pin."""
+        if stage == "curate" and self.champion:
+            return {"start": {"release": self.champion.release, "trained": self.champion.trained}}
+        # Even when it is disabled, sft passes on the model that training starts from.
+        starts = stage == "sft" or (stage in (*TRAINING, "merge") and settings.enabled(stage))
+        if starts and self.start:
+            return {"start": asdict(replace(self.start, replay=settings.model.replay))}
+        return {}
