@@ -1,13 +1,22 @@
 """The settings that all training stages share, and those of sft and prefer."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from nightschool.config.base import Switchable
 from nightschool.config.general import Lora, Route
 from nightschool.config.stages.data import Source, Text
 from nightschool.config.stages.sampling import Decoding
+from nightschool.config.stages.trl_arguments import Loss, argument_fault
 
 
 class Training(Switchable):
@@ -26,6 +35,24 @@ class Training(Switchable):
     trl: dict[str, JsonValue] = {}
     """Further arguments for TRL's trainer, such as `{max_grad_norm: 0.5}`. One that would have no
     effect is refused. See docs/methods.md#trls-arguments."""
+
+    @property
+    def loss(self) -> Loss:
+        return "text"
+
+    @model_validator(mode="after")
+    def _takes_effect(self) -> Self:
+        for name, value in self.trl.items():
+            if fault := argument_fault(name, value, self.loss, type(self).model_fields):
+                raise ValueError(fault)
+        if self.trl.get("loss_type") == "dft" and self.trl.get("label_smoothing_factor"):
+            raise ValueError("TRL's dft loss ignores trl.label_smoothing_factor. Remove one")
+        if self.lora and self.lora.dropout and self.loss not in ("text", "logits"):
+            raise ValueError(
+                "lora.dropout must be 0 here, since this loss compares probabilities that dropout "
+                "would disturb"
+            )
+        return self
 
 
 class Supervised(Training):
@@ -50,7 +77,7 @@ class SftSettings(Supervised):
     """The steps between checks of loss and accuracy on dev, which also run after the last step.
     With `null` there are none. See docs/methods.md#dev-checks."""
     dev_problems: PositiveInt = 256
-    """The most dev problems in one check, chosen by hash."""
+    """The most dev problems in one check, chosen by hash. As many demonstrations may join them."""
     dev_max_tokens: PositiveInt = 512
     """The most tokens in an answer to a dev problem. Left out, it is `evaluate.max_tokens`."""
     keep: Literal["accuracy", "loss", "last"] = "accuracy"
@@ -92,6 +119,10 @@ class PreferSettings(Supervised, Decoding):
     pre_dpo: bool = False
     """Whether to train twice from the SFT model, the second time with the first result as the
     reference model (Pre-DPO)."""
+
+    @property
+    def loss(self) -> Loss:
+        return "dpo"
 
     @field_validator("pairs")
     @classmethod
