@@ -1,7 +1,10 @@
 """Changing values in params.yaml, and keeping its comments and its order."""
 
 import io
-from collections.abc import Sequence
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +15,18 @@ from nightschool.config.settings import parse_whole, read_params
 from nightschool.config.yaml import yaml_codec
 from nightschool.core.errors import InputError
 
+Assignments = Sequence[str] | Mapping[str, object]
+"""Texts of the form `key=value`, whose values are YAML, or the values themselves by key."""
+
 _TEXT_KEYS = ("prompt.system", "prompt.answer")
 """The settings whose values `set` takes as plain text, since prose may hold a colon or a `#`."""
 
 
-def edited(path: Path, assignments: Sequence[str]) -> str:
-    """The file's text after each `key=value`, provided that the result is valid."""
+def edited(path: Path, assignments: Assignments, *, called: str | None = None) -> str:
+    """The file's text after each `key=value`, provided that the result is valid.
+
+    `called` is the result's name in the error that says otherwise.
+    """
     document = read_params(path, keep_comments=True) or CommentedMap()
     assign_all(document, assignments)
 
@@ -28,17 +37,79 @@ def edited(path: Path, assignments: Sequence[str]) -> str:
     result = io.StringIO()
     codec.dump(document, result)
     values = yaml_codec(keep_comments=False).load(result.getvalue())
-    parse_whole(values, f"{path.name} is unchanged. The new version")
+    parse_whole(values, called or f"{path.name} is unchanged. The new version")
     return result.getvalue()
 
 
-def assign_all(document: Any, assignments: Sequence[str]) -> None:
+def assign_all(document: Any, assignments: Assignments) -> None:
     """Make each `key=value` in nested mappings and lists."""
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
+    if isinstance(assignments, Mapping):
+        for key, value in assignments.items():
+            if not all(key.split(".")):
+                raise InputError(f"{key!r} is not the key of a setting, as rl.steps is.")
+            _assign(document, key, value)
+        return
+    for each in assignments:
+        key, equals, text = each.partition("=")
         if not (equals and all(key.split("."))):
-            raise InputError(f"{assignment} is not of the form KEY=VALUE, as in rl.steps=200.")
+            raise InputError(f"{each} is not of the form KEY=VALUE, as in rl.steps=200.")
         _assign(document, key, text if _is_text(key, text) else _value(key, text))
+
+
+def assignment(key: str, value: object) -> str:
+    """The `key=value` that gives the setting this Python value."""
+    if "=" in key:
+        raise InputError(f"{key} is not a setting. Give the key and its value apart.")
+    if isinstance(plain := plain_value(key, value), str):
+        with suppress(InputError):
+            if _is_text(key, plain) or _value(key, plain) == plain:  # It needs no quotes.
+                return f"{key}={plain}"
+    elif key in _TEXT_KEYS:
+        raise InputError(f"{key} is text, and cannot be {value!r}. Quote it.")
+    return f"{key}={json.dumps(plain, ensure_ascii=False)}"
+
+
+def plain_value(key: str, value: object) -> Any:
+    """The value in JSON's types. A path becomes text, and NumPy's numbers become Python's."""
+
+    def converted(other: Any) -> object:
+        return other.tolist() if hasattr(other, "tolist") else os.fspath(other)
+
+    try:
+        return json.loads(json.dumps(value, default=converted, allow_nan=False))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{key} cannot be {value!r}. Give text, a finite number, true, false, null, or a list "
+            "or mapping of those."
+        ) from None
+
+
+def listed_values(key: str, text: str) -> Iterator[object]:
+    """The values in `A,B`, each read as `set` reads one. Brackets and quotes may hold commas."""
+    pieces = text.split(",")
+    while pieces:
+        piece = pieces.pop(0)
+        if _is_text(key, piece) and not piece.lstrip().startswith(("'", '"')):
+            if piece.startswith(" "):
+                raise InputError(
+                    f"A comma in {key} may be part of the text. Quote each value, as in "
+                    f"""'{key}="Think, then answer.","Answer."'."""
+                )
+            if piece:
+                yield piece
+                continue
+        if not piece.strip():
+            raise InputError(f'{key} has an empty value. Write null or "" if you mean one.')
+        while pieces and piece.lstrip()[0] in "[{'\"" and not _is_yaml(piece):
+            piece += f",{pieces.pop(0)}"
+        yield _value(key, piece, keep_comments=False)
+
+
+def _is_yaml(text: str) -> bool:
+    with suppress(InputError):
+        _value("", text)
+        return True
+    return False
 
 
 def _is_text(key: str, text: str) -> bool:
@@ -50,9 +121,9 @@ def _is_text(key: str, text: str) -> bool:
     )
 
 
-def _value(key: str, text: str) -> Any:
+def _value(key: str, text: str, *, keep_comments: bool = True) -> Any:
     try:
-        return yaml_codec(keep_comments=True).load(text)
+        return yaml_codec(keep_comments).load(text)
     except (YAMLError, ValueError):
         raise InputError(
             f"The value of {key} is not valid YAML. If it is text, quote it."

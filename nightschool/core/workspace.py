@@ -22,7 +22,7 @@ COMPLETE = "complete"
 class Workspace:
     root: Path
     origin: Path | None = None
-    """The original, if this is a temporary copy made by `dvc exp run --temp` or `--queue`."""
+    """The original, if this is an experiment's copy, made by `sweep` or by `dvc exp run`."""
     is_rehearsal: bool = False
     """Whether outputs, logs and samples go to a folder of their own. The inputs are the same."""
 
@@ -106,6 +106,11 @@ class Workspace:
         return self._lasting_state / "experiments"
 
     @property
+    def sweeps(self) -> Path:
+        """The git repository that holds the experiments of `sweep`."""
+        return self._lasting_state / "sweeps"
+
+    @property
     def start_lock(self) -> Path:
         return self.root / "start.lock"
 
@@ -151,8 +156,10 @@ class Workspace:
 
 def _origin_of(folder: Path) -> Path | None:
     """The workspace that `folder` is an experiment's copy of, which DVC names in DVC_ROOT."""
-    root = os.environ.get("DVC_ROOT")
-    return Path(root) if root and folder.is_relative_to(Path(root, ".dvc/tmp").resolve()) else None
+    if not (root := os.environ.get("DVC_ROOT")):
+        return None
+    places = Path(root, ".dvc/tmp"), Workspace(Path(root)).state
+    return Path(root) if any(folder.is_relative_to(each.resolve()) for each in places) else None
 
 
 GGUF = "model.gguf"

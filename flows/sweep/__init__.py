@@ -1,0 +1,1 @@
+"""`nightschool sweep`: combinations of settings, run as DVC experiments and ranked on dev."""
