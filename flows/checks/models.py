@@ -47,6 +47,7 @@ def check_models(workspace: Workspace, settings: Settings) -> None:
 
     chat_formats(workspace, settings)
     model = named_checkpoint(workspace, settings.model.name)
+    _check_adapters(workspace, settings, model)
     if settings.rl.enabled:
         for reward in settings.rl.rewards.values():
             _check_reward(workspace, reward)
@@ -65,6 +66,18 @@ def check_models(workspace: Workspace, settings: Settings) -> None:
         if settings.quantize.gguf:
             check_exportable(model)
             check_programs(listed(settings.quantize.gguf))
+
+
+def _check_adapters(workspace: Workspace, settings: Settings, base: Checkpoint) -> None:
+    sections = {name: getattr(settings, name) for name in TRAINING if settings.enabled(name)}
+    if rounds := settings.synthesize.self_training:
+        sections["synthesize.self_training"] = rounds
+    for name, section in sections.items():
+        if (lora := section.lora) and (lora.targets or lora.dropout):
+            from nightschool.training.trainer.lora import check_adapter  # This imports torch.
+
+            student = settings.distill.student if name == "distill" else None
+            check_adapter(named_checkpoint(workspace, student) if student else base, lora, name)
 
 
 def _check_awq(model: Checkpoint) -> None:

@@ -9,6 +9,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.stages import SPLITS
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import row_problem
+from nightschool.models.base_model import base_checkpoint
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.models.function_calls import split_calls
@@ -26,8 +27,9 @@ def chat_formats(workspace: Workspace, settings: Settings) -> dict[str, ChatForm
     if distill.enabled and distill.student and distill.method == "text":
         names.append(distill.student)
     options, chats = settings.prompt.template_options, {}
+    base = base_checkpoint(workspace, settings)
     for name in names:
-        checkpoint = named_checkpoint(workspace, name)
+        checkpoint = base if name == settings.model.name else named_checkpoint(workspace, name)
         if (tokenizer := light_tokenizer(checkpoint)) is None and not options:
             continue
         chat = ChatFormat.load(checkpoint, settings.prompt.system, tokenizer)

@@ -46,6 +46,7 @@ def configure(workspace: Workspace) -> None:
     """
     if not os.environ.get("PREFECT_API_URL"):
         os.environ.pop("PREFECT_API_URL", None)
+    workspace.state.mkdir(exist_ok=True)  # Prefect makes its home, but not that folder's parent.
     defaults = {
         "PREFECT_HOME": str(workspace.state / "prefect"),
         "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",

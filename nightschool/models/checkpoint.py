@@ -2,9 +2,9 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import FileHashes, digest
@@ -42,6 +42,11 @@ class Checkpoint:
     """The hub's commit. None for a folder."""
     content: str
     """A hash that is equal for equal models, wherever they are."""
+    chat_template: str | None = None
+    """A Jinja template that takes the place of the one in its files."""
+
+    def with_template(self, template: str) -> Self:
+        return replace(self, content=digest(self.content, template), chat_template=template)
 
     def file(self, name: str) -> Path | None:
         if self.revision:
@@ -124,25 +129,33 @@ def named_checkpoint(workspace: Workspace, name: str) -> Checkpoint:
 
 def stage_checkpoint(workspace: Workspace, stage: str) -> Checkpoint:
     """The model that a stage made or passed on."""
-    folder = workspace.model(stage)
+    folder, template = workspace.model(stage), None
     if (folder / REFERENCE).is_file():
         reference = read_record(folder / REFERENCE)
-        if reference["revision"]:
-            return Checkpoint(reference["location"], reference["revision"], reference["content"])
+        template = reference.get("chat_template")
+        if revision := reference["revision"]:
+            return Checkpoint(reference["location"], revision, reference["content"], template)
         # The recorded hash is only for DVC to notice changes. The folder is hashed again, since it
         # may have changed since.
         folder = workspace.root / reference["location"]
+        if workspace.origin and not folder.exists():
+            folder = workspace.origin / reference["location"]
     if not (folder / "config.json").is_file():
         raise InputError(f"There is no {stage} model yet. Make it with `nightschool run {stage}`.")
-    return folder_checkpoint(workspace, folder)
+    found = folder_checkpoint(workspace, folder)
+    return found.with_template(template) if template else found
 
 
 def reference_text(workspace: Workspace, checkpoint: Checkpoint) -> str:
     path = Path(checkpoint.location)
-    inside = path.is_relative_to(workspace.root)
-    location = path.relative_to(workspace.root).as_posix() if inside else checkpoint.location
+    # An experiment's copy writes what its original would, so that the two share DVC's cache.
+    roots = [
+        each for each in (workspace.root, workspace.origin) if each and path.is_relative_to(each)
+    ]
+    location = path.relative_to(roots[0]).as_posix() if roots else checkpoint.location
     return record_text(
         {"location": location, "revision": checkpoint.revision, "content": checkpoint.content}
+        | ({"chat_template": checkpoint.chat_template} if checkpoint.chat_template else {})
     )
 
 

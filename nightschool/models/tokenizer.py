@@ -20,7 +20,7 @@ def load_tokenizer(checkpoint: Checkpoint) -> "PreTrainedTokenizerBase":
         )
     except (OSError, ValueError) as error:
         raise InputError(f"{checkpoint.location} has no usable tokenizer: {error}") from error
-    tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
+    tokenizer.chat_template = checkpoint.chat_template or tokenizer.chat_template or PLAIN_TEMPLATE
     return tokenizer
 
 
@@ -34,5 +34,6 @@ def light_tokenizer(checkpoint: Checkpoint) -> "PreTrainedTokenizerBase | None":
         tokenizer: PreTrainedTokenizerBase = PreTrainedTokenizerFast.from_pretrained(
             checkpoint.location, revision=checkpoint.revision or "main"
         )
+        tokenizer.chat_template = checkpoint.chat_template or tokenizer.chat_template
         return tokenizer
     return None

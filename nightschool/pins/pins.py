@@ -14,6 +14,7 @@ from nightschool.core.stages import MODELS, STAGES, Stage
 from nightschool.core.versions import PARTS
 from nightschool.core.workspace import Workspace
 from nightschool.models import hub
+from nightschool.models.base_model import base_checkpoint, template_model
 from nightschool.models.checkpoint import REFERENCE, named_checkpoint, reference_text
 from nightschool.pins import legacy
 from nightschool.pins.code import Checkout, is_checkout
@@ -28,7 +29,7 @@ def current_pins(workspace: Workspace, settings: Settings) -> dict[Path, str]:
     """The text that each output of the pin stage should have now."""
     _check_models_lock(workspace.models_lock)
     expectations = read_expectations(workspace.root)
-    base = named_checkpoint(workspace, settings.model.name)
+    base = base_checkpoint(workspace, settings)
     checkout = Checkout(workspace) if is_checkout(workspace) else None
     is_legacy = not checkout and legacy.has_legacy_pins(workspace)
     lock = StartLock.in_force(workspace, settings)
@@ -79,7 +80,7 @@ def update_revisions(workspace: Workspace, settings: Settings) -> None:
     """Move each hub model of the settings to its newest revision."""
     _check_models_lock(workspace.models_lock)
     others = [name for stage in STAGES for name in outside_models(stage, settings).values()]
-    for name in {settings.model.name, *others}:
+    for name in filter(None, {settings.model.name, template_model(settings), *others}):
         if named_checkpoint(workspace, name).revision:
             hub.locked_revision(workspace.models_lock, name, update=True)
 

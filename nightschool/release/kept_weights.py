@@ -18,6 +18,7 @@ from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.tables import problem_row, stream_rows, write_rows
 from nightschool.data.training_set import TRAINED_PROBLEMS, problem_version
 from nightschool.evaluation.report.lineage import pinned_start
+from nightschool.models.base_model import base_checkpoint
 from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
 from nightschool.models.warm_start import POLICY, STUDENT, TRAINED, Start
 from nightschool.release.gate.candidate import Candidate
@@ -43,7 +44,7 @@ def foundation(workspace: Workspace, settings: Settings) -> dict[str, str]:
     distill = settings.distill
     student = distill.student and named_checkpoint(workspace, distill.student).content
     hashed = {
-        "model.name": named_checkpoint(workspace, settings.model.name).content,
+        "model.name": base_checkpoint(workspace, settings).content,
         "prompt": settings.prompt.model_dump(mode="json", exclude_defaults=True),
         "distill's student": distill.enabled and (student or distill.prune),
     }

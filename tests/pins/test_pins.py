@@ -12,12 +12,15 @@ from nightschool.config.graders import BUILT_IN
 from nightschool.config.settings import Settings, parse_settings
 from nightschool.config.yaml import read_yaml
 from nightschool.core import hashing
+from nightschool.core.errors import InputError
 from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.syntax import syntax
 from nightschool.core.workspace import Workspace
+from nightschool.models.warm_start import Start
 from nightschool.pins.libraries import installed_versions
 from nightschool.pins.parts import VERSIONED
 from nightschool.pins.pins import current_pins
+from nightschool.pins.start import StartLock
 
 EVALUATIONS = {f"evaluate@{model}" for model in MODELS if model != "prefer"}
 GRADING = {"ingest", "curate", "difficulty", "synthesize", "rl", "merge", "quantize"} | EVALUATIONS
@@ -56,6 +59,8 @@ def differing(before, after):
         ({"rl": {"enabled": False}}, {"rl", "evaluate@rl"}),
         ({"prefer": {"enabled": True}}, OFF),
         ({"distill": {"student": "models/base"}}, {"distill"}),
+        ({"evaluate": {"baselines": ["models/teacher"]}}, {"evaluate@base"}),
+        ({"sft": {"dev_every": 5}}, {"sft"}),
         ({"seed": 1}, set(STAGES) - OFF - {"ingest", "curate", "quantize", "report"}),
     ],
 )
@@ -82,6 +87,56 @@ def test_a_file_is_pinned_by_its_reader(file, text, stages, workspace):
     before = pins(workspace)
     (workspace.root / file).write_text(text)
     assert differing(before, pins(workspace)) == stages
+
+
+def test_a_baselines_weights_are_pinned_where_it_is_evaluated(workspace):
+    shutil.copytree(workspace.root / "models/teacher", workspace.root / "rival")
+    before = pins(workspace, evaluate={"baselines": ["rival"]})
+    (workspace.root / "rival/config.json").write_text("{}")
+    assert differing(before, pins(workspace, evaluate={"baselines": ["rival"]})) == {
+        "evaluate@base"
+    }
+
+
+def test_sft_follows_the_dev_split_only_if_it_reads_it(workspace):
+    checking = {"sft": {"dev_every": 5}}
+    before = pins(workspace, **checking)
+    assert "grader math" in json.loads(before["sft"])["versions"]
+    fewer = {"curate": {"splits": {"dev": 0.05}}}
+    assert differing(before, pins(workspace, **checking, **fewer)) == {"curate", "sft"}
+    assert differing(pins(workspace), pins(workspace, **fewer)) == {"curate"}
+    (workspace.root / "data/raw/more.csv").write_text("question,answer\n")
+    assert differing(before, pins(workspace, **checking)) == {"ingest", "sft"}
+
+
+def test_a_start_is_pinned_by_the_stages_that_it_changes_and_only_when_asked_for(workspace):
+    warm, cold = {"model": {"start": "champion"}}, pins(workspace)
+    before = pins(workspace, **warm)
+    assert differing(cold, before) == {"report"}
+    champion = Start("20270101-000000-abcdef", "a table", "a policy")
+    StartLock(champion).write(workspace)
+    assert differing(before, pins(workspace, **warm)) == {"curate"}
+    StartLock(champion, champion).write(workspace)
+    training = {"sft", "rl", "merge", "distill"}
+    assert differing(before, after := pins(workspace, **warm)) == {"curate", *training}
+    more = {"model": {"start": "champion", "replay": 0.5}}
+    assert differing(after, pins(workspace, **more)) == {"report", *training}
+    assert pins(workspace) == cold
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        '{"format": 1}',
+        '{"format": 1, "champion": {"release": "../x", "trained": ""}, "start": null, '
+        '"problems": "", "night": 0}',
+    ],
+)
+def test_a_damaged_start_lock_is_refused(text, workspace):
+    workspace.start_lock.write_text(text)
+    with pytest.raises(InputError, match=r"start.lock is damaged. Delete it"):
+        pins(workspace, model={"start": "champion"})
 
 
 def test_pins_are_the_same_in_another_place(smoke, workspace):

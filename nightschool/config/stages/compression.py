@@ -18,6 +18,7 @@ from nightschool.config.base import Switchable
 from nightschool.config.general import ModelName
 from nightschool.config.stages.sampling import Share
 from nightschool.config.stages.training import Supervised
+from nightschool.config.stages.trl_arguments import Loss
 
 EARLIER = ("base", "sft", "prefer")
 """The stages whose models can be merged with the RL policy."""
@@ -130,6 +131,10 @@ class DistillSettings(Supervised):
     max_length: PositiveInt = 2048
     """The most tokens in a training example, prompt included. A longer one is left out and counted.
     With `on_policy`, a prompt must leave room for `max_tokens` within it."""
+
+    @property
+    def loss(self) -> Loss:
+        return self.method
 
 
 class QuantizeSettings(Choosing):

@@ -16,6 +16,7 @@ from nightschool.config.base import PluginName, Section
 from nightschool.config.general import ModelName, Route
 from nightschool.config.stages.sampling import Share
 from nightschool.config.stages.training import Training
+from nightschool.config.stages.trl_arguments import Loss
 
 Group = Annotated[int, Field(ge=2)]
 Part = Annotated[float, Field(gt=0, lt=1)]
@@ -125,6 +126,10 @@ class RlSettings(Training):
     and the last weights are kept."""
     dev_problems: PositiveInt = 256
     """The most dev problems in one evaluation, chosen by hash."""
+
+    @property
+    def loss(self) -> Loss:
+        return "grpo"
 
     @property
     def learns_without_answers(self) -> bool:

@@ -6,9 +6,12 @@ import pytest
 from nightschool.config.expectations import Expectations
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.curate import CurateSettings
+from nightschool.core.hashing import file_hash
 from nightschool.core.records import read_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import INGESTED, problem_row, write_rows
+from nightschool.data.training_set import TRAINED_PROBLEMS
+from nightschool.models.warm_start import TRAINED, Start
 from nightschool.stages import curate as stage
 from nightschool.types.problem import Problem
 
@@ -59,7 +62,9 @@ def curate(tmp_path):
     """Run the stage in a new workspace. `filler` adds a row to each split that needs one."""
     numbers = itertools.count()
 
-    def run(rows, *, filler=True, expectations=None, files=None, runtime=None, **settings):
+    def run(
+        rows, *, filler=True, expectations=None, files=None, runtime=None, trained=(), **settings
+    ):
         workspace = Workspace(tmp_path / str(next(numbers)))
         needed = ("train", "dev", "test") if filler else ()
         fill = [ingested_row(f"{role}?", len(role), role, source="filler") for role in needed]
@@ -67,7 +72,14 @@ def curate(tmp_path):
         for name, text in (files or {}).items():
             (workspace.root / name).write_text(text)
         chosen = CurateSettings.model_validate({"audit": 0} | settings)
-        stage.run(workspace, chosen, expectations or Expectations(), runtime or RuntimeSettings())
+        start = None
+        if trained:
+            (table := workspace.starts / "champion" / TRAINED).parent.mkdir(parents=True)
+            write_rows(table, trained, TRAINED_PROBLEMS)
+            start = Start("champion", file_hash(table))
+        stage.run(
+            workspace, chosen, expectations or Expectations(), runtime or RuntimeSettings(), start
+        )
         return Curated(workspace)
 
     return run

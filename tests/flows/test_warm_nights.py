@@ -1,0 +1,53 @@
+"""Nights that go on from the champion, through the real command."""
+
+import json
+
+import pytest
+
+from nightschool.core.records import read_manifest
+from nightschool.data.tables import read_rows
+
+
+def counts(shell, stage):
+    return read_manifest(shell.root / "artifacts" / stage)["counts"]
+
+
+def add(shell, name, rows):
+    lines = (json.dumps({"question": r["question"], "answer": r["answer"]}) + "\n" for r in rows)
+    shell.append(f"{name}.jsonl", "".join(lines))
+
+
+@pytest.mark.slow
+def test_a_night_goes_on_from_the_champion(finished):
+    shell, artifacts = finished, finished.root / "artifacts"
+    shell.set("model.start=champion", "release.gate.margin=0.3")
+    assert shell.night()["decision"] == "promoted"
+    cold = {stage: counts(shell, stage) for stage in ("sft", "rl", "distill")}
+    base, first = shell.metrics()["base"], next((shell.root / "releases").glob("2*")).name
+
+    moved = read_rows(artifacts / "curate/train.parquet")[:3]
+    add(shell, "moved", moved)
+    add(shell, "new", ({"question": f"0 + 0 + 0 + {n}", "answer": str(n)} for n in range(4)))
+    roles = "{path: moved.jsonl, role: test}, {path: new.jsonl, role: train}"
+    # A smaller model is promoted unless it is clearly worse, as so short a cold start would be.
+    shell.set(f"data.sources=[data/raw, {roles}]", "quantize.scheme=W4A16", "quantize.method=rtn")
+    shell.set("distill.learning_rate=1e-4", "sft.learning_rate=1e-4")
+    assert shell.night()["decision"] == "promoted"
+
+    assert 0 < counts(shell, "sft")["traces"] < 0.2 * cold["sft"]["traces"]
+    assert 0 < counts(shell, "distill")["traces"] < 0.2 * cold["distill"]["traces"]
+    assert counts(shell, "rl")["steps"] < 0.2 * cold["rl"]["steps"]
+    student = counts(shell, "distill")
+    assert (student["layers"], student["layers_dropped"]) == (cold["distill"]["layers"], 0)
+    assert read_manifest(artifacts / "curate")["dropped"]["trained on"] == len(moved)
+    scores = shell.metrics()
+    assert (scores["base"]["n"], scores["base"]["accuracy"]) == (base["n"], base["accuracy"])
+    assert scores["quantize"]["gain_ci95"][0] > 0
+    assert f"went on from the release {first}" in (artifacts / "report/README.md").read_text()
+
+    quiet = shell("nightschool", "nightly", "--once", "--json")
+    assert json.loads(quiet.stdout)["decision"] == "unchanged"
+    assert "sft:" not in quiet.stderr
+    assert shell.status() == {}
+    shell.set("model.start=base")
+    assert shell.status()["stale"]["curate"] == "there is no champion to go on from"
