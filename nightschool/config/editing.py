@@ -3,26 +3,24 @@
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from nightschool.config.settings import parse_whole, read_params
 from nightschool.config.yaml import yaml_codec
 from nightschool.core.errors import InputError
 
-Assignments = Sequence[str] | Mapping[str, object]
-"""Texts of the form `key=value`, whose values are YAML, or the values themselves by key."""
-
 _TEXT_KEYS = ("prompt.system", "prompt.answer")
 """The settings whose values `set` takes as plain text, since prose may hold a colon or a `#`."""
 
 
-def edited(path: Path, assignments: Assignments, *, called: str | None = None) -> str:
+def edited(path: Path, assignments: Sequence[str], *, called: str | None = None) -> str:
     """The file's text after each `key=value`, provided that the result is valid.
 
     `called` is the result's name in the error that says otherwise.
@@ -41,14 +39,8 @@ def edited(path: Path, assignments: Assignments, *, called: str | None = None) -
     return result.getvalue()
 
 
-def assign_all(document: Any, assignments: Assignments) -> None:
+def assign_all(document: Any, assignments: Sequence[str]) -> None:
     """Make each `key=value` in nested mappings and lists."""
-    if isinstance(assignments, Mapping):
-        for key, value in assignments.items():
-            if not all(key.split(".")):
-                raise InputError(f"{key!r} is not the key of a setting, as rl.steps is.")
-            _assign(document, key, value)
-        return
     for each in assignments:
         key, equals, text = each.partition("=")
         if not (equals and all(key.split("."))):
@@ -66,7 +58,12 @@ def assignment(key: str, value: object) -> str:
                 return f"{key}={plain}"
     elif key in _TEXT_KEYS:
         raise InputError(f"{key} is text, and cannot be {value!r}. Quote it.")
-    return f"{key}={json.dumps(plain, ensure_ascii=False)}"
+    quoted = json.dumps(plain, ensure_ascii=False)  # JSON's own escapes would split an emoji.
+    return f"{key}={''.join(c if c.isprintable() else _escaped(c) for c in quoted)}"
+
+
+def _escaped(character: str) -> str:
+    return f"\\U{ord(character):08x}"
 
 
 def plain_value(key: str, value: object) -> Any:
@@ -140,6 +137,9 @@ def _assign(document: Any, key: str, value: object) -> None:
         elif isinstance(child, str) and key.startswith("data.sources.") and part.isdecimal():
             document[place] = CommentedMap(path=child)
         document = document[place]
+    # In YAML's other styles, odd characters and the spaces at a folded line's end are lost.
+    if isinstance(value, str) and (len(value) > 1000 or not value.replace("\n", "").isprintable()):
+        value = DoubleQuotedScalarString(value)
     document[_place(document, last, key)] = value
 
 
