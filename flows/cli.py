@@ -1,22 +1,19 @@
 """The `nightschool` command."""
 
-import atexit
 import sys
-from gc import freeze
-from pathlib import Path
 
 import typer
 
 from nightschool.core.console import console
-from nightschool.core.disk import full_disk
-from nightschool.core.errors import NightschoolError
-from nightschool.core.host import share_cores
-from nightschool.core.telemetry import disable_telemetry
 from nightschool.core.text import printable
 
 from .commands import ask, check, doctor, gc, grade, init, nightly, releases, run, show, status
+from .commands.compare import compare
 from .commands.rehearse import rehearse
+from .commands.serve import serve
 from .commands.set import set_values
+from .commands.sweep import sweep
+from .entry import expected_failure, set_up_process
 
 app = typer.Typer(
     help="From a base model and a file of checkable problems to a small, fast reasoning model.",
@@ -30,7 +27,10 @@ app.command()(rehearse)
 app.command()(status.status)
 app.command("set")(set_values)
 app.command()(show.show)
+app.command()(compare)
+app.command()(sweep)
 app.command()(ask.ask)
+app.command()(serve)
 app.command()(check.check)
 app.command()(grade.grade)
 app.command()(nightly.nightly)
@@ -42,17 +42,11 @@ app.command()(gc.gc)
 
 
 def main() -> None:
-    atexit.register(freeze)  # Python's last garbage collection takes 0.3 s.
-    disable_telemetry()
-    share_cores()
+    set_up_process()
     try:
         app()
-    except NightschoolError as error:
-        console.print(f"error: {printable(str(error))}")
-        sys.exit(error.exit_status)
     except Exception as error:
-        full = full_disk(Path(), error)
-        if not (full or isinstance(error, OSError)):
+        if not (failure := expected_failure(error)):
             raise
-        console.print(f"error: {printable(str(full or error))}")
-        sys.exit(1)
+        console.print(f"error: {printable(str(failure))}")
+        sys.exit(failure.exit_status)

@@ -21,7 +21,7 @@ GRACE_SECONDS = 5
 
 def guard(lock: int) -> None:
     """Start the guardian. It shares the descriptor `lock`, so no new run starts until it ends."""
-    mark = f"NIGHTSCHOOL_RUN_{uuid.uuid4().hex}"
+    mark = new_mark()
     waited_on, _open_until_we_end = os.pipe()
     subprocess.Popen(
         [sys.executable, "-P", __file__, mark],
@@ -33,6 +33,16 @@ def guard(lock: int) -> None:
     )
     os.close(waited_on)
     os.environ[mark] = "1"
+
+
+def new_mark() -> str:
+    """The name of a variable by which `end_marked` knows a process and its descendants."""
+    return f"NIGHTSCHOOL_RUN_{uuid.uuid4().hex}"
+
+
+def end_marked(mark: str) -> None:
+    for _ in range(3):  # One of them may have been starting another.
+        end(_marked(mark))
 
 
 def end(processes: Collection[psutil.Process]) -> None:
@@ -110,5 +120,4 @@ def sparing_from_ctrl_c() -> Iterator[None]:
 
 if __name__ == "__main__":
     sys.stdin.read()
-    for _ in range(3):  # One of them may have been starting another.
-        end(_marked(sys.argv[1]))
+    end_marked(sys.argv[1])

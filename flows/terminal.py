@@ -15,7 +15,7 @@ from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report import figures, tables
 from nightschool.evaluation.report.audit import without_solving
-from nightschool.evaluation.report.stored import every_form, read_metrics
+from nightschool.evaluation.report.stored import baseline_scores, every_form, read_metrics
 from nightschool.types.measure import AGREEMENT, leading_measure
 
 results = Console(markup=False, highlight=False, emoji=False)
@@ -25,23 +25,26 @@ def print_scores(workspace: Workspace) -> None:
     metrics = read_metrics(workspace)
     models = every_form(metrics)
     measure = leading_measure(models["base"])
-    scored = tables.measure_table(measure, models, "test")
+    # The suffix also keeps a baseline from taking the place of a stage of the same name.
+    outside = baseline_scores(metrics).items()
+    listed = models | {f"{printable(name)} (baseline)": each for name, each in outside}
+    scored = tables.measure_table(measure, listed, "test")
     headings = [*scored.headings, *(["format", "tokens"] if measure.is_share else [])]
     rows = [
         [
             *row,
             *([f"{m['format_rate']:.0%}", f"{m['mean_tokens']:.0f}"] if measure.is_share else []),
-            figures.size(m["bytes"]),
+            "" if m["bytes"] is None else figures.size(m["bytes"]),
             f"{m['tokens_per_second']:.0f}" if m["tokens_per_second"] else "",
         ]
-        for row, m in zip(scored.rows, models.values(), strict=True)
+        for row, m in zip(scored.rows, listed.values(), strict=True)
     ]
-    results.print("", _drawn(tables.Table("", [*headings, "size", "tok/s"], rows)), "")
-    for table in tables.further_tables(models):
+    results.print("", drawn(tables.Table("", [*headings, "size", "tok/s"], rows)), "")
+    for table in tables.further_tables(listed, final=list(models)[-1]):
         results.print(printable(table.title), style="bold", soft_wrap=True)
-        results.print(_drawn(table), "")
+        results.print(drawn(table), "")
 
-    for caution in tables.cautions(models):
+    for caution in tables.cautions(listed):
         results.print(caution, soft_wrap=True)
     if (audit := metrics.get("audit")) and audit[measure.key]:
         results.print(without_solving(audit), soft_wrap=True)
@@ -53,16 +56,16 @@ def print_scores(workspace: Workspace) -> None:
     results.print(f"{opening} {problems}. The report is {page}.", soft_wrap=True)
 
 
-def _drawn(table: tables.Table) -> Table:
-    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+def drawn(table: tables.Table) -> Table:
+    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for place, heading in enumerate(table.headings):
         if place < table.text_columns:
-            drawn.add_column(heading, overflow="fold")
+            shown.add_column(heading, overflow="fold")
         else:  # A heading such as `loss per token` is broken, so that 80 columns hold the table.
-            drawn.add_column(heading.replace(" per ", "\nper\n"), justify="right", no_wrap=True)
+            shown.add_column(heading.replace(" per ", "\nper\n"), justify="right", no_wrap=True)
     for row in table.rows:
-        drawn.add_row(*row)
-    return drawn
+        shown.add_row(*row)
+    return shown
 
 
 @contextmanager

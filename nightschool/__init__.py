@@ -1,6 +1,44 @@
-"""The types that a custom grader or reward is written against. Every other name is private."""
+"""`Workspace`, its errors, and the types that a custom grader or reward is written against.
 
+Every other name is private.
+"""
+
+from typing import TYPE_CHECKING
+
+from nightschool.core.errors import (
+    BusyError,
+    InputError,
+    NightschoolError,
+    TransientError,
+    UnreachableError,
+)
 from nightschool.types.problem import Problem
 from nightschool.types.verdict import Grader, Reward, Verdict
 
-__all__ = ["Grader", "Problem", "Reward", "Verdict"]
+__all__ = [
+    "BusyError",
+    "Grader",
+    "InputError",
+    "NightschoolError",
+    "Problem",
+    "Reward",
+    "TransientError",
+    "UnreachableError",
+    "Verdict",
+    "Workspace",
+]
+
+if TYPE_CHECKING:
+    from nightschool.flows.api.workspace import Workspace
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import `Workspace` on first use, since every stage and grader imports this package."""
+        if name != "Workspace":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from nightschool.flows.api.workspace import Workspace
+
+        return Workspace
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

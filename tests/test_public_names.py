@@ -1,10 +1,16 @@
 import inspect
+import subprocess
+import sys
 
 import nightschool
 
 
 def test_the_offered_names_keep_their_shape():
-    assert nightschool.__all__ == ["Grader", "Problem", "Reward", "Verdict"]
+    assert nightschool.__all__ == [
+        *("BusyError", "Grader", "InputError", "NightschoolError", "Problem", "Reward"),
+        *("TransientError", "UnreachableError", "Verdict", "Workspace"),
+    ]
+    assert set(nightschool.__all__) <= set(dir(nightschool))
     shapes = {
         nightschool.Problem: "question answer solution source tags grader extra history followups",
         nightschool.Verdict: "score extracted reason failed",
@@ -13,3 +19,43 @@ def test_the_offered_names_keep_their_shape():
     }
     for offered, parameters in shapes.items():
         assert list(inspect.signature(offered).parameters) == parameters.split()
+
+
+def test_the_workspaces_methods_keep_their_signatures():
+    def untyped(method):
+        parameters = inspect.signature(method).parameters.values()
+        bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+        return str(inspect.Signature(bare))
+
+    methods = inspect.getmembers(nightschool.Workspace, inspect.isroutine)
+    assert untyped(nightschool.Workspace) == "(path=None)"
+    assert {name + untyped(method) for name, method in methods if not name.startswith("_")} == {
+        "init(path, *, recipe=None, data=None, source=None)",
+        "set(settings)",
+        "run(*stages, force=False, keep=(), update=False)",
+        "rehearse()",
+        "status()",
+        "metrics()",
+        "answers(model, *, split=None, verdict=None, reason=None, tag=None, source=None, "
+        "text=None)",
+        "failures(model, *, split=None)",
+        "compare(*models, split='dev')",
+        "sweep(grid, *, model=None)",
+        "ask(question, *, model=None, system='')",
+        "ask_file(file, *, model=None, system='', source=None, column=None)",
+        "nightly()",
+        "releases(*, repair=False)",
+        "rollback(release=None, *, load=True)",
+        "pull(folder, *, release=None)",
+        "gc(*, dry_run=False)",
+    }
+
+
+def test_importing_the_package_imports_no_command_and_the_workspace_no_heavy_library():
+    source = """
+import sys, nightschool
+assert "nightschool.flows" not in sys.modules
+nightschool.Workspace
+assert not {"dvc", "prefect", "pyarrow", "pydantic", "torch"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-P", "-c", source], check=True)

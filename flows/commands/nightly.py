@@ -12,6 +12,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 
+from ..api import operations
 from ..prefect.flow import configure, connect
 from ..terminal import stdout_to_stderr
 
@@ -29,22 +30,20 @@ def nightly(
     if pool and (once or not os.environ.get("PREFECT_API_URL")):
         raise InputError("--pool needs PREFECT_API_URL to name the pool's server, and no --once.")
     workspace = Workspace.find()
-    configure(workspace)
     if not once:
         _schedule(workspace, pool)
         return
     with stdout_to_stderr():
-        from ..night import one_night
-
-        outcome = one_night(workspace)
+        night = operations.night(workspace)
     if as_json:
-        print(json.dumps({"decision": outcome.decision, "why": outcome.why}))
+        print(json.dumps({"decision": night.decision, "why": night.why}))
     else:
-        print(f"{outcome.decision}: {printable(outcome.why)}")
-        print(f"The champion is {outcome.release}." if outcome.release else "There is no champion.")
+        print(f"{night.decision}: {printable(night.why)}")
+        print(f"The champion is {night.champion}." if night.champion else "There is no champion.")
 
 
 def _schedule(workspace: Workspace, pool: str | None) -> None:
+    configure(workspace)
     from nightschool.config.settings import read_settings
 
     from .. import webhook

@@ -1,14 +1,13 @@
 """`nightschool show`."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
-from pathlib import Path
 from textwrap import indent
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from nightschool.core.errors import InputError
 from nightschool.core.records import read_manifest
 from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.text import printable
@@ -16,72 +15,166 @@ from nightschool.core.workspace import Workspace
 from nightschool.types.measure import LOSS
 from nightschool.types.message import as_transcript
 
+from ..api.row_filter import RowFilter
+from ..api.tables import (
+    Table,
+    answers_table,
+    other_models,
+    reading_outputs,
+    require_outputs,
+    stage_tables,
+)
 from ..terminal import named_stages, print_scores, results
 
+if TYPE_CHECKING:
+    from ..api.search import Matches
+
 _PROBLEM = ("question", "answer", "solution", "source")
-_TABLES: dict[str, dict[str, tuple[str, ...]]] = {
-    "ingest": {"problems": _PROBLEM, "set_aside": ()},
-    "curate": {"train": _PROBLEM, "dropped": ()},
-    "difficulty": {"difficulty": ("question", "correct", "samples", "route")},
-    "synthesize": {"traces": ("question", "answer", "response", "origin")},
-    "prefer": {"pairs": ()},
-    "evaluate": {"answers": ("question", "answer", "response", "verdict")},
+_COLUMNS = {
+    **dict.fromkeys(("problems", "train", "dev", "gate", "test", "benchmark"), _PROBLEM),
+    "difficulty": ("question", "correct", "samples", "route"),
+    "traces": ("question", "answer", "response", "origin"),
+    "answers": ("question", "answer", "response", "verdict"),
 }
-"""For each stage, the tables to show and their columns. No columns means all of them."""
+"""The columns to show of each table. Of any other table, all are shown."""
 
 _VARIED_BY = ("route", "correct", "origin", "reason", "source")
+_ROWS = 4
 _ROWS_TO_CHOOSE_FROM = 2000
+
+_VERDICTS = "right or wrong, or one kind of wrong: cut-off, undecided or too-long."
+_REASON = "Failures whose group or grader's reason holds this text."
 
 
 def show(
-    stage: Annotated[str, Argument(help="A stage, or `base`.")],
-    rows: Annotated[int, Option(min=0, help="How many rows of each table.")] = 4,
+    stage: Annotated[str, Argument(help="A stage, `base`, `gguf` or a baseline's name.")],
+    rows: Annotated[
+        int | None, Option(min=0, help=f"How many rows of each table: {_ROWS}, or in JSON all.")
+    ] = None,
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="Rows of this split, such as dev.")
+    ] = None,
+    verdict: Annotated[str | None, Option(metavar="NAME", help=_VERDICTS)] = None,
+    reason: Annotated[str | None, Option(help=_REASON)] = None,
+    tag: Annotated[str | None, Option(metavar="NAME", help="Rows with this tag.")] = None,
+    source: Annotated[str | None, Option(metavar="NAME", help="Rows from this source.")] = None,
+    text: Annotated[
+        str | None, Option(help="Rows whose question, answer or response holds this plain text.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the counts and rows as JSON.")] = False,
 ) -> None:
-    """Print a stage's counts, and some of its rows or samples."""
-    workspace = Workspace.find()
-    for name in named_stages(["evaluate@base" if stage == "base" else stage], STAGES):
-        if not (workspace.artifacts(name) / "manifest.json").exists():
-            raise InputError(f"{name} has no outputs yet. Make them with `nightschool run {name}`.")
-        _show_unless_damaged(workspace, name, rows)
-        if (
-            name in MODELS
-            and (workspace.artifacts(f"evaluate@{name}") / "answers.parquet").exists()
-        ):
-            results.print()
-            _show_unless_damaged(workspace, f"evaluate@{name}", rows)
+    """Print a stage's counts, its failures by reason, and some of its rows or answers."""
+    from ..api.search import search, searchable
+
+    workspace, wanted = Workspace.find(), RowFilter(split, verdict, reason, tag, source, text)
+    names = ["evaluate@base" if stage == "base" else stage]
+    if names[0] not in STAGES and stage in other_models(workspace):
+        stages, tables = [], [answers_table(workspace, stage, split)]
+    else:
+        stages = _with_evaluations(workspace, named_stages(names, STAGES), wanted)
+        tables = [table for name in stages for table in stage_tables(workspace, name, split)]
+
+    count = _ROWS if rows is None else rows
+    if stages and not (wanted.given or as_json):
+        for place, name in enumerate(stages):
+            results.print(end="\n" if place else "")
+            _show(workspace, name, count)
+        return
+    found = [search(table, wanted) for table in searchable(stage, tables, wanted)]
+    if as_json:
+        _print_json(workspace, stages, found, rows)
+        return
+    for place, matches in enumerate(found):
+        results.print(end="\n" if place else "")
+        _print_count(matches.table.stage if stages else stage, matches, split)
+        _print_matches(workspace, matches, count)
 
 
-def _show_unless_damaged(workspace: Workspace, stage: str, count: int) -> None:
-    try:
-        _show(workspace, stage, count)
-    except (KeyError, OSError, ValueError) as error:  # Arrow raises the last two.
-        raise InputError(
-            f"The outputs of {stage} cannot be read ({type(error).__name__}: {error}). If they are "
-            f"damaged, `nightschool run {stage}` restores them, or makes them again."
-        ) from None
+def _with_evaluations(workspace: Workspace, stages: list[str], wanted: RowFilter) -> list[str]:
+    """The stages, each followed by its model's evaluation if that has been made."""
+    found = []
+    for name in stages:
+        require_outputs(workspace, name)
+        found.append(name)
+        if name in MODELS:
+            if stage_tables(workspace, f"evaluate@{name}", None):
+                found.append(f"evaluate@{name}")
+            elif wanted.given and not stage_tables(workspace, name, None):
+                answers_table(workspace, name, None)  # It says why there is nothing to search.
+    return found
 
 
 def _show(workspace: Workspace, stage: str, count: int) -> None:
-    folder = workspace.artifacts(stage)
-    manifest = read_manifest(folder)
-    counts = [f"{name.replace('_', ' ')} {n:,}" for name, n in manifest["counts"].items()]
-    results.print(f"{stage}: {', '.join(counts) or 'disabled'}", style="bold")
-    history = manifest.get("history", [])
-    for record in [*history[:1], *history[1:][-1:], *manifest.get("candidates", [])]:
-        figures = ", ".join(f"{name} {_brief(value)}" for name, value in record.items())
-        results.print(f"  {figures}", soft_wrap=True)
-    for warning in manifest.get("warnings", []):
-        results.print(f"  warning: {warning}", soft_wrap=True)
-    if stage == "report":
-        print_scores(workspace)
-    for table, columns in _TABLES.get(stage.partition("@")[0], {}).items():
-        for found in islice(_rows(folder / f"{table}.parquet"), count):
-            results.print(f"\n{table.replace('_', ' ')}", style="dim")
-            row = _with_conversation(workspace, table, found)
-            for name in columns or row:
+    from ..api.search import search
+
+    with reading_outputs(stage):
+        manifest = read_manifest(workspace.artifacts(stage))
+        counts = [f"{name.replace('_', ' ')} {n:,}" for name, n in manifest["counts"].items()]
+        results.print(f"{stage}: {', '.join(counts) or 'disabled'}", style="bold")
+        history = manifest.get("history", [])
+        for record in [*history[:1], *history[1:][-1:], *manifest.get("candidates", [])]:
+            figures = ", ".join(f"{name} {_brief(value)}" for name, value in record.items())
+            results.print(f"  {figures}", soft_wrap=True)
+        for warning in manifest.get("warnings", []):
+            results.print(f"  warning: {printable(warning)}", soft_wrap=True)
+        if stage == "report":
+            print_scores(workspace)
+    for table in stage_tables(workspace, stage, None):
+        _print_matches(workspace, search(table, RowFilter()), count)
+
+
+def _print_count(name: str, matches: "Matches", split: str | None) -> None:
+    if matches.table.name == "answers":
+        rows = f"{split} answers" if split else "answers"
+    else:
+        rows = f"rows of {_title(matches.table)}"
+    counted = f"{len(matches.places):,} of {matches.total:,} {rows} matched"
+    results.print(f"{printable(name)}: {counted}", style="bold", soft_wrap=True)
+
+
+def _print_matches(workspace: Workspace, matches: "Matches", count: int) -> None:
+    table = matches.table
+    if failures := matches.failures:
+        results.print("\nfailures by reason", style="dim")
+        for failure in failures:
+            results.print(f"  {failure.count:<9,} {failure.reason}", soft_wrap=True)
+    with reading_outputs(table.stage):
+        for found in _varied(matches, count):
+            results.print(f"\n{_title(table)}", style="dim")
+            row = _with_conversation(workspace, table.name, found)
+            for name in _COLUMNS.get(table.name, row):
                 if row[name] not in (None, ""):
                     value = indent(printable(str(row[name])), " " * 12).lstrip()
                     results.print(f"  {name:<9} {value}", soft_wrap=True)
+
+
+def _print_json(
+    workspace: Workspace, stages: Sequence[str], found: Sequence["Matches"], count: int | None
+) -> None:
+    """Print one object. Its rows are written as they are read, since they may not fit in memory."""
+    counts = {}
+    for stage in stages:
+        with reading_outputs(stage):
+            counts[stage] = read_manifest(workspace.artifacts(stage))["counts"]
+    summary = {
+        "counts": counts,
+        "total": sum(each.total for each in found),
+        "matched": sum(len(each.places) for each in found),
+        "failures": [{"stage": m.table.stage, **group} for m in found for group in m.failures],
+    }
+    print(f'{json.dumps(summary).removesuffix("}")}, "rows": [', end="")
+    separator = ""
+    for matches in found:
+        for row, failure in islice(matches.rows(), count):
+            origin = {"stage": matches.table.stage, "table": matches.table.name}
+            group = {"failure": failure} if matches.table.name == "answers" else {}
+            print(separator + json.dumps(origin | row | group), end="")
+            separator = ", "
+    print("]}")
+
+
+def _title(table: Table) -> str:
+    return table.name.replace("_", " ")
 
 
 def _brief(value: object) -> str:
@@ -122,19 +215,11 @@ def _with_conversation(
     return {"question": None, **row} if table == "difficulty" else row
 
 
-def _rows(path: Path) -> Iterator[Mapping[str, Any]]:
-    """The table's rows, alternating by kind, so that a few show both right and wrong."""
-    import pyarrow.parquet as pq
-
-    if not path.exists():
-        return
-    batches = islice(pq.ParquetFile(path).iter_batches(_ROWS_TO_CHOOSE_FROM), 1)
-    rows = [row for batch in batches for row in batch.to_pylist()]
-    if path.stem == "answers":
-        rows = [row | {"verdict": _verdict(row)} for row in rows]
-
+def _varied(matches: "Matches", count: int) -> Iterator[Mapping[str, Any]]:
+    """Some of the rows, alternating by kind, so that a few show both right and wrong."""
     kinds: dict[object, list[Mapping[str, Any]]] = {}
-    for row in rows:
-        kinds.setdefault(next((row[key] for key in _VARIED_BY if key in row), None), []).append(row)
-    for turn in zip_longest(*kinds.values()):
-        yield from filter(None, turn)
+    for row, _ in islice(matches.rows(), max(count, _ROWS_TO_CHOOSE_FROM)):
+        kind = next((row[key] for key in _VARIED_BY if key in row), None)
+        verdict = {"verdict": _verdict(row)} if matches.table.name == "answers" else {}
+        kinds.setdefault(kind, []).append(row | verdict)
+    return islice((row for turn in zip_longest(*kinds.values()) for row in turn if row), count)
