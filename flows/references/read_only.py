@@ -27,6 +27,10 @@ class _ReadOnlyWorkspace(Workspace):
     def samples(self) -> Path:
         return self.original.samples
 
+    @property
+    def sweeps(self) -> Path:
+        return self.original.sweeps
+
 
 @contextmanager
 def read_only(workspace: Workspace) -> Iterator[Workspace]:

@@ -7,13 +7,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from nightschool.config.general import PromptSettings
+from nightschool.config.settings import Settings
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.release.gate.prompts import released_prompt
-from nightschool.release.registry.registry import Registry
+from nightschool.release.registry.registry import Registry, open_store
 
 from .read_only import read_only
-from .resolved import ResolvedModel
+from .resolved import Provenance, ResolvedModel
 
 CHAMPION = "champion"
 
@@ -33,21 +34,32 @@ def open_release(
     release = release_id(registry, reference)
     with TemporaryDirectory(prefix="nightschool-") as folder:
         manifest = registry.pull(release, Path(folder))
+        checkpoint = Checkpoint(folder, None, manifest["content"])
         with read_only(Workspace(root or Path(folder))) as workspace:
-            prompt = release_prompt(manifest, workspace, today or PromptSettings())
-        yield ResolvedModel(
-            reference, Checkpoint(folder, None, manifest["content"]), prompt, release
-        )
+            model = released_model(
+                workspace, reference, checkpoint, manifest, today or PromptSettings()
+            )
+        yield model
+
+
+def registry_of(workspace: Workspace, settings: Settings) -> Registry:
+    return Registry(open_store(settings.release.store, workspace.root))
 
 
 def release_id(registry: Registry, reference: str) -> str:
     return registry.champion(registry.checked_ledger()) if reference == CHAMPION else reference
 
 
-def release_prompt(
-    manifest: Mapping[str, Any], workspace: Workspace, today: PromptSettings
-) -> PromptSettings:
-    """The prompt in a release's manifest, with its template options."""
+def released_model(
+    workspace: Workspace,
+    name: str,
+    checkpoint: Checkpoint,
+    manifest: Mapping[str, Any],
+    today: PromptSettings,
+) -> ResolvedModel:
+    """A pulled release, with the prompt in its manifest."""
     options = manifest.get("settings", {}).get("prompt", {}).get("template_options", {})
     prompt = released_prompt(manifest, workspace, today)
-    return prompt.model_copy(update={"template_options": options})
+    prompt = prompt.model_copy(update={"template_options": options})
+    provenance = Provenance(manifest["stage"], Path(checkpoint.location, "run", "dvc.lock"))
+    return ResolvedModel(name, checkpoint, prompt, manifest["id"], provenance)

@@ -17,6 +17,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.stages import MODELS
 from nightschool.core.workspace import Workspace
 from nightschool.models import hub
+from nightschool.models.base_model import base_checkpoint
 from nightschool.models.checkpoint import (
     REFERENCE,
     folder_checkpoint,
@@ -24,11 +25,10 @@ from nightschool.models.checkpoint import (
     stage_checkpoint,
 )
 from nightschool.release.registry.ledger import RELEASE_ID
-from nightschool.release.registry.registry import Registry, open_store
 
 from .files import gguf_model, with_own_prompt
 from .read_only import read_only
-from .releases import CHAMPION, open_release, release_id
+from .releases import CHAMPION, open_release, registry_of, release_id
 from .resolved import ResolvedModel
 
 SERVED = "served:"
@@ -55,7 +55,7 @@ def open_reference(
     if kind in ("stage", "release") and _is_another_model(workspace, settings, path):
         say(f"warning: {reference} means the {kind}. For the folder, write ./{reference}.")
     if kind == "release":
-        registry = _registry(workspace, settings)
+        registry = registry_of(workspace, settings)
         with open_release(registry, reference, workspace.root, settings.prompt) as release:
             yield release
     else:
@@ -70,12 +70,13 @@ def check_reference(
     path = _path(workspace, reference, cwd)
     kind = _kind(workspace, settings, reference, path)
     if kind == "release":
-        registry = _registry(workspace, settings)
+        registry = registry_of(workspace, settings)
         registry.manifest(release_id(registry, reference))
     elif kind == "experiment":
-        from .experiments import check_experiment
+        from .experiments import recorded_run  # Imported late, because it imports DVC.
 
-        check_experiment(workspace, reference)
+        with read_only(workspace) as view:
+            recorded_run(view, reference)
     elif kind in ("stage", "served", "hub"):
         with read_only(workspace) as view:
             _resolve(view, settings, reference, kind, path)
@@ -154,16 +155,18 @@ def _resolve(
         from .experiments import experiment_model  # Imported late, because it imports DVC.
 
         return experiment_model(workspace, settings, reference)
-    if reference == "base" or kind == "hub":
-        name = settings.model.name if reference == "base" else reference
-        return ResolvedModel(reference, named_checkpoint(workspace, name), settings.prompt)
+    if kind == "hub":
+        return ResolvedModel(reference, named_checkpoint(workspace, reference), settings.prompt)
+    if reference == "base":
+        return ResolvedModel(reference, base_checkpoint(workspace, settings), settings.prompt)
     if kind == "folder":
         return with_own_prompt(
             workspace, reference, folder_checkpoint(workspace, path), settings.prompt
         )
     checkpoint = stage_checkpoint(workspace, reference)
     if not Path(checkpoint.location).is_relative_to(workspace.artifacts("")):
-        return ResolvedModel(reference, checkpoint, settings.prompt)  # The base model, passed on.
+        # The model that training starts from was passed on, and is asked as `base` is.
+        return ResolvedModel(reference, checkpoint, settings.prompt)
     return with_own_prompt(workspace, reference, checkpoint, settings.prompt)
 
 
@@ -174,10 +177,6 @@ def _path(workspace: Workspace, reference: str, cwd: Path | None) -> Path:
 
 def _is_another_model(workspace: Workspace, settings: Settings, path: Path) -> bool:
     return (path / "config.json").is_file() and path != workspace.root / settings.model.name
-
-
-def _registry(workspace: Workspace, settings: Settings) -> Registry:
-    return Registry(open_store(settings.release.store, workspace.root))
 
 
 def _served(settings: Settings, reference: str) -> ServedModel:

@@ -1,7 +1,7 @@
 """Opening any model as a policy, whose episodes go through the sample cache."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +15,7 @@ from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.sampling import Decoding
 from nightschool.core.console import progress
+from nightschool.core.errors import TransientError
 from nightschool.core.hashing import FileHashes
 from nightschool.core.stages import MODELS
 from nightschool.core.workspace import Workspace
@@ -148,11 +149,14 @@ def _saved(
     runtime: RuntimeSettings,
     reuse: EngineReuse | None,
 ) -> Policy[Request]:
+    check = _watching(
+        [] if checkpoint.revision else Path(checkpoint.location).glob("*.safetensors")
+    )
+
     def start() -> Engine:
         # An engine only decodes and stops, for which it needs the real tokenizer and no tools.
-        return (reuse or start_engine)(
-            checkpoint, ChatFormat.load(checkpoint, chat.system), runtime
-        )
+        plain = ChatFormat.load(checkpoint, chat.system)
+        return check((reuse or start_engine)(checkpoint, plain, runtime))
 
     name = cache_name(checkpoint.content, chat.stop_tokens)
     engine = CachedEngine(workspace.samples, name, start, chat.response)
@@ -173,10 +177,12 @@ def _gguf(
     runtime: RuntimeSettings,
     stack: ExitStack,
 ) -> Policy[Request]:
+    check = _watching([file.path])
+
     def start() -> Engine:
         lengths = (len(chat.prompt(problem.messages)) for problem in file.problems)
         window = max(lengths, default=UNKNOWN_PROMPT_TOKENS) + chat.context_needed(file.max_tokens)
-        return stack.enter_context(llama_server(file.path, chat, runtime, window))
+        return check(stack.enter_context(llama_server(file.path, chat, runtime, window)))
 
     name = cache_name(FileHashes(workspace.state)(file.path), chat.stop_tokens)
     engine = CachedEngine(workspace.samples, name, start, chat.response)
@@ -202,6 +208,25 @@ def _cached_chat(
     tokenizer: Any = stack.enter_context(closing(CachedTokenizer(workspace.samples, checkpoint)))
     chat = ChatFormat.load(checkpoint, prompt.system, tokenizer)
     return with_toolbox(workspace.root, chat, prompt)
+
+
+def _watching(weights: Iterable[Path]) -> Callable[[Engine], Engine]:
+    """A check that an engine, which starts later, has loaded these files as they are now.
+
+    A run may replace a stage's model while `compare` or `ask` has it open. The new model's samples
+    would then be cached as the old one's.
+    """
+    written = {file: file.stat().st_mtime_ns for file in weights}
+
+    def check(engine: Engine) -> Engine:
+        for file, then in written.items():
+            if not file.exists() or file.stat().st_mtime_ns != then:
+                raise TransientError(
+                    f"{file} was replaced while it was in use, as by a run. Try again."
+                )
+        return engine
+
+    return check
 
 
 def _host() -> tuple[str, str | None]:
