@@ -5,9 +5,10 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 from rich import progress as bars
 from rich.console import Console
@@ -35,15 +36,20 @@ def say(message: str) -> None:
     console.print(f"  {message}")
 
 
+class Advance(Protocol):
+    def __call__(self, amount: int, note: str = "", /) -> None:
+        """Count `amount` more work as done, and show `note` beside the count."""
+
+
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int) -> Iterator[Advance]:
     """Yield a function to call with each amount of work done."""
     columns = (
         bars.TextColumn("  {task.description}", markup=False),
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(),
-        bars.TextColumn("left"),
+        bars.TextColumn("left{task.fields[note]}", markup=False),
     )
     display = bars.Progress(
         *columns,
@@ -54,12 +60,12 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
         redirect_stderr=False,
         speed_estimate_period=120,
     )
-    task = display.add_task(label, total=total)
+    task = display.add_task(label, total=total, note="")
     spoke, done, done_then = time.monotonic(), 0, 0
     last, is_timed = spoke, REHEARSING in os.environ
     times: Counter[str] = Counter()
 
-    def advance(amount: int) -> None:
+    def advance(amount: int, note: str = "") -> None:
         nonlocal done, done_then, spoke, last
         now = time.monotonic()
         if is_timed:
@@ -71,7 +77,8 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
         if not done:  # The wait for a model to load says nothing about the pace.
             spoke, done_then = now, amount
         done += amount
-        display.advance(task, amount)
+        note = note and f", {note}"
+        display.update(task, advance=amount, note=note)
         if (
             not console.is_terminal
             and done_then < done < total
@@ -80,7 +87,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
             # By the recent pace, since work that was cached is all done in the first moment.
             left = (now - spoke) / (done - done_then) * (total - done)
             spoke, done_then = now, done
-            say(f"{label} {done}/{total}, {duration(left)} left")
+            say(f"{label} {done}/{total}, {duration(left)} left{note}")
 
     with display:
         yield advance

@@ -122,11 +122,17 @@ class Template:
             return bool(about in shown and has_result and self.through_stop(after_call))
         return False
 
+    def marks_without_tokens(self) -> list[str]:
+        """The marks such as `<|im_end|>` that the template writes and the tokenizer spells out."""
+        marks = re.findall(r"<\|\w+\|>|<\w+_of_\w+>", self.apply([ASKED, ANSWERED]))
+        tokens = {token.content for token in self.tokenizer.added_tokens_decoder.values()}
+        return sorted(set(marks) - tokens)
+
     def refusal(self, what: str, cause: object) -> InputError:
         return InputError(
             f"The chat template of {self.tokenizer.name_or_path or 'the model'} cannot render "
-            f"{what}: {str(cause).rstrip('.')}. Choose another model, or copy this one to a folder "
-            "and correct its chat_template.jinja."
+            f"{what}: {str(cause).rstrip('.')}. Choose another model, or give prompt.chat_template "
+            "a corrected copy of its chat_template.jinja."
         )
 
     def _edited(self, *, has_tools: bool) -> dict[str, Any]:

@@ -130,7 +130,7 @@ def train_on_pairs(
     def build(policy: Any) -> PairTrainer:
         config = DPOConfig(
             **arguments(settings, runtime, seed, settings.batch_size),
-            **one_pass(len(order), settings.batch_size),
+            **one_pass(len(order), settings),
             beta=settings.beta,
             loss_type=["sigmoid", "sft"],
             loss_weights=[1.0, settings.label_weight],

@@ -57,7 +57,7 @@ class TrainingMemory:
         """What a forward and backward pass adds, over `sequences` that are padded to `tokens`."""
         model, count = self.model, sequences * tokens
         mask = count * tokens * (sequences > 1 or model.windowed)
-        attention = self._layer * count + self.itemsize * mask
+        attention = (self._layer + self._dropout) * count + self.itemsize * mask
         recurrent = attention + 100 * model.recurrent_width * count
         largest = recurrent if model.recurrent_layers else attention
         if checkpointing:
@@ -76,8 +76,38 @@ class TrainingMemory:
     @property
     def _trained(self) -> int:
         if lora := self.training.lora:
-            return self.model.lora_weights(lora.rank)
+            every = self.model.lora_weights(lora.rank)
+            return lora.rank * self.model.layers * sum(map(sum, self._targets)) or every
         return self.model.weights // (self.ranks if self.sharded else 1)
+
+    @property
+    def _projections(self) -> dict[str, tuple[int, int]]:
+        """The widths of the input and the output of each linear layer in one of Llama's layers."""
+        model = self.model
+        return {
+            "q_proj": (model.width, model.query_width),
+            "k_proj": (model.width, model.key_width),
+            "v_proj": (model.width, model.key_width),
+            "o_proj": (model.query_width, model.width),
+            "gate_proj": (model.width, model.inner_width),
+            "up_proj": (model.width, model.inner_width),
+            "down_proj": (model.inner_width, model.width),
+        }
+
+    @property
+    def _targets(self) -> list[tuple[int, int]]:
+        """The projections that `lora.targets` names. With a name that is not Llama's, none."""
+        lora, known = self.training.lora, self._projections
+        names = {target.rpartition(".")[2] for target in (lora and lora.targets) or ()}
+        return [known[name] for name in names] if names <= known.keys() else []
+
+    @property
+    def _dropout(self) -> int:
+        """The bytes that one layer keeps for a token: each adapter's mask and masked input."""
+        if not (self.training.lora and self.training.lora.dropout):
+            return 0
+        adapted = self._targets or self._projections.values()
+        return 2 * self.itemsize * sum(width for width, _ in adapted)
 
     @property
     def _layer(self) -> int:

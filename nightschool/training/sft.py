@@ -12,6 +12,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import Supervised
 from nightschool.core.spool import Mapped
 from nightschool.models.chat_template import ChatFormat
+from nightschool.training.dev_checks import DevChecks
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.completions import CompletionTrainer
 from nightschool.training.trainer.examples import Example
@@ -28,28 +29,28 @@ def fine_tune(
     seed: int,
     trainer: Callable[..., Any] = CompletionTrainer,
     checkpoints: Checkpoints | None = None,
+    checks: DevChecks | None = None,
 ) -> History:
     tokens: Mapped[list[int]] = Mapped(itemgetter("input_ids"), examples)
     order = schedule(tokens, math.ceil(settings.epochs * len(examples)), seed)
     order = by_length_within_steps(order, list(map(len, tokens)), settings.batch_size)
     config = SFTConfig(
         **arguments(settings, runtime, seed, settings.batch_size),
-        **one_pass(len(order), settings.batch_size),
+        **one_pass(len(order), settings),
         max_length=None,
         dataset_kwargs={"skip_prepare_dataset": True},
     )
-    dataset = in_order(examples, order)
-    return train(
-        model,
-        settings,
-        runtime,
-        seed,
-        lambda trained: trainer(
+
+    def build(trained: Any) -> Any:
+        built = trainer(
             model=trained,
             batch_size=settings.batch_size,
             args=on_one_device(config),
-            train_dataset=dataset,
+            train_dataset=in_order(examples, order),
             processing_class=chat.tokenizer,
-        ),
-        checkpoints,
-    )
+        )
+        if checks:
+            checks.attach(built, model)
+        return built
+
+    return train(model, settings, runtime, seed, build, checkpoints)

@@ -45,8 +45,6 @@ class Training(Switchable):
         for name, value in self.trl.items():
             if fault := argument_fault(name, value, self.loss, type(self).model_fields):
                 raise ValueError(fault)
-        if self.trl.get("loss_type") == "dft" and self.trl.get("label_smoothing_factor"):
-            raise ValueError("TRL's dft loss ignores trl.label_smoothing_factor. Remove one")
         if self.lora and self.lora.dropout and self.loss not in ("text", "logits"):
             raise ValueError(
                 "lora.dropout must be 0 here, since this loss compares probabilities that dropout "

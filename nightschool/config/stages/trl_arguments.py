@@ -31,10 +31,9 @@ _COMMON = {
     "run_name": str,
 }
 _NOISE = {"neftune_noise_alpha": PositiveFloat}
-_CROSS_ENTROPY = {"label_smoothing_factor": _Fraction, "loss_type": Literal["nll", "dft"]}
 
 PASSED: Mapping[Loss, Mapping[str, Any]] = {
-    "text": _COMMON | _NOISE | _CROSS_ENTROPY,
+    "text": _COMMON | _NOISE | {"loss_type": Literal["nll", "dft"]},
     "logits": _COMMON | _NOISE,
     "on_policy": _COMMON,
     "dpo": _COMMON,
@@ -95,5 +94,5 @@ def argument_fault(name: str, value: object, loss: Loss, settings: Mapping[str, 
                     return f"trl.{name} is Nightschool's to set. See the setting {setting}"
     fault = f"trl.{name} is not an argument of TRL's that takes effect here"
     if close := difflib.get_close_matches(name, passed, n=1, cutoff=0.7):
-        return f"{fault}. Did you mean {close[0]}?"
+        return f"{fault}. Perhaps you meant {close[0]}"
     return f"{fault}. Those are {', '.join(passed)}"

@@ -37,7 +37,14 @@ _CALLED: TemplateMessage = {"role": "assistant", "content": "", "tool_calls": [_
 
 
 def load_chat(root: Path, checkpoint: Checkpoint, prompt: PromptSettings) -> ChatFormat:
-    return with_toolbox(root, ChatFormat.load(checkpoint, prompt.system), prompt)
+    chat = ChatFormat.load(checkpoint, prompt.system)
+    if checkpoint.chat_template and (marks := chat.template.marks_without_tokens()):
+        say(
+            f"warning: prompt.chat_template writes {', '.join(marks)}, for which the model has no "
+            "token, so it learns such marks as plain text. A template of its own family suits it "
+            "better."
+        )
+    return with_toolbox(root, chat, prompt)
 
 
 def with_toolbox(root: Path, chat: ChatFormat, prompt: PromptSettings) -> ChatFormat:

@@ -28,7 +28,7 @@ from nightschool.training.distributed.shared_engine import SharedEngine
 from nightschool.training.rl.rollout_engine import rollout_engine
 from nightschool.training.trainer.base import BaseTrainer
 from nightschool.training.trainer.checkpoints import Checkpoints
-from nightschool.training.trainer.loop import History, arguments, on_one_device, train
+from nightschool.training.trainer.loop import History, arguments, on_one_device, scheduler, train
 from nightschool.training.trainer.micro_batches import MicroBatch
 from nightschool.training.trainer.order import schedule
 from nightschool.training.trainer.samples import TrainingSample, collate
@@ -64,8 +64,8 @@ def distill_on_policy(
     steps = math.ceil(settings.epochs * len(problems) / settings.batch_size)
     config = DistillationConfig(
         **arguments(settings, runtime, seed, settings.batch_size),
+        **scheduler(steps * settings.batch_size, settings, usual_warmup=0.0),
         max_steps=steps,
-        lr_scheduler_type="linear",
         beta=settings.beta,
         temperature=settings.temperature,
         max_completion_length=settings.max_tokens,

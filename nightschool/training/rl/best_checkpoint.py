@@ -21,38 +21,46 @@ _FILE = "best.safetensors"
 
 
 def greedy_accuracy(
-    engine: Engine, chat: ChatFormat, graders: Graders, problems: Sequence[Problem], max_tokens: int
+    engine: Engine,
+    chat: ChatFormat,
+    graders: Graders,
+    problems: Sequence[Problem],
+    max_tokens: int,
+    *,
+    grades_cut_off: bool = False,
 ) -> float:
     """The accuracy of greedy decoding on the problems, graded leniently.
 
     A response that was cut off is wrong, since a collapsed policy's endless output may hold the
-    right number by chance.
+    right number by chance. With `grades_cut_off` it is graded, as the evaluate stage does.
     """
     episodes, greedy = [Episode(problem) for problem in problems], Sampling(max_tokens, 0.0)
     trajectories = run_episodes(engine, TokenRenderer(chat), episodes, greedy)
     tally["generated"] += len(trajectories)
-    responses = (each.text if each.finish == "stop" else "" for each in trajectories)
+    responses = (
+        each.text if grades_cut_off or each.finish == "stop" else "" for each in trajectories
+    )
     return fmean(each.correct for each in graders.grade_all(problems, responses, lenient=True))
 
 
 class BestCheckpoint:
-    """Keeps a copy of the weights with the best dev accuracy. A tie goes to the later step.
+    """Keeps a copy of the weights with the highest dev score. A tie goes to the later step.
 
     Only the main process holds the copy. The starting weights are on disk, and are not copied.
     """
 
-    def __init__(self, policy: torch.nn.Module) -> None:
-        self._policy = policy
+    def __init__(self, policy: torch.nn.Module, key: str = "accuracy") -> None:
+        self._policy, self._key = policy, key
         self._kept: dict[str, torch.Tensor] = {}
         self.scores: list[dict[str, float]] = []
 
     @property
     def step(self) -> int:
-        return int(max(self.scores, key=lambda each: (each["accuracy"], each["step"]))["step"])
+        return int(max(self.scores, key=lambda each: (each[self._key], each["step"]))["step"])
 
-    def enter(self, step: int, accuracy: float) -> None:
-        """Record a step's dev accuracy, and copy the weights if it is the best so far."""
-        self.scores.append({"step": step, "accuracy": accuracy})
+    def enter(self, step: int, score: float) -> None:
+        """Record a step's dev score, and copy the weights if it is the best so far."""
+        self.scores.append({"step": step, self._key: score})
         if step and self.step == step:
             self._kept.clear()
             for name, parameter in self._policy.named_parameters():

@@ -9,7 +9,7 @@ the private methods of `GRPOTrainer`.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Protocol
@@ -65,8 +65,11 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
         groups = math.ceil(settings.problems_per_step / self.updates)
         size = settings.keep_rollouts or settings.rollouts
         config = GRPOConfig(
-            **arguments(settings, runtime, seed, groups * size) | {"logging_steps": self.updates},
-            **OBJECTIVES[settings.method].loss,
+            **{
+                **OBJECTIVES[settings.method].loss,
+                **arguments(settings, runtime, seed, groups * size),
+                "logging_steps": self.updates,
+            },
             max_steps=settings.steps * self.updates,
             lr_scheduler_type="constant",
             num_generations=size,
@@ -87,11 +90,6 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
             reward_funcs=len,
             processing_class=chat.tokenizer,
         )
-
-    def note(self, figures: Mapping[str, float]) -> None:
-        """Add metrics to this step's log."""
-        for name, value in figures.items():
-            self._metrics["train"][name].append(value)
 
     def save_model(self, output_dir: str, **options: Any) -> None:
         super().save_model(output_dir, **options)

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from trl import SFTTrainer
 
-from nightschool.training.distributed.ranks import world_size
+from nightschool.training.distributed.ranks import map_over_ranks, rank, world_size
 from nightschool.training.trainer.base import BaseTrainer
 from nightschool.training.trainer.chunked_logits import log_probabilities
 from nightschool.training.trainer.examples import NO_LOSS, Example
-from nightschool.training.trainer.micro_batches import MicroBatch
+from nightschool.training.trainer.micro_batches import MicroBatch, shard_rows
 from nightschool.training.trainer.packing import packed
 
 
@@ -21,7 +21,7 @@ class CompletionTrainer(BaseTrainer, SFTTrainer):  # type: ignore[misc]
         return len(rows), max(len(row["input_ids"]) for row in rows)
 
     def micro_batches(self, rows: Sequence[Example]) -> list[MicroBatch]:
-        tokens = torch.tensor(sum(label != NO_LOSS for row in rows for label in row["labels"]))
+        tokens = torch.tensor(_labelled(rows))
         return [
             {**self.data_collator(part), "num_items_in_batch": tokens, "weight": weight}
             for part, weight in self.shard(rows)
@@ -29,7 +29,25 @@ class CompletionTrainer(BaseTrainer, SFTTrainer):  # type: ignore[misc]
 
     def loss(self, model: torch.nn.Module, inputs: MicroBatch) -> Any:
         tokens = inputs["num_items_in_batch"]
-        if self.has_triton or self.aux_loss_enabled:
+        if self.has_triton or self.aux_loss_enabled or self.args.loss_type != "nll":
             batch = packed(inputs, self.model.config.model_type)
             return super().loss(model, {**batch, "num_items_in_batch": tokens})
         return -log_probabilities(model, inputs).sum() * world_size() / tokens
+
+    @torch.no_grad()
+    def mean_loss(self, rows: Sequence[Example]) -> float:
+        """The cross-entropy for each labelled token, without dropout. All ranks must call it."""
+        rows = sorted(rows, key=lambda row: len(row["input_ids"]))
+        most, nats = self.args.per_device_train_batch_size, 0.0
+        self.model.eval()
+        for part, weight in shard_rows(rows, most, rank(), world_size(), self._fits):
+            inputs = self._prepare_inputs(self.data_collator(part))
+            nats -= weight * log_probabilities(self.model, inputs).sum().item()
+        self.model.train()
+        if self.sharded:  # FSDP leaves the outermost weights gathered until a backward pass.
+            self.model.reshard()
+        return sum(map_over_ranks(lambda _: [nats], range(world_size()))) / _labelled(rows)
+
+
+def _labelled(rows: Sequence[Example]) -> int:
+    return sum(label != NO_LOSS for row in rows for label in row["labels"])

@@ -11,8 +11,8 @@ from transformers import GenerationConfig, PreTrainedModel, Trainer, TrainerCall
 from transformers.integrations.integration_utils import get_available_reporting_integrations
 
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.stages.training import Training
-from nightschool.core.console import progress, say
+from nightschool.config.stages.training import Supervised, Training
+from nightschool.core.console import Advance, progress, say
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.models.device import (
     choose_device,
@@ -35,7 +35,7 @@ History = list[dict[str, float]]
 """One record for each step. In RL a step may hold several updates, which are logged as one."""
 
 _RECORDED = re.compile(
-    r"loss|grad_norm|margin|reward(_\w+)?|(dev_)?(accuracy|agreement)|entropy|kl"
+    r"grad_norm|margin|reward(_\w+)?|(dev_)?(loss|accuracy|agreement)|entropy|kl"
     "|mean_(tokens|calls)|truncated|flat|undecided|informative|hinted_groups|rollouts|sampled_tokens"
 )
 """The logged metrics that manifests keep. Timings are left out, so equal runs give equal files."""
@@ -64,6 +64,7 @@ def arguments(
     return {
         "seed": seed,
         "learning_rate": training.learning_rate,
+        "weight_decay": training.weight_decay,
         **({"optim": "adamw_bnb_8bit"} if training.optimizer == "adamw_8bit" else {}),
         "per_device_train_batch_size": micro_batch,
         "gradient_checkpointing": runtime.gradient_checkpointing,
@@ -75,17 +76,22 @@ def arguments(
         "logging_nan_inf_filter": False,
         "disable_tqdm": True,
         "report_to": trackers(runtime),
+        **training.trl,
     }
 
 
-def one_pass(rows: int, batch_size: int) -> dict[str, Any]:
+def one_pass(rows: int, settings: Supervised) -> dict[str, Any]:
     """Trainer arguments for a single pass over rows that already list every epoch in order."""
-    return {
-        "num_train_epochs": 1,
-        "lr_scheduler_type": "linear",
-        # The first step of a warm-up has a rate of zero, and might be the only step.
-        "warmup_steps": int(0.05 * rows / batch_size),
-    }
+    return {"num_train_epochs": 1, **scheduler(rows, settings, usual_warmup=0.05)}
+
+
+def scheduler(rows: int, settings: Supervised, usual_warmup: float) -> dict[str, Any]:
+    """Trainer arguments for the learning rate's course over that many rows."""
+    warmup = usual_warmup if settings.warmup is None else settings.warmup
+    # transformers' `constant` would ignore the warm-up.
+    kind = "constant_with_warmup" if settings.schedule == "constant" else settings.schedule
+    # Rounded down: the first step of a warm-up has a rate of zero, and might be the only step.
+    return {"lr_scheduler_type": kind, "warmup_steps": int(warmup * rows / settings.batch_size)}
 
 
 def on_one_device(config: Any) -> Any:
@@ -168,7 +174,7 @@ class UnchangedError(NightschoolError):
 class _Watch(TrainerCallback):
     """A callback that advances the progress bar, and fails if a logged metric is not finite."""
 
-    def __init__(self, advance: Callable[[int], None]) -> None:
+    def __init__(self, advance: Advance) -> None:
         self._advance = advance
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -177,14 +183,15 @@ class _Watch(TrainerCallback):
             self._advance(done)
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if "loss" not in kwargs["logs"]:
+        if "loss" not in (logs := kwargs["logs"]):
             return
-        if not all(map(math.isfinite, _record(kwargs["logs"]).values())):
+        if not all(map(math.isfinite, _record(logs).values())):
             raise NightschoolError(
                 f"Training diverged at step {state.global_step // args.logging_steps}: the loss or "
                 "its gradient is NaN or infinite. Lower the learning rate."
             )
-        self._advance(1)
+        shown = (f"{name} {logs[name]:.4f}" for name in ("loss", "reward") if name in logs)
+        self._advance(1, ", ".join(shown))
 
 
 def _record(logs: dict[str, float]) -> dict[str, float]:

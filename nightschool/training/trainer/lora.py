@@ -1,20 +1,22 @@
 """LoRA over frozen weights in 16 or 4 bits, and merging the adapter into the original weights."""
 
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import Conv1D, PreTrainedModel
 
 from nightschool.config.general import Lora
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import Training
+from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import choose_device, compute_dtype
-from nightschool.models.io import load_model, round_without_bias, stored_dtype
+from nightschool.models.io import empty_model, load_model, round_without_bias, stored_dtype
 
 
 def load_for_training(
@@ -26,6 +28,15 @@ def load_for_training(
     return load_model(checkpoint, dtype=frozen_as if as_stored else torch.float32)
 
 
+def check_adapter(checkpoint: Checkpoint, lora: Lora, section: str) -> None:
+    """Refuse an adapter that does not suit the model, without reading its weights."""
+    try:
+        with torch.device("meta"):
+            _wrapped(empty_model(checkpoint), lora)
+    except InputError as error:
+        raise InputError(f"{section}.lora does not suit {checkpoint.location}. {error}") from None
+
+
 class Adapter:
     """Wraps `model` as `policy`, whose adapter is fp32 and whose frozen weights are narrow.
 
@@ -35,17 +46,15 @@ class Adapter:
     def __init__(self, model: PreTrainedModel, lora: Lora, device: torch.device) -> None:
         self._model, loaded_as = model, model.dtype
         self._originals = {each: each.data.cpu() for each in model.parameters()}
-        config = LoraConfig(
-            r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
-        )
-        self.policy: Any = get_peft_model(model, config)
+        self.policy: Any = _wrapped(model, lora)
         dtype = compute_dtype(device)
-        self._replaced: dict[LoraLayer, nn.Linear] = {}
-        for layer in _lora_layers(model):
-            if lora.frozen_bits == 4 and type(layer.base_layer) is nn.Linear:
-                self._replaced[layer] = layer.base_layer
-                layer.base_layer.cpu()
-                layer.base_layer = Nf4Linear(layer.base_layer, device, dtype)
+        self._replaced = {
+            name: layer
+            for name, layer in _linear_layers(model).items()
+            if lora.frozen_bits == 4 and type(layer) is nn.Linear and ".lora_" not in name
+        }
+        for name, layer in self._replaced.items():
+            model.set_submodule(name, Nf4Linear(layer.cpu(), device, dtype))
         for parameter in model.parameters():
             # A model that was loaded in `dtype` has kept in fp32 whatever needs to be.
             if parameter in self._originals and loaded_as != dtype:
@@ -57,8 +66,8 @@ class Adapter:
         for parameter, original in self._originals.items():
             parameter.data = original
         self._originals.clear()
-        for layer, linear in self._replaced.items():
-            layer.base_layer = linear
+        for name, layer in self._replaced.items():
+            self._model.set_submodule(name, layer)
         self.policy.cpu()
         for parameter, layer in _adapted_weights(self._model).items():
             parameter.data = round_without_bias(_updated(parameter.data, layer), parameter.dtype)
@@ -114,6 +123,52 @@ def merged_weights(policy: Any) -> Iterator[tuple[str, Tensor]]:
         if layer := adapted.get(parameter):
             weight = _updated(weight, layer).to(weight.dtype)
         yield name.replace(".base_layer", ""), weight
+
+
+def _wrapped(model: PreTrainedModel, lora: Lora) -> Any:
+    config = LoraConfig(
+        r=lora.rank,
+        lora_alpha=lora.alpha,
+        lora_dropout=lora.dropout,
+        target_modules=_targeted(model, lora.targets) if lora.targets else "all-linear",
+        task_type="CAUSAL_LM",
+    )
+    try:
+        return get_peft_model(model, config)
+    except ValueError as error:
+        if "lora_dropout" not in str(error):
+            raise
+        raise InputError(
+            "PEFT cannot apply dropout to a mixture's stacked experts. Set lora.dropout=0, or name "
+            "the attention's layers in lora.targets."
+        ) from error
+
+
+def _targeted(model: PreTrainedModel, targets: Sequence[str]) -> list[str]:
+    """The layers that `targets` name. PEFT would ignore a wrong name, if another is right."""
+    layers = list(_linear_layers(model))
+    known = list(dict.fromkeys(name.rpartition(".")[2] for name in layers))
+    found = []
+    for target in targets:
+        if not (named := [name for name in layers if f".{name}".endswith(f".{target}")]):
+            close = difflib.get_close_matches(target, known, n=1, cutoff=0.75)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise InputError(
+                f"lora.targets names {target}, which is no layer that can be adapted.{hint} The "
+                f"model has {', '.join(known)}. With null, all are adapted."
+            )
+        found += named
+    return found
+
+
+def _linear_layers(model: PreTrainedModel) -> dict[str, Any]:
+    """All but the output layer, whose weights may be the embeddings' too."""
+    head = model.get_output_embeddings()
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear | Conv1D) and module is not head
+    }
 
 
 def _lora_layers(model: nn.Module) -> list[Any]:
