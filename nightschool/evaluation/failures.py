@@ -25,6 +25,7 @@ MOST_GROUPS = 8
 MOST_DETAILS = 3
 LONGEST_REASON = 200
 
+_NUMBER = r"[-+]?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?"
 _REWRITES = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -41,7 +42,7 @@ _REWRITES = tuple(
         # In any reason: what is quoted or bracketed, what follows a colon, and numbers.
         (r"""(?<!\w)(?:"(?:\\.|[^"\\])*"|'[^']*'|`[^`]*`)|\[.*\]|\{.*\}""", "…"),
         (r"(?<=\S) \(.*\)|(?<=\S): .*", ""),
-        (r"(?<![\w.])[-+]?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?", "N"),
+        (rf"(?<![\w.]){_NUMBER}", "N"),
     )
 )
 
@@ -65,12 +66,15 @@ def group_failures(answers: Iterable[Mapping[str, Any]]) -> list[FailureGroup]:
 
     Each wrong answer is in exactly one group. A demonstration is neither right nor wrong.
     """
-    groups: defaultdict[str, list[int]] = defaultdict(list)
-    texts = {}
+    kinds, texts = {}, {}
     for place, answer in enumerate(answers):
         if answer["correct"] is False:
-            groups[_kind(answer)].append(place)
-            texts[place] = answer["reason"] or ""
+            kinds[place], texts[place] = _kind(answer), answer["reason"] or ""
+    # A reference such as "no" may be a mere word of a reason. It is a value if it is seen to vary.
+    variants = Counter(masked for _, masked in set(kinds.values()))
+    groups = defaultdict(list)
+    for place, (plain, masked) in kinds.items():
+        groups[masked if variants[masked] > 1 else plain].append(place)
     apart = {reason: groups.pop(reason) for reason in APART if reason in groups}
     few = _fewer(groups) | apart
 
@@ -82,30 +86,33 @@ def group_failures(answers: Iterable[Mapping[str, Any]]) -> list[FailureGroup]:
     return [FailureGroup(reason, sorted(few[reason]), details(few[reason])) for reason in ranked]
 
 
-def _kind(answer: Mapping[str, Any]) -> str:
-    """Why an answer is wrong, without the values that are particular to it."""
+def _kind(answer: Mapping[str, Any]) -> tuple[str, str]:
+    """Why an answer is wrong, and the same without any unquoted copy of it or of the reference."""
+    if apart := _apart(answer):
+        return apart, apart
+    reason = masked = (answer["reason"] or "").strip().partition("\n")[0]
+    if is_plugin(answer.get("grader") or ""):
+        values = filter(None, (answer["answer"], answer["extracted"]))
+        for value in sorted(values, key=len, reverse=True):
+            if value in masked and not re.fullmatch(_NUMBER, value):
+                masked = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "…", masked)
+    plain = _without_values(reason)
+    return plain, plain if masked == reason else _without_values(masked)
+
+
+def _apart(answer: Mapping[str, Any]) -> str | None:
     if answer.get("prompt_too_long"):
         return TOO_LONG
     if answer["grader_failed"]:
         return REFUSED if answer["reason"] == REFUSED else GRADER_FAILED
-    if answer["truncated"]:
-        return CUT_OFF
-    reason = (answer["reason"] or "").strip().partition("\n")[0]
-    if is_plugin(answer.get("grader") or ""):
-        reason = _without(reason, [answer["answer"], answer["extracted"]])
-    reason = excerpt(reason, 5 * LONGEST_REASON)
+    return CUT_OFF if answer["truncated"] else None
+
+
+def _without_values(reason: str) -> str:
+    reason = " ".join(reason[: 5 * LONGEST_REASON].split())
     for pattern, replacement in _REWRITES:
         reason = pattern.sub(replacement, reason)
     return excerpt(reason) or NO_REASON
-
-
-def _without(reason: str, values: Iterable[str | None]) -> str:
-    """A plug-in's reason may repeat the reference or the answer without quoting it."""
-    for value in sorted(filter(None, values), key=len, reverse=True):
-        # A number becomes N later, and "a" is more often a word of the reason than a value.
-        if value in reason and value != "a" and not re.fullmatch(r"[-+]?[\d.,]+", value):
-            reason = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "…", reason)
-    return reason
 
 
 def _fewer(groups: Mapping[str, list[int]]) -> dict[str, list[int]]:
@@ -124,7 +131,7 @@ def _joined_by_opening(groups: Mapping[str, list[int]], words: int) -> dict[str,
     """Join the reasons that open with the same words, if they are too many to be fixed texts."""
     openings = {reason: " ".join(reason.split()[:words]) for reason in groups}
     variants = Counter(openings.values())
-    joined = defaultdict(list)
+    joined: defaultdict[str, list[int]] = defaultdict(list)
     for reason, places in groups.items():
         opening = openings[reason]
         joined[f"{opening} …" if variants[opening] > MOST_GROUPS else reason] += places

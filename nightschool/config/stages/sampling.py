@@ -1,8 +1,10 @@
 """The settings of difficulty, synthesize and evaluate, the stages that mainly sample a model."""
 
+import os
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -18,6 +20,20 @@ from nightschool.config.endpoint import ServedModel
 from nightschool.config.general import Lora, ModelName, Route
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _by_its_shape(model: object) -> str | ServedModel:
+    """Pick the union's member by the value's shape, so that a mistake is reported once."""
+    if isinstance(model, dict | ServedModel):
+        return ServedModel.model_validate(model)
+    return TypeAdapter[str](ModelName).validate_python(model, strict=True)
+
+
+def baseline_name(model: str | ServedModel) -> str:
+    """The name that reports give a baseline. A served model's has its revision after an `@`."""
+    if isinstance(model, str):
+        return model
+    return f"{model.model}@{model.revision}" if model.revision else model.model
 
 
 class Decoding(Section):
@@ -103,11 +119,8 @@ class SynthesizeSettings(Decoding, Switchable):
 
     @field_validator("teacher", mode="before")
     @classmethod
-    def _by_its_shape(cls, teacher: object) -> object:
-        """Pick the union's member by the value's shape, so that a mistake is reported once."""
-        if not isinstance(teacher, dict | ServedModel):
-            return TypeAdapter(ModelName | None).validate_python(teacher, strict=True)
-        return ServedModel.model_validate(teacher)
+    def _one_model(cls, teacher: object) -> object:
+        return None if teacher is None else _by_its_shape(teacher)
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -144,6 +157,18 @@ class EvaluateSettings(Decoding):
     scaling: ScalingSettings = ScalingSettings()
     """Test-time scaling: how accuracy grows when more tokens are spent on each problem. See
     docs/evaluation.md#what-more-tokens-buy."""
-    baselines: list[ModelName | ServedModel] = []
+    baselines: list[Annotated[ModelName | ServedModel, BeforeValidator(_by_its_shape)]] = []
     """Outside models that stand beside the run's own in every report, such as the teacher. Each is
-    a hub name, a folder, or a section that names a model at `runtime.endpoint`."""
+    a hub name, a folder, or a section that names a model at `runtime.endpoint`. See
+    docs/evaluation.md#baselines."""
+
+    @field_validator("baselines")
+    @classmethod
+    def _each_once(cls, baselines: list[str | ServedModel]) -> list[str | ServedModel]:
+        names = [os.path.normpath(baseline_name(each)) for each in baselines]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(
+                f"{twice[0]!r} is listed twice. Remove one, or tell two served models of one name "
+                "apart by their revision"
+            )
+        return baselines

@@ -88,6 +88,8 @@ class Chart:
     series: Sequence[Series]
     label_height: float | None = 7.5
     """The height of the label beside each series' last point, or None for no labels."""
+    kept: float | None = None
+    """The step whose weights were kept, at which a line is drawn."""
 
     def labels(self) -> list[Label]:
         """Place the series' labels. Close ones share a column, and move apart just enough."""

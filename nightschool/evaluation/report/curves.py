@@ -37,18 +37,23 @@ _SHARES = {"accuracy", "agreement", "flat", "truncated"}
 
 def cost_charts(results: RunResults) -> list[Chart]:
     measure = results.measure
+    drawn = [
+        *((name, results.tone(name), name, each) for name, each in results.models.items()),
+        *((each["label"], "outside", name, each) for name, each in results.baseline_scores.items()),
+    ]
 
-    def chart(title: str, unit: str, cost: Callable[[Mapping[str, Any]], float]) -> Chart:
+    def chart(title: str, unit: str, cost: Callable[[Mapping[str, Any]], float | None]) -> Chart:
         series = [
-            Series(name, results.tone(name), [_scored(cost(model), model, name)])
-            for name, model in results.models.items()
+            Series(label, tone, [_scored(x, model, name)])
+            for label, tone, name, model in drawn
+            if (x := cost(model)) is not None
         ]
         up = _shares(series) if measure.is_share else Axis.covering(_tops(series))
         title = f"{measure.heading.capitalize()} against {title}"
         return Chart(title, Axis.covering(_xs(series), unit), up, series)
 
     unit, scale = ("GB", 10**9) if results.models["base"]["bytes"] >= 10**9 else ("MB", 10**6)
-    by_size = chart("size", f"{unit} as stored", lambda m: m["bytes"] / scale)
+    by_size = chart("size", f"{unit} as stored", lambda m: m["bytes"] and m["bytes"] / scale)
     if not measure.is_share:
         return [by_size]
     return [chart("tokens", "mean tokens in an answer", lambda m: m["mean_tokens"]), by_size]
@@ -88,22 +93,27 @@ def training_charts(results: RunResults) -> list[Chart]:
         for key, title in _TRAINING.items():
             series = _training_series(results.manifests[stage], key)
             values = [point.y for each in series for point in each.points]
+            on_dev = any(each.name == "dev" for each in series)
             # RL's loss is near 0 by construction.
-            if any(values) and (stage, key) != ("rl", "loss"):
+            if on_dev or (any(values) and (stage, key) != ("rl", "loss")):
                 across = Axis.covering(_xs(series), "step", finest=1)
                 up = _shares(series) if key in _SHARES else Axis.covering(values)
-                label_height = 12 if series[-1].name == "dev" else None
-                charts.append(Chart(f"{stage}: {title}", across, up, series, label_height))
+                kept = results.manifests[stage].get("kept_step") if on_dev else None
+                label_height = 12 if on_dev else None
+                charts.append(Chart(f"{stage}: {title}", across, up, series, label_height, kept))
     return charts
 
 
 def _training_series(manifest: Mapping[str, Any], key: str) -> list[Series]:
-    dev = [
-        Point(each["step"], each[key], tip=f"step {each['step']}: {figures.percent(each[key])}")
-        for each in manifest.get("dev", [])
-        if key in each
-    ]
-    train = _thinned(manifest.get("history", []), key)
+    history, text = (
+        manifest.get("history", []),
+        figures.percent if key in _SHARES else figures.number,
+    )
+    # RL lists its checks on dev by themselves, and SFT adds them to the records of its steps.
+    checks = [(each["step"], each.get(key)) for each in manifest.get("dev", [])]
+    checks += [(each["step"], each.get(f"dev_{key}")) for each in history]
+    dev = [Point(step, y, tip=f"step {step}: {text(y)}") for step, y in checks if y is not None]
+    train = _thinned(history, key)
     both = Series("train", "between", train), Series("dev", "final", dev)
     return [series for series in both if series.points]
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from nightschool.evaluation.baselines import Baseline
 from nightschool.evaluation.report.audit import best_without_solving
 from nightschool.evaluation.report.stored import Scores
 from nightschool.evaluation.scores import Answer, score
@@ -15,7 +16,9 @@ Answers = Mapping[str, Sequence[Answer]]
 Manifests = Mapping[str, Mapping[str, Any]]
 
 
-def collect_metrics(answers: Answers, dev: Answers, manifests: Manifests) -> dict[str, Any]:
+def collect_metrics(
+    answers: Answers, dev: Answers, baselines: Sequence[Baseline], manifests: Manifests
+) -> dict[str, Any]:
     """The contents of metrics.json. An evaluated GGUF file's answers are under the key `gguf`."""
     models, on_dev = scores(in_split(answers, "test")), scores(dev)
     evaluations = {name: manifests[f"evaluate@{name}"] for name in models if name != "gguf"}
@@ -34,10 +37,12 @@ def collect_metrics(answers: Answers, dev: Answers, manifests: Manifests) -> dic
             **models.pop("gguf", {}),
             **({"dev": on_dev.pop("gguf")} if "gguf" in on_dev else {}),
         }
+    rivals = answers["base"], answers[list(answers)[-1]], dev.get("base", ())
     metrics = {
         "models": models,
         "dev": on_dev,
         "benchmarks": scores_by(in_split(answers, "benchmark"), lambda row: [row["source"]]),
+        "baselines": {each.name: each.figures(*rivals) for each in baselines},
         "gguf": gguf,
         "audit": best_without_solving(manifests["curate"], leading_measure(models["base"])),
         **{

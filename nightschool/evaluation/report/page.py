@@ -9,12 +9,13 @@ from typing import Any
 from jinja2 import DictLoader, Environment, StrictUndefined
 
 from nightschool.core.console import duration
-from nightschool.evaluation.report import bars, curves, figures, tables, verdict
+from nightschool.evaluation.report import bars, curves, figures, reasons, tables, verdict
 from nightschool.evaluation.report.audit import without_solving
 from nightschool.evaluation.report.breakdowns import VERDICTS, Groupings, changes, shortened
 from nightschool.evaluation.report.charts import Axis
 from nightschool.evaluation.report.metrics import Manifests
 from nightschool.evaluation.report.results import RunResults
+from nightschool.evaluation.report.stored import Scores
 from nightschool.evaluation.scores import gain
 from nightschool.types.measure import MEASURES, leading_measure
 
@@ -37,8 +38,8 @@ def render(results: RunResults, groups: Groupings) -> str:
     environment.filters |= {each.__name__: each for each in (*formats, leading_measure)}
 
     manifests, test = results.manifests, results.leading
-    benchmarks = results.metrics.get("benchmarks", {})
-    splits = [(results.models, "test"), *((benchmarks[name], name) for name in benchmarks)]
+    splits = _splits(results)
+    further = [each for split in splits for each in tables.further_tables(*split, results.final)]
     return environment.get_template("report.html").render(
         style=files["report.css"],
         script=files["search.js"],
@@ -47,12 +48,13 @@ def render(results: RunResults, groups: Groupings) -> str:
         measure=results.measure,
         measures=MEASURES,
         verdicts=VERDICTS.get(results.measure),
-        further=[each for split in splits for each in tables.further_tables(*split)],
+        further=[*further, *tables.baselines_on_benchmarks(results.metrics)],
         cautions=[each for split in splits for each in tables.cautions(*split)],
         scale=_scale(results),
         tools=results.settings.prompt.tools,
         headline=verdict.headline(results),
         lost=verdict.what_was_lost(results),
+        against_baselines=verdict.against_baselines(results),
         without_solving=without_solving,
         path=verdict.final_path(results),
         kept=[stage for stage, manifest in manifests.items() if manifest.get("kept")],
@@ -66,6 +68,7 @@ def render(results: RunResults, groups: Groupings) -> str:
         funnel=bars.funnel(results),
         histogram=bars.histogram(results),
         times=bars.times(results),
+        failures=reasons.failures(results),
         changes=changes(results),
         settings={
             stage: json.dumps(manifest["pin"].get("settings", {}), indent=2, ensure_ascii=False)
@@ -74,11 +77,26 @@ def render(results: RunResults, groups: Groupings) -> str:
     )
 
 
+def _splits(results: RunResults) -> list[tuple[Scores, str]]:
+    """The scores on test and on each benchmark, with the baselines' after the run's own."""
+    metrics = results.metrics
+    # The suffix also keeps a baseline from taking the place of a stage of the same name.
+    outside = {f"{name} (baseline)": each for name, each in metrics.get("baselines", {}).items()}
+    splits = [
+        (results.models | {name: each for name, each in outside.items() if "n" in each}, "test")
+    ]
+    for source, scores in metrics.get("benchmarks", {}).items():
+        theirs = {name: each.get("benchmarks", {}).get(source) for name, each in outside.items()}
+        splits.append((scores | {name: each for name, each in theirs.items() if each}, source))
+    return splits
+
+
 def _scale(results: RunResults) -> float:
     """The top of the scale on which the scores are drawn."""
     if results.measure.is_share:
         return 1.0
-    tops = (max(each["ci95"] or [each[results.measure.key]]) for each in results.models.values())
+    drawn = *results.models.values(), *results.baseline_scores.values()
+    tops = (max(each["ci95"] or [each[results.measure.key]]) for each in drawn)
     return Axis.covering(tops).high
 
 

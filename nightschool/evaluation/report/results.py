@@ -1,6 +1,6 @@
 """The manifests and graded answers of a finished run, from which the report is made."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -13,8 +13,9 @@ from nightschool.core.errors import InputError
 from nightschool.core.records import read_manifest
 from nightschool.core.stages import MODELS, STAGES
 from nightschool.core.workspace import Workspace
+from nightschool.evaluation.baselines import Baseline, read_baselines
 from nightschool.evaluation.report.metrics import Answers, Manifests, collect_metrics, in_split
-from nightschool.evaluation.report.stored import Scores, every_form
+from nightschool.evaluation.report.stored import Scores, baseline_scores, every_form
 from nightschool.evaluation.scores import answers_by_measure
 from nightschool.evaluation.stored_answers import GGUF_TABLES, MODEL_TABLES, stored_answers
 from nightschool.types.measure import Measure, leading_measure
@@ -28,6 +29,7 @@ class RunResults:
     answers: Answers
     dev: Answers = field(default_factory=dict)
     """The answers to the dev problems, of those models that have any."""
+    baselines: Sequence[Baseline] = ()
 
     @classmethod
     def gather(cls, workspace: Workspace, base_name: str) -> Self:
@@ -46,7 +48,8 @@ class RunResults:
                 "Run `nightschool run evaluate --force`."
             )
         dev = _dev_answers({name: at / own.dev for name, (at, own) in files.items()})
-        return cls(workspace, base_name, manifests, answers, dev)
+        baselines = read_baselines(files["base"][0], manifests["evaluate@base"])
+        return cls(workspace, base_name, manifests, answers, dev, baselines)
 
     @cached_property
     def settings(self) -> Settings:
@@ -61,11 +64,27 @@ class RunResults:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        return collect_metrics(self.answers, self.dev, self.manifests)
+        return collect_metrics(self.answers, self.dev, self.baselines, self.manifests)
 
     @cached_property
     def models(self) -> Scores:
         return every_form(self.metrics)
+
+    @cached_property
+    def baseline_scores(self) -> Scores:
+        """The scores of each baseline that has the leading measure, with its `label`."""
+        scores = baseline_scores(self.metrics)
+        return {
+            each.name: scores[each.name] | {"label": each.label}
+            for each in self.baselines
+            if each.name in scores
+        }
+
+    @cached_property
+    def dev_scores(self) -> Scores:
+        """The figures on dev of each model that has any, and of the GGUF file."""
+        gguf = self.metrics.get("gguf", {}).get("dev")
+        return dict(self.metrics.get("dev", {})) | ({"gguf": gguf} if gguf else {})
 
     @cached_property
     def test(self) -> Answers:

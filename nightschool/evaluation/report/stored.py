@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nightschool.core.workspace import Workspace
+from nightschool.types.measure import leading_measure
 
 Scores = dict[str, dict[str, Any]]
 """Each model's figures."""
@@ -27,3 +28,20 @@ def every_form(metrics: Mapping[str, Any]) -> Scores:
         forms["gguf"] = metrics["gguf"]
     speeds = {name: each["tokens_per_second"] for name, each in metrics.get("speed", {}).items()}
     return {name: form | {"tokens_per_second": speeds.get(name)} for name, form in forms.items()}
+
+
+def baseline_scores(metrics: Mapping[str, Any]) -> Scores:
+    """The scores of the baselines that have the run's leading measure, shaped like `every_form`'s.
+
+    A served model's `bytes` are None. It has no loss, so a test split of demonstrations omits it.
+    """
+    key = leading_measure(metrics["models"]["base"]).key
+    return {
+        name: {
+            "bytes": None,
+            **figures,
+            "tokens_per_second": figures.get("speed", {}).get("tokens_per_second"),
+        }
+        for name, figures in metrics.get("baselines", {}).items()
+        if key in figures
+    }

@@ -6,7 +6,7 @@ from typing import Any
 
 from nightschool.core.text import excerpt
 from nightschool.evaluation.report.stored import Scores
-from nightschool.types.measure import AGREEMENT, Measure, figures_by_measure
+from nightschool.types.measure import AGREEMENT, Measure, figures_by_measure, leading_measure
 
 MOST_ROWS = 20
 """The most rows in a table of one grader's details. metrics.json has them all."""
@@ -16,6 +16,7 @@ _OF_EVERY_GRADER = {
     *("format_rate", "truncated_rate", "mean_tokens", "mean_calls", "grader_failures"),
     *("prompts_too_long", "by_grader", "model_labelled", "demonstrations"),
     *("bytes", "tokens_per_second", "type", "bits_per_weight", "evaluated"),
+    *("dev", "benchmarks", "final_gain_ci95", "served", "speed"),
 }
 """The keys among a model's figures that do not come from its grader's `summary`."""
 
@@ -32,8 +33,13 @@ class Table:
     """How many of the first columns hold text. The others hold numbers."""
 
 
-def further_tables(scores: Scores, split: str = "test") -> Iterator[Table]:
-    """All but the leading score: partial credit, the graders' own figures, and other measures."""
+def further_tables(
+    scores: Scores, split: str = "test", final: str | None = None
+) -> Iterator[Table]:
+    """All but the leading score: partial credit, the graders' own figures, and other measures.
+
+    `final` is the model whose details are listed. By default it is the last of `scores`.
+    """
     for place, (measure, models) in enumerate(_by_measure(scores).items()):
         problems = measure.problems(models["base"]["n"], split)
         if place:
@@ -44,7 +50,7 @@ def further_tables(scores: Scores, split: str = "test") -> Iterator[Table]:
         if any(each.get("mean_score") not in (None, each[measure.key]) for each in models.values()):
             yield _partial_credit(models, f"Partial credit{against} on {problems}")
         own = {name: _graders_own(each) for name, each in models.items()}
-        yield from _graders_tables(own, f"{against} on {problems}")
+        yield from _graders_tables(own, f"{against} on {problems}", final)
         for grader, base in models["base"].get("by_grader", {}).items():
             own = {
                 name: _graders_own(each["by_grader"][grader])
@@ -52,7 +58,7 @@ def further_tables(scores: Scores, split: str = "test") -> Iterator[Table]:
                 if "by_grader" in each
             }
             graded = measure.problems(base["n"], f"{grader} {split}")
-            yield from _graders_tables(own, f"{against} on {graded}")
+            yield from _graders_tables(own, f"{against} on {graded}", final)
 
 
 def measure_table(measure: Measure, models: Figures, split: str) -> Table:
@@ -73,6 +79,27 @@ def measure_table(measure: Measure, models: Figures, split: str) -> Table:
     return Table(title, headings, rows)
 
 
+def baselines_on_benchmarks(metrics: Mapping[str, Any]) -> Iterator[Table]:
+    """For each benchmark, the baselines' scores with the final model's gain on each."""
+    for source, models in metrics.get("benchmarks", {}).items():
+        measure = leading_measure(models["base"])
+        rows = [
+            [
+                name,
+                measure.text(own[measure.key]),
+                measure.interval(own["ci95"]),
+                measure.gain(own["gain_ci95"]),
+                measure.gain(own["final_gain_ci95"]),
+            ]
+            for name, figures in metrics.get("baselines", {}).items()
+            if (own := figures.get("benchmarks", {}).get(source))
+        ]
+        if rows:
+            title = f"Baselines on {measure.problems(models['base']['n'], source)}"
+            gains = ["gain on base", "final model's gain on it"]
+            yield Table(title, ["baseline", measure.heading, "95% interval", *gains], rows)
+
+
 def cautions(scores: Scores, split: str = "test") -> Iterator[str]:
     """Sentences on what a reader of the scores must know, each said once."""
     for measure, models in _by_measure(scores).items():
@@ -88,7 +115,10 @@ def cautions(scores: Scores, split: str = "test") -> Iterator[str]:
 
 def _by_measure(scores: Scores) -> dict[Measure, Figures]:
     parts = {name: figures_by_measure(each) for name, each in scores.items()}
-    return {measure: {name: parts[name][measure] for name in parts} for measure in parts["base"]}
+    return {
+        measure: {name: own[measure] for name, own in parts.items() if measure in own}
+        for measure in parts["base"]
+    }
 
 
 def _partial_credit(models: Figures, title: str) -> Table:
@@ -104,9 +134,9 @@ def _graders_own(figures: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in figures.items() if key not in _OF_EVERY_GRADER}
 
 
-def _graders_tables(models: Figures, scope: str) -> Iterator[Table]:
+def _graders_tables(models: Figures, scope: str, final: str | None) -> Iterator[Table]:
     """A table for each figure, by its shape: a number, a number for each name, or records."""
-    last = list(models)[-1]
+    last = final if final and final in models else list(models)[-1]
     for key, value in models[last].items():
         title = f"{key[0].upper()}{_words(key)[1:]}{scope}"
         having = {name: each[key] for name, each in models.items() if key in each}

@@ -50,6 +50,19 @@ def what_was_lost(results: RunResults) -> str:
     )
 
 
+def against_baselines(results: RunResults) -> list[str]:
+    """For each baseline, a sentence that compares the final model with it."""
+    measure, sentences = results.measure, []
+    for name, scores in results.baseline_scores.items():
+        ends = scores["final_gain_ci95"]
+        low, high = ends or (0, 0)
+        standing = "is ahead of" if low > 0 else "is behind" if high < 0 else "cannot be told from"
+        by = f" ({measure.gain(ends)}{' points' * measure.is_share})" if ends else ""
+        theirs = f"whose {measure.heading} is {measure.text(scores[measure.key])}"
+        sentences.append(f"It {standing} the baseline {name}{by}, {theirs}.")
+    return sentences
+
+
 def final_path(results: RunResults) -> str | None:
     if results.final == "gguf":
         return f"artifacts/quantize/model/{GGUF}"

@@ -23,6 +23,7 @@ class Run:
 
     def __init__(self, root):
         self.root, self.workspace = root, Workspace(root)
+        self.endpoint = {}
 
     def __call__(self, stages, *changes):
         """Gives the number of samples drawn."""
@@ -30,7 +31,7 @@ class Run:
         pin.run(self.workspace)
         before = tally["generated"]
         for stage in stages.split():
-            run_stage(self.workspace, stage, RuntimeSettings())
+            run_stage(self.workspace, stage, RuntimeSettings(endpoint=self.endpoint))
         return tally["generated"] - before
 
     def json(self, path="reports/metrics.json"):

@@ -7,6 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from nightschool.core.records import amend_manifest
 from nightschool.data.tables import read_rows
+from nightschool.evaluation.failures import group_failures
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 
@@ -103,6 +104,38 @@ def test_problems_are_listed_by_what_changed_and_can_be_searched(opened, first_r
     assert questions(page) == [
         old["question"] for old, new in pairs if new["correct"] < old["correct"]
     ]
+
+
+def test_dev_figures_and_the_reasons_for_failures_are_shown(opened, first_report):
+    page, dev = opened(first_report), first_report.json()["dev"]
+    shown = [cell.split()[0] for cell in page.locator("td.dev").all_inner_texts()]
+    assert shown == [f"{each['accuracy']:.1%}" for each in dev.values()]
+    assert f"{dev['base']['n']} dev problems" in page.inner_text("#dev")
+
+    rows = read_rows(first_report.root / "artifacts/evaluate/sft/answers.parquet")
+    rows = [row for row in rows if row["split"] == "test"]
+    groups = group_failures(rows)
+    assert page.locator(".reason:visible").all_inner_texts() == [each.reason for each in groups]
+    counts = page.locator(".reasons summary b:visible").all_inner_texts()
+    assert sum(map(int, counts)) == sum(not row["correct"] for row in rows)
+    page.locator(".reason:visible").first.click()
+    examples = [rows[place]["response"] for place in groups[0].places[:2]]
+    assert page.locator(".reasons pre:visible").all_text_contents() == examples
+
+
+def test_sfts_checks_on_dev_are_drawn_with_the_step_that_was_kept(opened, run):
+    history = [{"step": step, "loss": 1 / step} for step in range(1, 7)]
+    for record, accuracy in zip(history[1::2], (0.2, 0.6, 0.4), strict=True):
+        record |= {"dev_loss": 1 - accuracy, "dev_accuracy": accuracy}
+    amend_manifest(run.workspace.artifacts("sft"), history=history, kept_step=4)
+    run("report")
+
+    page = opened(run)
+    assert "SFT kept the weights of step 4" in page.inner_text("#training")
+    loss, accuracy = page.locator("#training figure").all()
+    for chart, tip in ((loss, "step 4: 0.4"), (accuracy, "step 4: 60.0%")):
+        dot = chart.locator("circle", has_text=tip)
+        assert chart.locator("line.kept").get_attribute("x1") == dot.get_attribute("cx")
 
 
 def test_without_scripts_every_list_is_shown(opened, first_report):

@@ -222,6 +222,8 @@ def test_the_gguf_is_evaluated_through_llama_server(exported, capsys):
     metrics, own = exported.json(), answers(exported, "quantize", "gguf")
     assert list(metrics["models"]) == ["base", "sft", "quantize"]
     assert metrics["gguf"]["accuracy"] == accuracy(own)
+    on_dev = read_rows(exported.root / "artifacts/evaluate/quantize/gguf_dev.parquet")
+    assert metrics["gguf"]["dev"]["accuracy"] == accuracy(on_dev)
     assert metrics["gguf"]["bytes"] == (exported.workspace.model("quantize") / GGUF).stat().st_size
     assert metrics["speed"]["gguf"]["engine"].startswith("llama.cpp")
     pairs = zip(own, answers(exported, "sft"), strict=True)
@@ -237,4 +239,5 @@ def test_the_gguf_is_evaluated_through_llama_server(exported, capsys):
     ):
         garbage.remove()
     changes = ["quantize.scheme=W4A16", "evaluate.scaling={}"]
-    assert exported("quantize evaluate@quantize", *changes) == len(own) + 5
+    dev = read_rows(exported.workspace.split("dev"))
+    assert exported("quantize evaluate@quantize", *changes) == len(dev) + len(own) + 5

@@ -12,11 +12,13 @@ def evaluate(workspace):
     manifest = workspace.run("evaluate@base", evaluate=EVALUATE | {"scaling": scaling})
     columns = "question split extracted correct grader_failed formatted truncated tokens calls"
     answers = workspace.read_table("evaluate/base/answers", f"{columns} grader score")
+    dev = workspace.read_table("evaluate/base/dev", "question split extracted correct")
     workspace.write_table("curate/test", [problem("jug", "guja1", grader="none")])
     workspace.run("evaluate@base", evaluate=EVALUATE)
     return {
         "counts": manifest["counts"],
         "answers": answers,
+        "dev": dev,
         "scaling": manifest["scaling"],
         "demonstrations": workspace.read_table("evaluate/base/answers", "question loss tokens"),
     }
@@ -60,13 +62,17 @@ def report(workspace):
     workspace.run(*(stage for stage in STAGES if stage != "report"), **settings)
     workspace.write_table("evaluate/base/answers", _answers(wrong_every=2))
     workspace.write_table("evaluate/sft/answers", _answers(wrong_every=5))
+    for model, wrong_every in (("base", 3), ("sft", 4)):
+        dev = [row | {"split": "dev"} for row in _answers(wrong_every)]
+        workspace.write_table(f"evaluate/{model}/dev", dev)
     manifest = workspace.run("report", **settings)
     metrics = workspace.read_json("reports/metrics.json")
-    for figures in metrics["models"].values():
+    for figures in (*metrics["models"].values(), *metrics["dev"].values()):
         del figures["bytes"]  # It counts the header that safetensors writes.
     return {
         "counts": manifest["counts"],
         "models": metrics["models"],
+        "dev": metrics["dev"],
         "benchmarks": metrics["benchmarks"],
         "audit": metrics["audit"],
     }
