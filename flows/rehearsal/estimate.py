@@ -4,7 +4,7 @@ A stage's time is what it took in the rehearsal, less the part that went to its 
 time of all its rows. So loading and saving count once, as they were measured.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -85,12 +85,14 @@ class _Estimator:
 
     def stage(self, name: str) -> StageEstimate:
         rehearsal, work = self.rehearsal, self.work[name]
-        seconds = self._fixed(name) + self._sampling(name) + self._training(name)
+        seconds = self._fixed(name, work) + self._sampling(name) + self._training(name)
+        for role in rehearsal.baselines if name == "evaluate@base" else ():
+            seconds += self._fixed(role, [each for each in work if each.model in (role, "judge")])
         served = [each for each in work if isinstance(rehearsal.model(each.model), ServedModel)]
         prompts = sum(each.calls * each.samples * each.prompt_tokens for each in served)
         limits = sum(each.calls * each.samples * each.max_tokens for each in served)
         # The stage's own batches were nearly empty, so it is given what a full one took.
-        names = [name, *(f"pace@{each.model}" for each in work)]
+        names = [*rehearsal.runs(name), *(f"pace@{each.model}" for each in work)]
         runs = [rehearsal.measured[each] for each in names if each in rehearsal.measured]
         return StageEstimate(
             name,
@@ -102,10 +104,11 @@ class _Estimator:
             most_paid_tokens=round(prompts + limits),
         )
 
-    def _fixed(self, stage: str) -> float:
+    def _fixed(self, stage: str, work: Sequence[Sampling]) -> float:
         """The seconds that do not depend on the rows, and curate's for all of its rows."""
         measured = self.rehearsal.measured[stage]
-        seconds = measured.seconds - sum(self._pace(w.model).seconds(w) for w in self._drawn(stage))
+        drawn = self._drawn(stage, work)
+        seconds = measured.seconds - sum(self._pace(each.model).seconds(each) for each in drawn)
         training, steps = measured.spent("training")
         if self._samples_as_it_trains(stage):
             seconds -= training
@@ -157,11 +160,11 @@ class _Estimator:
     def _samples_as_it_trains(self, stage: str) -> bool:
         return stage == "rl" or (stage == "distill" and self.settings.distill.method == "on_policy")
 
-    def _drawn(self, stage: str) -> Iterator[Sampling]:
+    def _drawn(self, stage: str, planned: Sequence[Sampling]) -> Iterator[Sampling]:
         """The sampling that the stage did in the rehearsal, outside its steps of training."""
         drawn = self.rehearsal.drawn[stage]
         for samples, is_judge in ((drawn.own, False), (drawn.judges, True)):
-            alike = (each for each in self.work[stage] if (each.model == "judge") == is_judge)
+            alike = (each for each in planned if (each.model == "judge") == is_judge)
             if samples and (work := next(alike, None)) and not self._samples_as_it_trains(stage):
                 prompts = len(samples) * work.prompts / max(1.0, work.samples)
                 lengths = [sample.length for sample in samples]
@@ -173,7 +176,8 @@ class _Estimator:
             disk = max(disk, self.rehearsal.disk["ingest"])
         if stage == "synthesize":
             disk += BYTES_PER_SAMPLED_TOKEN * self.workload.trace_tokens(2**31)
-        cached = 0 if self._samples_as_it_trains(stage) else sum(each.tokens for each in work)
+        is_cached = stage != "sft" and not self._samples_as_it_trains(stage)
+        cached = sum(each.tokens for each in work) if is_cached else 0
         return disk + BYTES_PER_SAMPLED_TOKEN * cached
 
     def _timed_as(self, role: str) -> str:
@@ -209,7 +213,9 @@ class _Estimator:
     def _served_pace(self, role: str) -> Pace:
         """An endpoint is taken to answer each request as fast, however many are in flight."""
         at_once, rehearsal = self.settings.runtime.endpoint.concurrency, self.rehearsal
-        stages = {"judge": STAGES, "labeller": ["curate"], "teacher": ["synthesize"]}[role]
+        stages = {"judge": STAGES, "labeller": ["curate"], "teacher": ["synthesize"]}.get(
+            role, [role]
+        )
         seconds = steps = 0.0
         for stage in stages:
             drawn = rehearsal.drawn[stage]

@@ -15,8 +15,8 @@ from nightschool.core.stages import SPLITS
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems
 from nightschool.grading.graders import Graders
+from nightschool.models.base_model import base_checkpoint
 from nightschool.models.chat_template import ChatFormat
-from nightschool.models.checkpoint import named_checkpoint
 from nightschool.models.tokenizer import light_tokenizer
 from nightschool.rollouts.rejection_sampling import own_response
 from nightschool.rollouts.tools.chat_template import with_toolbox
@@ -47,7 +47,7 @@ class Material:
     def __init__(self, workspace: Workspace, settings: Settings, thinning: Thinning) -> None:
         self.settings, self.thinning = settings, thinning
         self.splits = {split: read_problems(workspace.split(split)) for split in SPLITS}
-        base = named_checkpoint(workspace, settings.model.name)
+        base = base_checkpoint(workspace, settings)
         plain = ChatFormat.load(base, settings.prompt.system, light_tokenizer(base))
         self.chat = with_toolbox(workspace.root, plain, settings.prompt)
         config = base.config()

@@ -11,7 +11,7 @@ class Sampling:
     """Some calls to one model's engine, all alike."""
 
     model: str
-    """A stage, or `teacher`, `judge` or `labeller`."""
+    """A stage, a baseline's role, or `teacher`, `judge` or `labeller`."""
     prompts: float
     samples: float
     """The samples of one call, over all its prompts."""

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from nightschool.config.endpoint import ServedModel
 from nightschool.config.settings import Settings
 from nightschool.config.stages.training import Supervised
 from nightschool.core.workspace import Workspace
@@ -60,7 +61,15 @@ class Reducer:
         return changes | ({"self_training": {"rounds": 1}} if synthesize.self_training else {})
 
     def sft(self) -> Changes:
-        return self._supervised("sft", self.settings.sft)
+        """Without the checks on dev, which would count into the time of a step."""
+        sft = self.settings.sft
+        return self._supervised("sft", sft) | ({"dev_every": None} if sft.dev_every else {})
+
+    def sft_with_checks(self) -> Changes:
+        dev = self.material.splits["dev"]
+        with_loss = [each for each in dev if each.solution or each.is_demonstration]
+        self._write("dev", [*few(dev, 1), *few(with_loss, 1)])
+        return self.sft() | {"dev_every": STEPS - 1}
 
     def prefer(self) -> Changes:
         prefer, rows = self.settings.prefer, self._rows_per_step(self.settings.prefer)
@@ -130,11 +139,14 @@ class Reducer:
         return self._as_long_as_traces("quantize")
 
     def evaluate(self, model: str) -> Changes:
+        """Without the baselines, each of which is rehearsed and measured by itself."""
+        self._write("dev", few(self.material.splits["dev"], 1))
         self._write("test", few(self.material.splits["test"], SAMPLES))
         self._write("benchmark", few(self.material.splits["benchmark"], 1))
         scaling = self.settings.evaluate.scaling
         changes = {
             "speed_trials": 0,
+            "baselines": [],
             "scaling": {
                 "problems": 1,
                 "samples": min(scaling.samples, 2),
@@ -142,6 +154,11 @@ class Reducer:
             },
         }
         return changes | ({} if model == "base" else self._as_long_as_traces("evaluate"))
+
+    def baseline(self, model: str | ServedModel) -> Changes:
+        """The base model's answers are cached by now, so that only this one is sampled."""
+        given = model if isinstance(model, str) else model.model_dump(mode="json")
+        return self.evaluate("base") | {"baselines": [given]}
 
     def report(self) -> Changes:
         return self.difficulty()

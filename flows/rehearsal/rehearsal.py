@@ -35,6 +35,8 @@ from .rows import thin_out
 AUDITED = 2
 """The problems on which a judge is audited."""
 
+SFT_CHECKS = "sft with checks on dev"
+
 
 @dataclass
 class Rehearsal:
@@ -72,19 +74,34 @@ class Rehearsal:
         ]
         lengths = [sample.length for sample in self.drawn["synthesize"].own]
         reducer.traces = self.material.traces(taught, lengths)
+        if settings.sft.enabled and settings.sft.dev_every:
+            self._run("sft", reducer.sft_with_checks(), name=SFT_CHECKS)
         for stage in MODELS[1:]:
             self._run(stage, getattr(reducer, stage)() if settings.enabled(stage) else {})
         for model in MODELS:
             self._run(f"evaluate@{model}", reducer.evaluate(model))
+        for role, baseline in self.baselines.items():
+            self._run("evaluate@base", reducer.baseline(baseline), name=role)
         self._run("report", reducer.report())
 
+    @property
+    def baselines(self) -> dict[str, str | ServedModel]:
+        """By their roles, which also name their runs in `measured` and `drawn`."""
+        return {f"baseline-{n}": each for n, each in enumerate(self.settings.evaluate.baselines, 1)}
+
+    def runs(self, stage: str) -> list[str]:
+        """The names of the runs in which a stage was rehearsed."""
+        further = {"sft": [SFT_CHECKS], "evaluate@base": [*self.baselines]}.get(stage, [])
+        return [name for name in (stage, *further) if name in self.measured]
+
     def model(self, role: str) -> Checkpoint | ServedModel:
-        """A stage's model, or the one that is the `teacher`, the `judge` or the `labeller`."""
+        """A stage's model, a baseline, or the `teacher`, the `judge` or the `labeller`."""
         data = self.settings.data
         named = {
             "teacher": self.settings.synthesize.teacher,
             "judge": next(iter(data.judges()), None),
             "labeller": next(iter(data.teachers()), None),
+            **self.baselines,
         }.get(role)
         if isinstance(named, str):
             return named_checkpoint(self.workspace, named)
@@ -107,7 +124,11 @@ class Rehearsal:
         console.print(f"  done in {duration(self.measured[name].seconds)}")
         return read_manifest(self.workspace.artifacts(name))
 
-    def _run(self, stage: str, changes: Changes, *, has_every_row: bool = False) -> None:
+    def _run(
+        self, stage: str, changes: Changes, *, name: str | None = None, has_every_row: bool = False
+    ) -> None:
+        """`name` is for a stage's further run, which is measured apart."""
+        name = name or stage
         pin = json.loads(self.pins[self.workspace.pin(stage)])
         if changes and pin["enabled"]:
             pin["settings"] = _merged(pin["settings"], {STAGES[stage].module: changes})
@@ -116,11 +137,11 @@ class Rehearsal:
         write_record(self.workspace.pin(stage), pin)
 
         if is_shown := self.settings.enabled(stage):
-            console.print(f"{stage}: rehearsing", style="bold")
-        self.measured[stage] = measured = run_measured(self.workspace, stage, self.server)
-        self.drawn[stage] = self._samples.news(measured.tally["generated"])
+            console.print(f"{name}: rehearsing", style="bold")
+        self.measured[name] = measured = run_measured(self.workspace, stage, self.server)
+        self.drawn[name] = self._samples.news(measured.tally["generated"])
         files = (each for each in self.workspace.artifacts(stage).rglob("*") if each.is_file())
-        self.disk[stage] = sum(file.stat().st_size for file in files)
+        self.disk[name] = sum(file.stat().st_size for file in files)
         if is_shown:
             console.print(f"  done in {duration(measured.seconds)}")
 

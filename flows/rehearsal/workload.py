@@ -75,6 +75,11 @@ class Workload:
         if not settings.enabled(stage):
             return 0.0
         match stage.partition("@")[0]:
+            case "sft":
+                with_loss = [p for p in material.splits["dev"] if p.solution or p.is_demonstration]
+                share = material.count("dev", with_loss) / max(1.0, material.count("dev"))
+                checked = min(settings.sft.dev_problems, material.count("dev"))
+                return self._sft_checks * share * checked * mean
             case "prefer":  # The reference model scores each pair.
                 return self.pair_tokens * (2 if settings.prefer.pre_dpo else 1)
             case "rl":  # For the old log-probabilities, and the reference model's.
@@ -91,7 +96,9 @@ class Workload:
                 calibration = min(quantize.samples, self.traces) * min(mean, quantize.max_length)
                 return len(listed(quantize.scheme)) * each * calibration
             case "evaluate":
-                return shown("test") + shown("benchmark")
+                local = [each for each in settings.evaluate.baselines if isinstance(each, str)]
+                models = 1 + len(local) * (stage == "evaluate@base")
+                return models * (shown("dev") + shown("test") + shown("benchmark"))
         return 0.0
 
     def on_routes(self, routes: Collection[str]) -> float:
@@ -150,6 +157,11 @@ class Workload:
         if how.self_training:
             yield replace(work, calls=how.self_training.rounds / 2)  # Some have a trace by then.
 
+    def _sft(self) -> Iterator[Sampling]:
+        how = self.settings.sft
+        dev = self._asking("base", min(how.dev_problems, self._dev), 1, how.dev_max_tokens)
+        yield replace(dev, calls=self._sft_checks)
+
     def _prefer(self) -> Iterator[Sampling]:
         how = self.settings.prefer
         if not how.pairs:
@@ -194,11 +206,14 @@ class Workload:
         test, benchmark = (material.count(s, material.checked(s)) for s in ("test", "benchmark"))
         shape = model if model in ("distill", "quantize") else "base"
         like = "evaluate@base" if model == "base" else None
-        once = self._asking(shape, test + benchmark, 1, how.max_tokens, like)
-        yield once
+        splits = [
+            self._asking(shape, n, 1, how.max_tokens, like) for n in (test + benchmark, self._dev)
+        ]
+        once = splits[0]
+        yield from splits
         gguf = read_manifest(self.rehearsal.workspace.artifacts(f"evaluate@{model}")).get("gguf")
         if gguf and gguf["evaluated"]:
-            yield replace(once, model="distill")  # llama.cpp itself is not timed.
+            yield from (replace(each, model="distill") for each in splits)  # llama.cpp is untimed.
         scaled = min(test, how.scaling.problems or test)
         if how.scaling.samples > 1:
             yield replace(once, prompts=scaled, samples=scaled * how.scaling.samples)
@@ -206,6 +221,11 @@ class Workload:
         timed = replace(once, prompts=1, samples=1, lengths=[max(once.cut_lengths)])
         limit = min(speed.MOST_TOKENS, how.max_tokens)
         yield replace(timed, max_tokens=limit, calls=how.speed_trials, is_graded=False)
+        for role in self.rehearsal.baselines if model == "base" else ():
+            # One that is the base model itself has drawn nothing, and will not in the full run.
+            if self.rehearsal.model(role) != self.rehearsal.model("base"):
+                lengths = [sample.length for sample in self.rehearsal.drawn[role].own]
+                yield from (replace(each, model=role, lengths=lengths) for each in splits)
 
     def _judging(self, stage: str, own: Sequence[Sampling]) -> Iterator[Sampling]:
         judges = [s.judge for s in self.settings.data.sources if s.judge.model]
@@ -260,6 +280,12 @@ class Workload:
     def trace_tokens(self, max_length: int) -> float:
         traces = self.rehearsal.reducer.traces
         return self.traces * fmean([t.tokens * (t.tokens <= max_length) for t in traces] or [0])
+
+    @cached_property
+    def _sft_checks(self) -> int:
+        sft = self.settings.sft
+        steps = math.ceil(sft.epochs * self.traces / sft.batch_size)
+        return math.ceil(steps / sft.dev_every) if sft.dev_every else 0
 
     @cached_property
     def _labelled(self) -> float:

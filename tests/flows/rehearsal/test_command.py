@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nightschool.core.stages import STAGES
+from nightschool.core.stages import MODELS, STAGES
 from nightschool.data.tables import read_rows
 from nightschool.examples.sums import digit_sums
 
@@ -63,6 +63,29 @@ def test_every_stage_runs_on_few_rows_and_nothing_of_the_users_changes(new, serv
 
     expected = {each["name"]: each.get("seconds") for each in status(new)}
     assert expected == {name: stages[name]["seconds"] for name in STAGES}
+
+
+@pytest.mark.slow
+def test_baselines_are_counted_in_full_and_the_checks_of_sft_stop_nothing(new, server):
+    new.set(
+        "evaluate.baselines=[models/teacher, {model: big}, models/base]",
+        "sft.dev_every=5",
+        f"runtime.endpoint.url={server.url}",
+        *(f"{stage}.enabled=false" for stage in ("difficulty", *MODELS[2:])),
+    )
+    estimate, stages = rehearse(new)
+
+    new("nightschool-stage", "pin")
+    for stage in ("ingest", "curate"):
+        new("nightschool-stage", stage)
+    tables = (new.root / f"artifacts/curate/{split}.parquet" for split in ("dev", "test"))
+    requests = sum(len(read_rows(table)) for table in tables)
+    assert len(server.exchanges) < 20 < requests
+    # The server counts 20 tokens for each reply, of the 24 that are allowed.
+    assert estimate["most_paid_tokens"] - estimate["paid_tokens"] == pytest.approx(
+        4 * requests, 0.02
+    )
+    assert stages["evaluate@base"]["paid_tokens"] == estimate["paid_tokens"]
 
 
 @pytest.mark.slow
