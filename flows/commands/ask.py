@@ -1,75 +1,107 @@
 """`nightschool ask`."""
 
+import json
 import os
-from typing import Annotated
+from collections import Counter
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
-from nightschool.core.stages import MODELS
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 
 from ..terminal import stdout_to_stderr
 
+if TYPE_CHECKING:
+    from ..ask import Answer
+
+MODEL_HELP = "A stage, champion, a release's id, a folder and more. By default, the last made."
+
+ERRORS_SHOWN = 10
+
 
 def ask(
-    question: Annotated[str, Argument(help="The question, in quotes.")],
-    model: Annotated[
-        str | None, Option(metavar="STAGE", help="Whose model to ask. By default, the last made.")
-    ] = None,
+    question: Annotated[str | None, Argument(help="The question, in quotes.")] = None,
+    model: Annotated[str | None, Option("--model", metavar="MODEL", help=MODEL_HELP)] = None,
     system: Annotated[
         str, Option(metavar="TEXT", help="A system message, which follows prompt.system.")
     ] = "",
+    file: Annotated[
+        str | None, Option("--file", metavar="FILE", help="Answer every row, as JSON Lines.")
+    ] = None,
+    source: Annotated[
+        str | None, Option(metavar="NAME", help="The source to pose the file's rows like, or ''.")
+    ] = None,
+    column: Annotated[
+        str | None, Option(metavar="NAME", help="The file's column of questions, or a template.")
+    ] = None,
 ) -> None:
-    """Ask a trained model."""
+    """Ask a model a question, or every question in a file."""
+    if (question is None) == (file is None):
+        raise InputError(
+            'Give either a question, as in `nightschool ask "What is 2+3?"`, or --file FILE.'
+        )
+    if file is None and (source is not None or column is not None):
+        raise InputError("--source and --column have no effect without --file.")
+    silence_libraries()
+    from ..ask import ask_file, ask_question
+
+    workspace, cwd = Workspace.find(), Path.cwd()
+    if file is not None:
+        _print(ask_file(workspace, file, model, system, source=source, column=column, cwd=cwd))
+    elif question is not None:
+        with stdout_to_stderr():
+            reply = ask_question(workspace, question, model, system, cwd)
+        print(printable(reply.response))
+
+
+def silence_libraries() -> None:
+    """Turn off the progress bars and warnings of loading a model. Call it before heavy imports."""
     os.environ.setdefault("TQDM_DISABLE", "1")  # tqdm reads this as it is imported.
-    from nightschool.config.settings import read_settings
-    from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
-
-    workspace = Workspace.find()
-    settings = read_settings(workspace.params)
-    if not question.strip():
-        raise InputError('The question is empty. Give one, as in `nightschool ask "What is 2+3?"`.')
-    made = [name for name in MODELS[1:] if workspace.model(name).is_dir()]
-    if model is None and not made:
-        raise InputError(
-            "No model has been trained yet. Run `nightschool run`, or add --model base."
-        )
-    model = model or made[-1]
-    if model not in MODELS:
-        raise InputError(f"{model} has no model. Choose from {', '.join(MODELS)}.")
-    if model == "base":
-        checkpoint = named_checkpoint(workspace, settings.model.name)
-    else:
-        checkpoint = stage_checkpoint(workspace, model)
-
-    console.print(f"Asking the {model} model.", style="dim")
-    with stdout_to_stderr():
-        from nightschool.config.stages.sampling import Decoding
-        from nightschool.rollouts.policy import open_policy
-        from nightschool.types.message import Message
-        from nightschool.types.problem import Problem
-
-        _silence_libraries()
-        greedy = Decoding(max_tokens=settings.evaluate.max_tokens, temperature=0.0)
-        problem = Problem(question, "", history=(Message("system", system),) if system else ())
-        with open_policy(workspace, checkpoint, settings.prompt, settings.runtime) as policy:
-            ((trajectory,),) = policy.sample([problem], greedy, seed=0)
-    if trajectory.prompt_too_long:
-        raise InputError(
-            f"The prompt has {len(trajectory.prompt):,} tokens, which leaves the {model} model no "
-            "room in its context to answer. Shorten the question."
-        )
-    print(printable(trajectory.text))
-    if trajectory.finish == "length":
-        limits = "evaluate.max_tokens" + (" or prompt.tools.calls" if settings.prompt.tools else "")
-        console.print(f"The answer was cut off by {limits}, or by the model's context.")
-
-
-def _silence_libraries() -> None:
     from transformers.utils import logging
 
     logging.disable_progress_bar()
     logging.set_verbosity_error()
+
+
+def _print(answers: "Generator[Answer]") -> None:
+    """Print each answer as it comes, and fail at the end if any row got none."""
+    from nightschool.data.formats.reasons import LEFT_OUT
+
+    counts: Counter[str] = Counter()
+    with closing(answers):
+        while True:
+            with stdout_to_stderr():
+                answer = next(answers, None)
+            if answer is None:
+                break
+            # JSON's escapes keep a model's control characters from the terminal.
+            print(json.dumps(asdict(answer)), flush=True)
+            if answer.error is None:
+                counts.update(answered=1, cut_off=answer.finish == "length")
+                counts.update(graded=answer.correct is not None, right=bool(answer.correct))
+            elif answer.error.startswith(LEFT_OUT):
+                counts["left_out"] += 1
+            else:
+                counts["failed"] += 1
+                if counts["failed"] <= ERRORS_SHOWN:
+                    console.print(printable(f"{answer.file}, line {answer.line}: {answer.error}"))
+    summary = {
+        "answered": "{answered:,} answered",
+        "graded": "{right:,} right of the {graded:,} with a verdict",
+        "cut_off": "{cut_off:,} cut off",
+        "left_out": "{left_out:,} left out by the transform",
+    }
+    if said := [text.format_map(counts) for name, text in summary.items() if counts[name]]:
+        console.print(f"Rows: {', '.join(said)}.")
+    if counts["failed"]:
+        raise InputError(
+            f"{counts['failed']:,} of the rows got no answer. Each one's line has its `error`. "
+            "Mend them and ask again: the other answers are cached."
+        )

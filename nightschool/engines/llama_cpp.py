@@ -17,8 +17,9 @@ import httpx
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.core.hashing import digest
+from nightschool.engines.jobs import Job, JobQueue
 from nightschool.models.chat_template import ChatFormat
-from nightschool.types.sampling import Engine, Request, Sample, Sampling
+from nightschool.types.sampling import Request, Sample, Sampling
 
 PROGRAM = "llama-server"
 
@@ -45,7 +46,7 @@ def llama_server_version() -> str | None:
 @contextmanager
 def llama_server(
     gguf: Path, chat: ChatFormat, runtime: RuntimeSettings, window: int
-) -> Iterator[Engine]:
+) -> Iterator["LlamaEngine"]:
     """Run llama-server on a Unix socket. `window` is the most tokens in a prompt and its sample."""
     if not shutil.which(PROGRAM):
         raise InputError(f"{PROGRAM} is not on the PATH. Install llama.cpp to run a GGUF file.")
@@ -86,7 +87,7 @@ class LlamaEngine:
         self._chat = chat
         self._slots = slots
         self._log = log
-        self._context: int = client.get("/props").json()["default_generation_settings"]["n_ctx"]
+        self.context: int = client.get("/props").json()["default_generation_settings"]["n_ctx"]
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling
@@ -105,8 +106,25 @@ class LlamaEngine:
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
+    def serve(self, jobs: JobQueue) -> None:
+        """Give each job its tokens all at once, as llama.cpp streams only whole characters."""
+        with ThreadPoolExecutor(self._slots) as threads:
+            while taken := jobs.take(self._slots, wait=True):
+                for job in taken:
+                    threads.submit(self._run, job)
+
+    def _run(self, job: Job) -> None:
+        try:
+            if not job.is_over:
+                tokens, stopped = self._complete(job.request, job.sampling)
+                for token in tokens:
+                    job.append(token)
+                job.finish(stopped=stopped)
+        except Exception as error:
+            job.fail(str(error))
+
     def _complete(self, request: Request, sampling: Sampling) -> tuple[tuple[int, ...], bool]:
-        limit = min(sampling.max_tokens, self._context - len(request.prompt))
+        limit = min(sampling.max_tokens, self.context - len(request.prompt))
         if limit <= 0:
             return (), False
         body = {

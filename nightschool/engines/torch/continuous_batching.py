@@ -22,7 +22,7 @@ from nightschool.engines.torch.sequence import (
     longest_first,
     padding_is_cheap,
 )
-from nightschool.types.sampling import Sampling, Tokens
+from nightschool.types.sampling import Tokens
 
 GROWTH = 64
 """How many positions a cache is given beyond its longest row. Growing it means copying it."""
@@ -47,21 +47,17 @@ class ContinuousBatch:
     """Decodes up to `size` sequences (rows) at once, all in one forward pass."""
 
     def __init__(
-        self,
-        model: PreTrainedModel,
-        rows: Sequence[SequenceState],
-        sampling: Sampling,
-        size: int,
-        budget: MemoryBudget,
+        self, model: PreTrainedModel, rows: Sequence[SequenceState], size: int, budget: MemoryBudget
     ) -> None:
-        self._model, self._sampling, self._budget = model, sampling, budget
+        self._model, self._budget = model, budget
         self._size = size
         self._waiting = deque(longest_first(rows))
         self._buckets: list[Bucket] = []
         self._shared = _common_opening(list(map(_opening, rows)))
         self._shared_cache = KVCache(1, len(self._shared))
 
-    def finished_rows(self, more: MoreRows) -> Iterator[SequenceState]:
+    def finished_rows(self, more: MoreRows, *, every_step: bool) -> Iterator[SequenceState]:
+        """Yield rows as they finish. `more` is called after each step in which one did, or all."""
         if self._shared:
             self._read([self._shared], self._shared_cache, start=0)
         while self._waiting or self._buckets:
@@ -74,7 +70,7 @@ class ContinuousBatch:
             finished = [row for bucket in self._buckets for row in _retire(bucket)]
             self._buckets = [bucket for bucket in self._buckets if bucket.rows]
             yield from finished
-            if finished and (new := more()):
+            if (finished or every_step) and (new := more()):
                 self._waiting.extend(longest_first(new))
                 self._shared = _common_opening([self._shared, *map(_opening, new)])
 
@@ -123,7 +119,7 @@ class ContinuousBatch:
         logits = self._read([group[0].sequence for group in groups], cache, start=shared)
         copies = [number for number, group in enumerate(groups) for _ in group[1:]]
         cache.copy(cache, copies, range(len(groups), len(rows)), bucket.longest)
-        extend(rows, logits[[*firsts, *copies]], self._sampling)
+        extend(rows, logits[[*firsts, *copies]])
         self._buckets.append(bucket)
 
     def _read(self, sequences: Sequence[Tokens], cache: KVCache, start: int) -> torch.Tensor:
@@ -145,7 +141,7 @@ class ContinuousBatch:
         rows = self._active
         tokens, positions = [row.tokens[-1:] for row in rows], [[row.length - 1] for row in rows]
         caches = [(bucket.cache, len(bucket.rows)) for bucket in self._buckets]
-        extend(rows, forward(self._model, tokens, positions, caches), self._sampling)
+        extend(rows, forward(self._model, tokens, positions, caches))
 
     def _make_room(self) -> None:
         """Once any cache is full, resize them all to their rows, and preempt what does not fit."""

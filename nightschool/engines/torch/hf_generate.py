@@ -22,21 +22,20 @@ from nightschool.engines.torch.sequence import (
     padding_is_cheap,
 )
 from nightschool.models.context import longrope_threshold
-from nightschool.types.sampling import Sampling
 
 CHUNKED_HYBRIDS = frozenset({"lfm2", "qwen3_5", "qwen3_5_text"})
 """The architectures with recurrent layers that are tested to read a prompt in chunks rightly."""
 
 
 def plain_batches(
-    model: Any, rows: Sequence[SequenceState], sampling: Sampling, size: int, budget: MemoryBudget
+    model: Any, rows: Sequence[SequenceState], size: int, budget: MemoryBudget
 ) -> Iterator[SequenceState]:
     waiting = deque(longest_first(rows))
     while waiting:
         batch = [waiting.popleft()]
         while waiting and len(batch) < size and _suit_one_batch([*batch, waiting[0]], budget):
             batch.append(waiting.popleft())
-        _extend(model, batch, sampling, budget)
+        _extend(model, batch, budget)
         waiting.extendleft(reversed([row for row in batch if not row.done]))
         yield from (row for row in batch if row.done)
 
@@ -49,11 +48,9 @@ def _suit_one_batch(rows: Sequence[SequenceState], budget: MemoryBudget) -> bool
     return fits and padding_is_cheap(lengths)
 
 
-def _extend(
-    model: Any, rows: Sequence[SequenceState], sampling: Sampling, budget: MemoryBudget
-) -> None:
+def _extend(model: Any, rows: Sequence[SequenceState], budget: MemoryBudget) -> None:
     def leave_only_our_choice(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        chosen = torch.tensor(extend(rows, scores, sampling), device=scores.device)
+        chosen = torch.tensor(extend(rows, scores), device=scores.device)
         return torch.full_like(scores, -torch.inf).scatter_(-1, chosen[:, None], 0)
 
     def done(tokens: torch.Tensor, *_: object, **__: object) -> torch.Tensor:

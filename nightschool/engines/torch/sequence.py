@@ -1,11 +1,13 @@
 """The state of a sequence that is being sampled, and the choice of its next token."""
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import torch
 
 from nightschool.core.hashing import digest
+from nightschool.engines.jobs import Job
 from nightschool.types.sampling import Request, Sampling, Tokens
 
 SHORT = 256
@@ -15,11 +17,14 @@ SHORT = 256
 class SequenceState:
     """One sequence. It has its own random numbers, so the rest of its batch cannot affect it."""
 
-    def __init__(self, request: Request, seed: int, limit: int, stop_tokens: Sequence[int]) -> None:
+    def __init__(
+        self, request: Request, sampling: Sampling, limit: int, stop_tokens: Sequence[int]
+    ) -> None:
         self.request = request
+        self.sampling = sampling
         self.limit = limit
         self.tokens: list[int] = []
-        self.random = random.Random(digest(seed, request.prompt, request.index))
+        self.random = random.Random(digest(sampling.seed, request.prompt, request.index))
         self._stop_tokens = stop_tokens
 
     @property
@@ -38,9 +43,34 @@ class SequenceState:
     def done(self) -> bool:
         return self.stopped or len(self.tokens) >= self.limit
 
+    def append(self, token: int) -> None:
+        self.tokens.append(token)
+
     def equals(self, other: "SequenceState") -> bool:
         """Whether the two have the same tokens so far, and so the same KV cache."""
         return self.request.prompt == other.request.prompt and self.tokens == other.tokens
+
+
+class JobRow(SequenceState):
+    """The sequence of a server's job, which is given each token as it is sampled."""
+
+    def __init__(self, job: Job, room: int, stop_tokens: Sequence[int]) -> None:
+        super().__init__(job.request, job.sampling, min(job.sampling.max_tokens, room), stop_tokens)
+        self.job = job
+        self._whole_limit = self.limit  # The engine may lower `limit` for a while.
+        self._is_over = False
+        """Changed only in `append`, since another thread may cancel the job at any moment."""
+
+    @property
+    def done(self) -> bool:
+        return self._is_over or super().done
+
+    def append(self, token: int) -> None:
+        super().append(token)
+        self.job.append(token)
+        if self.stopped or len(self.tokens) >= self._whole_limit:
+            self.job.finish(stopped=self.stopped)
+        self._is_over = self.job.is_over
 
 
 MoreRows = Callable[[], list[SequenceState]]
@@ -56,14 +86,30 @@ def padding_is_cheap(lengths: Sequence[int]) -> bool:
     return max(lengths) <= SHORT or len(lengths) * max(lengths) <= 2 * sum(lengths)
 
 
-def extend(rows: Sequence[SequenceState], logits: torch.Tensor, sampling: Sampling) -> list[int]:
+def extend(rows: Sequence[SequenceState], logits: torch.Tensor) -> list[int]:
     """Sample and return a token for each row of `logits`. Unfinished rows have it appended."""
     # A row that is done draws nothing, since its limit may yet be raised.
-    draws = torch.tensor([0.0 if row.done else row.random.random() for row in rows])
-    tokens: list[int] = choose(logits, draws.to(logits.device), sampling).tolist()
+    numbers = [0.0 if row.done else row.random.random() for row in rows]
+    draws = torch.tensor(numbers, dtype=torch.float32).to(logits.device)
+    tokens: list[int] = _choose_each(rows, logits, draws).tolist()
     for row, token in zip(rows, tokens, strict=True):
         if not row.done:
-            row.tokens.append(token)
+            row.append(token)
+    return tokens
+
+
+def _choose_each(
+    rows: Sequence[SequenceState], logits: torch.Tensor, draws: torch.Tensor
+) -> torch.Tensor:
+    """`choose` with each row's own settings, in one call for all the rows that share them."""
+    if all(row.sampling is rows[0].sampling for row in rows):
+        return choose(logits, draws, rows[0].sampling)
+    alike = defaultdict(list)
+    for place, row in enumerate(rows):
+        alike[row.sampling.temperature, row.sampling.top_p].append(place)
+    tokens = torch.empty(len(rows), dtype=torch.long, device=logits.device)
+    for places in alike.values():
+        tokens[places] = choose(logits[places], draws[places], rows[places[0]].sampling)
     return tokens
 
 

@@ -59,7 +59,7 @@ class VllmEngine:
             ordered = sorted(set(new), key=lambda request: (request.prompt, request.index))
             fitting = [request for request in ordered if len(request.prompt) < self.context]
             self._check_room(fitting, sampling)
-            orders.extend((each, self._fields(each, sampling, logprobs)) for each in fitting)
+            orders.extend((each, self.fields(each, sampling, logprobs)) for each in fitting)
             return (Completion(each, ()) for each in ordered if len(each.prompt) >= self.context)
 
         yield from enqueue(requests)
@@ -73,7 +73,7 @@ class VllmEngine:
         stopped = bool(tokens) and tokens[-1] in self.chat.stop_tokens
         return Sample(tokens, self.chat.response(tokens), "stop" if stopped else "length")
 
-    def _fields(self, request: Request, sampling: Sampling, logprobs: bool) -> dict[str, Any]:
+    def fields(self, request: Request, sampling: Sampling, logprobs: bool) -> dict[str, Any]:
         """Every sampling parameter, since a server takes missing ones from the model's config."""
         return {
             "max_tokens": min(sampling.max_tokens, self.context - len(request.prompt)),

@@ -5,6 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import count
+from typing import Any, cast
 
 import torch
 from transformers import AutoConfig
@@ -15,6 +16,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError, NightschoolError
+from nightschool.engines.jobs import Job, JobQueue
 from nightschool.engines.vllm.engine import Completion, Order, VllmEngine
 from nightschool.engines.vllm.launch import launch
 from nightschool.models.chat_template import ChatFormat
@@ -53,6 +55,24 @@ class LocalBackend:
             if running and self.close.alive:
                 self._engine.abort_request(list(running))
 
+    def serve(self, jobs: JobQueue, fields: Callable[[Job], dict[str, Any]]) -> None:
+        """Step vLLM until the queue is closed. Jobs join and leave its batch between steps."""
+        running: dict[str, Job] = {}
+        while (new := jobs.take(self._queue_length, wait=not running)) or running:
+            for job in new:
+                try:
+                    running[self._submit((job.request, fields(job)), RequestOutputKind.DELTA)] = job
+                except Exception as error:  # vLLM checks a request before its batch sees it.
+                    job.fail(str(error))
+            for output in self._engine.step() if running else ():
+                if output.request_id in running:
+                    _hand_over(*output.outputs, running[output.request_id])
+                    if output.finished:
+                        del running[output.request_id]
+            if over := [name for name, job in running.items() if job.is_over]:
+                self._engine.abort_request(over)
+                running = {name: job for name, job in running.items() if name not in over}
+
     def reload(self, **source: object) -> None:
         """Replace the weights in place, from a `weights_path` or a `weights_iterator`.
 
@@ -62,12 +82,10 @@ class LocalBackend:
         self._engine.collective_rpc("reload_weights", kwargs=source)
         self._engine.reset_prefix_cache()
 
-    def _submit(self, order: Order) -> str:
+    def _submit(self, order: Order, kind: RequestOutputKind = RequestOutputKind.FINAL_ONLY) -> str:
         request, fields = order
         name = next(self._names)
-        params = SamplingParams(
-            **fields, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY
-        )
+        params = SamplingParams(**fields, detokenize=False, output_kind=kind)
         self._engine.add_request(name, tokens_input(list(request.prompt)), params)
         return name
 
@@ -91,6 +109,10 @@ class LongRopeBackend:
         for part in filter(None, (long, short) if is_long else (short, long)):
             yield from self._suited_to(max(map(_length, part))).complete(part)
 
+    def short(self) -> LocalBackend:
+        """The backend for sequences of up to `threshold` tokens."""
+        return self._suited_to(self._threshold)
+
     def _suited_to(self, length: int) -> LocalBackend:
         # A power of two leaves room for later orders, and is likely to have been compiled before.
         short = length <= self._threshold
@@ -102,6 +124,25 @@ class LongRopeBackend:
             old.close()
         self._running = self._start(window)
         return self._running
+
+
+class ServingVllm:
+    """A local vLLM as a server's engine. A LongRoPE model is held to its short context."""
+
+    def __init__(self, engine: VllmEngine) -> None:
+        backend = engine.backend
+        self._engine = engine
+        self._backend = (
+            backend.short() if isinstance(backend, LongRopeBackend) else cast(LocalBackend, backend)
+        )
+        self.context = min(engine.context, self._backend.window)
+
+    def serve(self, jobs: JobQueue) -> None:
+        fields = self._engine.fields
+        try:
+            self._backend.serve(jobs, lambda job: fields(job.request, job.sampling, False))
+        finally:
+            self._backend.close()
 
 
 def start_vllm(
@@ -139,6 +180,15 @@ def start_vllm(
 def _length(order: Order) -> int:
     request, fields = order
     return len(request.prompt) + int(fields["max_tokens"])
+
+
+def _hand_over(delta: CompletionOutput, job: Job) -> None:
+    for token in delta.token_ids:
+        job.append(token)
+    if delta.finish_reason in ("stop", "length"):
+        job.finish(stopped=delta.finish_reason == "stop")
+    elif delta.finish_reason:
+        job.fail(f"vLLM gave up on the sample ({delta.finish_reason}).")
 
 
 def _completion(request: Request, output: CompletionOutput) -> Completion:

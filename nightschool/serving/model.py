@@ -1,0 +1,109 @@
+"""A model that is loaded for serving, with the thread on which its engine runs."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Thread
+
+from nightschool.config.general import PromptSettings
+from nightschool.config.runtime import RuntimeSettings
+from nightschool.core.errors import NightschoolError
+from nightschool.engines.choose_local_engine import start_local_engine
+from nightschool.engines.jobs import Job, JobQueue, ServingEngine
+from nightschool.engines.llama_cpp import llama_server
+from nightschool.engines.torch.engine import TorchEngine
+from nightschool.models.chat_template import ChatFormat
+from nightschool.models.checkpoint import Checkpoint
+from nightschool.rollouts.policy import UNKNOWN_PROMPT_TOKENS, GgufFile
+from nightschool.rollouts.tools.chat_template import load_chat
+from nightschool.serving.text import unsettled_tokens
+from nightschool.types.sampling import Request, Sampling
+
+GGUF_SLOTS = 32
+"""The most requests that llama.cpp runs at once here. Each of its slots reserves a context."""
+
+_log = logging.getLogger("nightschool.serving")
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedModel:
+    name: str
+    """What responses call it: a release's id, or else the reference that it was opened by."""
+    chat: ChatFormat
+    context: int
+    max_tokens: int
+    """The limit of a reply whose request gives none."""
+    unsettled: int
+    """How many of a reply's latest tokens are held back from a stream."""
+    jobs: JobQueue
+    thread: Thread
+
+
+@contextmanager
+def load_for_serving(
+    name: str,
+    model: Checkpoint | GgufFile,
+    prompt: PromptSettings,
+    root: Path,
+    runtime: RuntimeSettings,
+    max_tokens: int,
+) -> Iterator[LoadedModel]:
+    """Load a model and have it answer once. `root` is the folder of its own tools and corpus."""
+    with ExitStack() as stack:
+        engine: ServingEngine
+        if isinstance(model, GgufFile):
+            chat = load_chat(root, model.source, prompt)
+            slots = runtime.model_copy(update={"batch_size": min(runtime.batch_size, GGUF_SLOTS)})
+            window = UNKNOWN_PROMPT_TOKENS + chat.context_needed(max_tokens)
+            engine = stack.enter_context(llama_server(model.path, chat, slots, window))
+        else:
+            chat = load_chat(root, model, prompt)
+            engine = _local_engine(model, chat, runtime)
+        yield stack.enter_context(running(name, engine, chat, max_tokens))
+
+
+@contextmanager
+def running(
+    name: str, engine: ServingEngine, chat: ChatFormat, max_tokens: int
+) -> Iterator[LoadedModel]:
+    """Run an engine on a thread of its own, once it has shown that it can answer."""
+    jobs = JobQueue()
+
+    def run() -> None:
+        try:
+            engine.serve(jobs)
+        except Exception as error:
+            _log.exception("The engine of %s has stopped.", name)
+            jobs.close(f"it has stopped, after {type(error).__name__}: {error}")
+
+    thread = Thread(target=run, name=f"engine of {name}", daemon=True)
+    thread.start()
+    try:
+        # The last tokens alone, so that even a system message that fills the context is tried.
+        prompt = chat.prompt("What is 2 + 3?")[2 - engine.context :]
+        jobs.put(trial := Job(Request(prompt), Sampling(2, temperature=0.0)))
+        trial.wait()
+        if not trial.tokens:
+            raise NightschoolError(f"{name} loads, but writes nothing. Serve another model.")
+        unsettled = unsettled_tokens(chat)
+        yield LoadedModel(name, chat, engine.context, max_tokens, unsettled, jobs, thread)
+    finally:
+        jobs.close("the server is shutting down.")
+        thread.join()
+
+
+def _local_engine(
+    checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings
+) -> ServingEngine:
+    engine = start_local_engine(checkpoint, chat, runtime)
+    if not isinstance(engine, TorchEngine):
+        from nightschool.engines.vllm.local import ServingVllm
+
+        return ServingVllm(engine)
+    # On the CPU the weights may be only mapped from their files, which a run may write over.
+    for weight in engine.model.parameters():
+        if weight.is_cpu:
+            weight.data = weight.data.clone()
+    return engine
