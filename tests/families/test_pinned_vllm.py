@@ -16,11 +16,13 @@ from nightschool.config.general import Lora
 from nightschool.config.runtime import RuntimeSettings, VllmSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.engines.choose_engine import EngineReuse, start_engine
+from nightschool.engines.jobs import Job
 from nightschool.engines.vllm import launch
-from nightschool.engines.vllm.local import LocalBackend
+from nightschool.engines.vllm.local import LocalBackend, ServingVllm
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import CPU, load_model, save_model
+from nightschool.serving.model import running
 from nightschool.training.rl import rollout_engine
 from nightschool.training.rl.vllm import Colocated, Server
 from nightschool.training.trainer.lora import Adapter
@@ -229,3 +231,19 @@ def test_what_vllm_refuses_at_its_start_is_named_with_a_cure(published):
     runtime = RUNTIME.model_copy(update={"vllm": VllmSettings(tensor_parallel=3)})
     with pytest.raises(NightschoolError, match=r"(?s)could not start.*divisible.*engine=torch"):
         start_engine(*published("Llama 3"), runtime)
+
+
+@pytest.mark.parametrize("name", ["Llama 3", "Phi-4-mini"])
+def test_a_servers_jobs_get_their_tokens_as_they_come_and_may_leave_early(name, published):
+    checkpoint, chat = published(name)
+    engine = ServingVllm(start_engine(checkpoint, chat, RUNTIME))
+    whole = Job(REQUEST, Sampling(5, 0.0))
+    early = Job(REQUEST, Sampling(20, 1.0), lambda tokens: len(tokens) == 2)
+    refused = Job(Request((10**6,)), GREEDY)
+    with running(name, engine, chat, max_tokens=8) as model:
+        for job in (early, refused, whole):
+            model.jobs.put(job)
+        whole.wait()
+        with pytest.raises(NightschoolError, match="vocabulary"):
+            refused.wait()
+    assert (whole.tokens, early.tokens) == ([TOKEN] * 5, [TOKEN] * 2)
