@@ -84,7 +84,8 @@ def compare_models(
             check_reference(view, settings, reference, cwd)
         evaluation = _Evaluation(view, settings, graders, problems, split)
 
-        answers, sizes, warnings = {}, {}, []
+        answers, sizes = {}, {}
+        warnings: list[str] = []
         for place, reference in enumerate(references):
             # One at a time, since a release or an experiment's model is copied.
             with open_reference(view, settings, reference, cwd) as model:

@@ -87,7 +87,7 @@ def last_made(workspace: Workspace) -> str:
     made = [name for name in MODELS[1:] if workspace.model(name).is_dir()]
     if not made:
         raise InputError(
-            "No model has been trained yet. Run `nightschool run`, or add --model base."
+            "No model has been trained yet. Run `nightschool run`, or name base as the model."
         )
     return made[-1]
 
