@@ -79,10 +79,8 @@ def _table(done: "Sweep", measure: Measure) -> Table:
 
 def _verdict(done: "Sweep") -> str:
     if close := done.too_close:
-        return (
-            f"The best, {done.best}, cannot be told from {' or '.join(close)} on so few problems: "
-            "its lead may be chance."
-        )
+        others = " or ".join(close)
+        return f"The best, {done.best}, cannot be told from {others}: its lead may be chance."
     if any(run.dev for run in done.runs[1:]):
         return f"The best, {done.best}, is ahead of every other by more than chance."
     return f"{done.best} has no other run to be compared with."

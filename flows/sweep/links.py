@@ -25,9 +25,8 @@ class Links:
         self._root = root = workspace.root.resolve()
         with repository(workspace) as repo:
             stages = [each for each in repo.index.stages if each.relpath == "dvc.yaml"]
-            self._written = {root / name for name in _WRITTEN} | {
-                Path(out.fs_path) for stage in stages for out in stage.outs
-            }
+            outs = [os.path.relpath(out.fs_path, repo.root_dir) for s in stages for out in s.outs]
+            self._written = {Path(os.path.normpath(root / name)) for name in (*_WRITTEN, *outs)}
             self._read = [dep.def_path for stage in stages for dep in stage.deps]
 
     def parent(self, folder: Path, settings: Iterable[Settings]) -> Path:

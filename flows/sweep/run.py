@@ -42,7 +42,7 @@ def run_sweep(workspace: Workspace, grid: Grid, model: str | None = None) -> Swe
     """
     planned = combinations(workspace.params, grid, model)
     with exclusive(workspace, "sweep"), stdout_to_stderr():
-        console.print(f"Checking {len(planned)} of the combinations.", style="dim")
+        console.print(f"Checking the combinations, {len(planned)} in all.", style="dim")
         if repeats := prod(map(len, grid.values())) - len(planned):
             console.print(f"Left out {repeats} that would repeat another's result.", style="dim")
         with _trials(workspace, planned) as trials:
@@ -70,6 +70,14 @@ class _Trial:
 
     def __str__(self) -> str:
         return f"{self.combination.name}, with {self.combination}"
+
+    def pin(self) -> None:
+        """Find a missing source, model or plug-in now, before any combination has trained."""
+        try:
+            self.experiment.check_out(self.run.graph["pin"])
+            self.run.pin()
+        except NightschoolError as error:
+            raise type(error)(f"With {self.combination}: {self._explained(error)}") from None
 
     def pins_up_to(self, stage: str) -> list[str]:
         """Equal for two trials if this stage and those before it would do the same in both."""
@@ -101,10 +109,15 @@ class _Trial:
         each, error = self.combination, str(self.error) if self.error else None
         return SweepRun(each.name, each.values, each.model, self.run.ran, error=error)
 
+    def _explained(self, error: NightschoolError) -> str:
+        """The error's message, with the paths that will be there when the copy is gone."""
+        copy = self.run.workspace
+        said = str(error).removesuffix(INTACT).strip().replace(str(copy.root), str(copy.origin))
+        return re.sub(r"(?<= )logs/", f"{self.logs}/", said)
+
     def _fail(self, error: NightschoolError, trials: Sequence["_Trial"]) -> None:
         """Record the failure, also for the trials that would only meet it again."""
-        message = re.sub(r"(?<= )logs/", f"{self.logs}/", str(error).removesuffix(INTACT).strip())
-        self.error = type(error)(message)
+        self.error = type(error)(self._explained(error))
         for stage in self.run.graph:
             outcome = self.run.workspace.outcome(stage)
             if outcome.exists() and read_record(outcome)["status"] and stage != "pin":
@@ -116,10 +129,7 @@ class _Trial:
 
 @contextmanager
 def _trials(workspace: Workspace, planned: Sequence[Combination]) -> Iterator[list[_Trial]]:
-    """Queue the combinations, and give each its copy and its pins.
-
-    Pinning finds a missing source, model or plug-in before any combination has trained.
-    """
+    """Queue the combinations, and give each its copy and its pins."""
     repo.prepare(workspace)
     queue, links = ExperimentQueue(workspace), Links(workspace)
     for each in planned:
@@ -140,14 +150,9 @@ def _trials(workspace: Workspace, planned: Sequence[Combination]) -> Iterator[li
             links.fill(copy)
             _keep_in(workspace.root / logs, copy.root / "logs")
             _keep_in(workspace.state / "prefect", copy.state / "prefect")
-            run = Run(copy, each.settings)
-            experiment.check_out(run.graph["pin"])
-            try:
-                run.pin()
-            except NightschoolError as error:
-                said = str(error).replace(str(copy.root), str(workspace.root))
-                raise type(error)(f"With {each}: {said}") from None
-            trials.append(_Trial(each, experiment, run, logs))
+            trial = _Trial(each, experiment, Run(copy, each.settings), logs)
+            trial.pin()
+            trials.append(trial)
         yield trials
 
 
