@@ -15,14 +15,15 @@ from nightschool.core.spool import Spool
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.questions import Question, question_files, read_questions
-from nightschool.grading.graders import Graders, grader_class
+from nightschool.grading.graders import Graders
 from nightschool.release.gate.prompts import accepting
-from nightschool.rollouts.episodes import graded
+from nightschool.rollouts.episodes import verdicts_on
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import GgufFile, Policy, open_policy
 from nightschool.types.message import Message
-from nightschool.types.problem import DEMONSTRATIONS, Problem
-from nightschool.types.trajectory import Trajectory
+from nightschool.types.problem import Problem
+from nightschool.types.trajectory import UNGRADED, Trajectory
+from nightschool.types.verdict import Verdict
 
 from .references import ResolvedModel, last_made, open_reference
 from .references.read_only import read_only
@@ -161,9 +162,6 @@ def _posed(
     problem = _with_system(row.problem, system)
     if resolved.prompt.answer != settings.prompt.answer:
         problem = accepting(problem, resolved.prompt.answer)
-    needs_judge = grader_class(problem.grader).needs_judge
-    if needs_judge and not problem.labelled:  # A judge would have nothing to go by.
-        problem = replace(problem, grader=DEMONSTRATIONS)
     try:
         policy.renderer.request(problem.messages)
     except InputError as error:
@@ -179,18 +177,21 @@ def _answers(
     graders: Graders,
 ) -> Generator[Answer]:
     problems = [row.problem for row in rows if row.problem]
-    groups = iter(graded(policy.sample(problems, _greedy(settings), seed=0), graders, lenient=True))
+    trajectories = [each for (each,) in policy.sample(problems, _greedy(settings), seed=0)]
+    outcomes = zip(trajectories, _verdicts(trajectories, graders), strict=True)
     for file, line, own_id, problem, error in rows:
         if problem is None:
             yield Answer(file, line, own_id, error=error)
             continue
-        (trajectory,) = next(groups)
+        trajectory, verdict = next(outcomes)
         if fault := _unanswered(trajectory, resolved.name):
             yield Answer(file, line, own_id, problem.question, error=fault)
             continue
-        verdict = trajectory.verdict
         yield Answer(
-            *(file, line, own_id, problem.question),
+            file,
+            line,
+            own_id,
+            problem.question,
             response=trajectory.text,
             extracted=verdict.extracted,
             finish=_finish(trajectory),
@@ -198,6 +199,25 @@ def _answers(
             correct=verdict.correct if problem.labelled and not verdict.failed else None,
             reason=verdict.reason if problem.labelled else None,
         )
+
+
+def _verdicts(trajectories: Sequence[Trajectory], graders: Graders) -> list[Verdict]:
+    """Each one's lenient verdict. Without a reference, its answer is only extracted."""
+    labelled = [(each.problem, each.text) for each in trajectories if each.problem.labelled]
+    scored = verdicts_on(labelled, graders, lenient=True)
+    verdicts, fault = [], None
+    for each in trajectories:
+        if each.problem.labelled:
+            verdicts.append(next(scored))
+            continue
+        try:  # The grader itself, since `grade` would go on to ask a judge.
+            verdicts.append(graders[each.problem.grader](each.problem, each.text, lenient=True))
+        except InputError as error:  # A user's grader may count on a reference.
+            verdicts.append(UNGRADED)
+            fault = str(error)
+    if fault:
+        console.print(printable(f"warning: some rows have no extracted answer. {fault}"))
+    return verdicts
 
 
 def _unanswered(trajectory: Trajectory, model: str) -> str | None:

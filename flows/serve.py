@@ -128,7 +128,8 @@ class _Releases:
             except Exception as error:  # Whatever is wrong with the store, the old model is sound.
                 if champion:
                     retry_at = {champion: time.monotonic() + RETRY_SECONDS}
-                if warned != (warned := (champion, type(error))):
+                if warned != (champion, type(error)):  # Each fault is told once.
+                    warned = champion, type(error)
                     what = f"{champion} does not load" if champion else "the store cannot be read"
                     _say(f"warning: still serving {service.model.name}, since {what}. {error}")
 

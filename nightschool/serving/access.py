@@ -33,7 +33,8 @@ def listen(host: str, port: int, key: str | None) -> socket.socket:
             raise InputError(
                 f"Port {port} is in use. Name another with --port, or 0 for any that is free."
             ) from None
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "there is no such host"
+        number = error.errno or 0  # A failed look-up's is negative.
+        cause = os.strerror(number) if number > 0 else "there is no such host"
         raise InputError(
             f"Cannot listen on {host}, port {port}: {cause}. Change --host or --port."
         ) from None

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,14 @@ from threading import Thread
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import NightschoolError
-from nightschool.engines.choose_local_engine import start_local_engine
+from nightschool.engines.choose_local_engine import choose_engine
 from nightschool.engines.jobs import Job, JobQueue, ServingEngine
 from nightschool.engines.llama_cpp import llama_server
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.device import choose_device, compute_dtype
+from nightschool.models.io import load_model
 from nightschool.rollouts.policy import UNKNOWN_PROMPT_TOKENS, GgufFile
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.serving.text import unsettled_tokens
@@ -97,13 +100,23 @@ def running(
 def _local_engine(
     checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings
 ) -> ServingEngine:
-    engine = start_local_engine(checkpoint, chat, runtime)
-    if not isinstance(engine, TorchEngine):
-        from nightschool.engines.vllm.local import ServingVllm
+    if choose_engine(runtime) == "vllm":
+        from nightschool.engines.vllm.local import ServingVllm, start_vllm
 
-        return ServingVllm(engine)
+        return ServingVllm(start_vllm(checkpoint, chat, runtime, choose_device(runtime)))
+    # A thread that has used PyTorch keeps its own OpenMP workers for as long as it lives. Once
+    # there are more of those than cores, the engine's fall asleep between operations.
+    with ThreadPoolExecutor(1) as loader:
+        return loader.submit(_torch_engine, checkpoint, chat, runtime).result()
+
+
+def _torch_engine(
+    checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings
+) -> TorchEngine:
+    device = choose_device(runtime)
+    model = load_model(checkpoint, device, compute_dtype(device))
     # On the CPU the weights may be only mapped from their files, which a run may write over.
-    for weight in engine.model.parameters():
+    for weight in model.parameters():
         if weight.is_cpu:
             weight.data = weight.data.clone()
-    return engine
+    return TorchEngine(model, chat, runtime.batch_size)

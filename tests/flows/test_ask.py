@@ -88,3 +88,15 @@ def test_a_new_file_is_posed_like_the_source_that_was_trained_on():
     assert program.question.startswith("Sort\n\n")
     assert (program.reference, program.correct, program.error) == (None, None, None)
     assert left_out.error.startswith("left out by the transform")
+
+
+def test_a_grader_that_counts_on_a_reference_costs_no_response(capsys):
+    grader = "return Verdict(float(int(problem.answer) == 6), 'six', 'mine')"
+    Path("mine.py").write_text(
+        f"from nightschool import Verdict\n\ndef grade(problem, response):\n    {grader}\n"
+    )
+    set_sources({"path": "data/raw", "grader": "mine.py:grade"})
+    bare, labelled = posed("a.csv", "question,answer\n1 + 2 + 3,\n1 + 2 + 3,6\n")
+    assert (bare.response, bare.extracted) == (labelled.response, None)
+    assert (labelled.extracted, labelled.correct) == ("six", True)
+    assert "some rows have no extracted answer" in capsys.readouterr().err

@@ -66,7 +66,7 @@ class LocalBackend:
                     job.fail(str(error))
             for output in self._engine.step() if running else ():
                 if output.request_id in running:
-                    _hand_over(*output.outputs, running[output.request_id])
+                    _hand_over(output.outputs[0], running[output.request_id])
                     if output.finished:
                         del running[output.request_id]
             if over := [name for name, job in running.items() if job.is_over]:
