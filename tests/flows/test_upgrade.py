@@ -16,6 +16,7 @@ from nightschool.core.hashing import digest
 from nightschool.core.stages import STAGES
 from nightschool.core.versions import PARTS
 from nightschool.core.workspace import Workspace
+from nightschool.data.tables import count_rows
 from nightschool.training.trainer.checkpoints import checkpoints_for
 
 RELEASE = "9e11eec"
@@ -27,6 +28,8 @@ from nightschool.core.stages import STAGES
 from nightschool.core.versions import PARTS
 for part in (*STAGES.values(), *PARTS.values()):
     object.__setattr__(part, "changes", ())
+from nightschool.flows.dvc import migration
+migration.FORMAT = 2  # The next format came with a new version of evaluate, which reads dev too.
 """
 
 DEPLOY = """
@@ -175,7 +178,10 @@ def test_a_finished_workspace_is_adopted_as_it_stands(old, release, unchanged):
     assert old("nightschool", "ask", "1 + 2 + 3").stdout == answer
 
     forced = old.run("difficulty", "evaluate@sft", "report", "--force")["samples"]
-    assert [each["generated"] for each in forced.values()] == [0, 0]
+    assert forced["difficulty"]["generated"] == 0
+    # The release's evaluations did not answer dev.
+    assert forced["evaluate@sft"]["generated"] <= count_rows(Workspace(old.root).split("dev"))
+    assert forced["evaluate@sft"]["reused"] >= count_rows(Workspace(old.root).split("test"))
 
     old.set("quantize.scheme=W4A16")
     assert old.run("quantize")["ran"] == []

@@ -133,7 +133,7 @@ def test_rl_learns_what_the_judge_wants_and_evaluation_shows_it(processes, works
 def test_the_gate_goes_by_the_judge_from_any_folder(workspace, tmp_path, monkeypatch):
     before = tally["generated"]
     answers = evaluated(workspace, "base")
-    assert tally["generated"] - before == 100
+    assert tally["generated"] - before == 100 + 32  # Test and dev.
     assert [row["correct"] for row in answers] == [is_low(row["response"]) for row in answers]
 
     monkeypatch.chdir(tmp_path)
