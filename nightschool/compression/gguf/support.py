@@ -22,7 +22,7 @@ _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|NUMBER"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_PRE_TOKENIZERS: dict[tuple[str, ...], str] = {
+PRE_TOKENIZERS: dict[tuple[str, ...], str] = {
     ("words",): "gpt-2",
     ("digits", "words"): "smollm",
     (_WORDS.replace("NUMBER", r"\p{N}"), "bytes"): "qwen2",
@@ -60,7 +60,7 @@ def check_programs(kinds: Sequence[str]) -> None:
 def pre_tokenizer(tokenizer: Mapping[str, Any]) -> str | None:
     """llama.cpp's name for how a tokenizer.json splits text, if it has one."""
     splitter = tokenizer["pre_tokenizer"] or {}
-    name = _PRE_TOKENIZERS.get(tuple(map(_step, splitter.get("pretokenizers", [splitter]))))
+    name = PRE_TOKENIZERS.get(tuple(map(_step, splitter.get("pretokenizers", [splitter]))))
     model = tokenizer["model"]
     # llama.cpp normalises nothing, which for NFC matters only in text that is not yet composed.
     as_written = (tokenizer["normalizer"] or {}).get("type") in (None, "NFC")

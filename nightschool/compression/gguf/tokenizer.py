@@ -10,7 +10,7 @@ from typing import Any
 from gguf import GGUFReader, TokenType
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
 
-from nightschool.compression.gguf.support import _PRE_TOKENIZERS
+from nightschool.compression.gguf.support import PRE_TOKENIZERS
 from nightschool.core.errors import InputError
 
 _CURE = "Put it in the folder of the Hugging Face model that it was made from."
@@ -23,7 +23,7 @@ def unpack_tokenizer(file: Path, folder: Path) -> None:
         fields = {name.removeprefix("tokenizer.ggml."): stored[name].contents() for name in stored}
     except (IndexError, KeyError, ValueError) as error:
         raise InputError(f"{file} is damaged or cut short ({error}). Fetch it again.") from None
-    if fields.get("model") != "gpt2" or fields.get("pre") not in _PRE_TOKENIZERS.values():
+    if fields.get("model") != "gpt2" or fields.get("pre") not in PRE_TOKENIZERS.values():
         raise InputError(
             f"The tokenizer in {file} is not the byte-level BPE of GPT-2, SmolLM, Llama 3 or Qwen, "
             f"and so cannot be read from it. {_CURE}"
@@ -54,7 +54,7 @@ def _tokenizer(fields: dict[str, Any]) -> Tokenizer:
     # A vocabulary without merges is exported with one that never applies.
     merges = [pair for pair in pairs if "".join(pair) in vocabulary]
     tokenizer = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=splitter == "llama-bpe"))
-    steps = next(steps for steps, name in _PRE_TOKENIZERS.items() if name == splitter)
+    steps = next(steps for steps, name in PRE_TOKENIZERS.items() if name == splitter)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([_step(step) for step in steps])
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_tokens(

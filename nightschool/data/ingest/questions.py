@@ -19,7 +19,7 @@ from nightschool.data.formats.layout import Layout
 from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable
 from nightschool.data.ingest.convert import Converter
 from nightschool.data.ingest.labels import LabelSets
-from nightschool.data.ingest.read import _file, _shaped_rows, _shown
+from nightschool.data.ingest.read import file_of, shaped_rows, shown_row
 from nightschool.data.sources.catalogue import as_configured, catalogue
 from nightschool.data.sources.origin import KINDS_READ, Origin
 from nightschool.grading.graders import Graders, grader_class
@@ -84,15 +84,15 @@ def read_questions(origin: Origin, data: DataSettings, notes: list[str]) -> Iter
     reading = Reading(origin.address, bare.settings, data.limits)
     with Graders(origin.root) as graders:
         poser = _Poser(origin, data, graders)
-        for row in _shaped_rows(bare, reading):
-            place = _file(origin, row), row.line
+        for row in shaped_rows(bare, reading):
+            place = file_of(origin, row), row.line
             if isinstance(row, Unreadable):
                 yield Question(*place, None, None, _explained(row.reason, row.text))
                 continue
             try:
                 yield Question(*place, _own_id(row), poser.problem(row))
             except BadRow as bad:
-                error = _explained(bad.reason, bad.shown or _shown(row))
+                error = _explained(bad.reason, bad.shown or shown_row(row))
                 yield Question(*place, _own_id(row), None, error)
             except RecursionError:
                 yield Question(*place, None, None, reasons.TOO_DEEP)
@@ -181,7 +181,7 @@ def _has_its_columns(origin: Origin, data: DataSettings) -> bool:
 
 def _rows(origin: Origin, data: DataSettings) -> Iterator[Row | Unreadable]:
     bare = _with(origin, unlabelled=True)
-    return _shaped_rows(bare, Reading(bare.address, bare.settings, data.limits))
+    return shaped_rows(bare, Reading(bare.address, bare.settings, data.limits))
 
 
 def _with(origin: Origin, **settings: object) -> Origin:

@@ -51,27 +51,27 @@ def read(origin: Origin, reading: Reading, labels: Sequence[str] = ()) -> Iterat
         reading.note("this will be trained on. To hold it out, list it with role: test")
 
     def reread() -> Iterator[Row]:
-        rows = _shaped_rows(origin, Reading(origin.address, origin.settings, reading.limits))
+        rows = shaped_rows(origin, Reading(origin.address, origin.settings, reading.limits))
         return (row for row in rows if isinstance(row, Row))
 
     with Graders(origin.root) as graders:
         converter = Converter(origin, reading, graders, labels, reread)
-        for row in _shaped_rows(origin, reading):
-            file = _file(origin, row)
+        for row in shaped_rows(origin, reading):
+            file = file_of(origin, row)
             if isinstance(row, Unreadable):
                 yield SetAside(file, row.line, row.reason, excerpt(row.text))
                 continue
             try:
                 yield Kept(file, row.line, converter.problem(row))
             except BadRow as bad:
-                shown = excerpt(bad.shown or _shown(row))
+                shown = excerpt(bad.shown or shown_row(row))
                 yield SetAside(file, row.line, bad.reason, shown, bad.column, bad.cure)
             except RecursionError:  # JSON that is written inside a text cell escapes the limit.
-                yield SetAside(file, row.line, reasons.TOO_DEEP, excerpt(_shown(row)))
+                yield SetAside(file, row.line, reasons.TOO_DEEP, excerpt(shown_row(row)))
         converter.finish()
 
 
-def _shaped_rows(origin: Origin, reading: Reading) -> Iterator[Row | Unreadable]:
+def shaped_rows(origin: Origin, reading: Reading) -> Iterator[Row | Unreadable]:
     """The rows that each hold one problem, after the source's transform if it has one."""
     name = origin.settings.transform
     transform = Transform(origin.root, name) if name else None
@@ -79,15 +79,17 @@ def _shaped_rows(origin: Origin, reading: Reading) -> Iterator[Row | Unreadable]
         if isinstance(row, Unreadable):
             yield row
             continue
-        made = transform(row.cells, f"{_file(origin, row)}, line {row.line}") if transform else None
+        made = (
+            transform(row.cells, f"{file_of(origin, row)}, line {row.line}") if transform else None
+        )
         if made == []:
-            yield Unreadable(row.line, reasons.LEFT_OUT, _shown(row), row.sheet)
+            yield Unreadable(row.line, reasons.LEFT_OUT, shown_row(row), row.sheet)
         for cells in [row.cells] if made is None else made:
             problems = [cells] if origin.settings.columns.question else unnested(cells)
             yield from (Row(row.line, each, row.sheet) for each in problems)
 
 
-def _file(origin: Origin, row: Row | Unreadable) -> str:
+def file_of(origin: Origin, row: Row | Unreadable) -> str:
     return f"{origin.address}[{row.sheet}]" if row.sheet else origin.address
 
 
@@ -125,7 +127,7 @@ def _is_named_like_a_test_set(origin: Origin) -> bool:
     return stem in {"test", "eval"} and origin.settings.role in {"split", "train"}
 
 
-def _shown(row: Row) -> str:
+def shown_row(row: Row) -> str:
     """A row as one line for a message, with each cell cut short so that all can be seen."""
     texts = (
         (name, cell if isinstance(cell, str) else json.dumps(cell, default=str).strip('"'))

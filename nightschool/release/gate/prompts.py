@@ -30,7 +30,7 @@ def released_prompt(
     try:
         tool_inputs(workspace, tools, called=True)
     except InputError:
-        say("warning: a tool or the corpus of that release is gone, so it gets today's tools.")
+        say("warning: a tool or the corpus of that model is gone, so it gets today's tools.")
         return PromptSettings(**own, tools=today.tools)
     return PromptSettings(**own, tools=tools)
 
