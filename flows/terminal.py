@@ -25,9 +25,10 @@ def print_scores(workspace: Workspace) -> None:
     metrics = read_metrics(workspace)
     models = every_form(metrics)
     measure = leading_measure(models["base"])
-    # The suffix also keeps a baseline from taking the place of a stage of the same name.
-    outside = baseline_scores(metrics).items()
-    listed = models | {f"{printable(name)} (baseline)": each for name, each in outside}
+    # A baseline's name may be a stage's too, and is seldom short enough for 80 columns.
+    outside = baseline_scores(metrics)
+    marks = {f"[{number}]": name for number, name in enumerate(outside, 1)}
+    listed = models | {mark: outside[name] for mark, name in marks.items()}
     scored = tables.measure_table(measure, listed, "test")
     headings = [*scored.headings, *(["format", "tokens"] if measure.is_share else [])]
     rows = [
@@ -40,6 +41,8 @@ def print_scores(workspace: Workspace) -> None:
         for row, m in zip(scored.rows, listed.values(), strict=True)
     ]
     results.print("", drawn(tables.Table("", [*headings, "size", "tok/s"], rows)), "")
+    if legend := [f"{mark} is the baseline {printable(name)}." for mark, name in marks.items()]:
+        results.print("\n".join([*legend, ""]), soft_wrap=True)
     for table in tables.further_tables(listed, final=list(models)[-1]):
         results.print(printable(table.title), style="bold", soft_wrap=True)
         results.print(drawn(table), "")

@@ -28,6 +28,9 @@ from ..guardian import end_marked, new_mark, sparing_from_ctrl_c
 
 T = TypeVar("T")
 
+_Reply = tuple[Any, Exception | None]
+"""What the work returned, and what it raised."""
+
 _POLL_SECONDS = 0.05
 
 
@@ -58,7 +61,7 @@ class _Child:
         """The child stops its work when this is closed, as it also is when the caller dies."""
         self._replies, self._their_replies = Pipe(duplex=False)
         self._process: subprocess.Popen[bytes] | None = None
-        self._reply: tuple[Any, Exception | None] | None = None
+        self._reply: _Reply | None = None
         self._decoder = codecs.getincrementaldecoder(locale.getpreferredencoding())("replace")
         self._open: list[Any] = []
 
@@ -113,7 +116,7 @@ class _Child:
 
     def _read(self, seconds: float) -> bool:
         """Take what the child has sent, and say whether there was anything."""
-        ready = wait(self._open, seconds)
+        ready: list[Any] = wait(self._open, seconds)
         for source in ready:
             if source is self._replies:
                 self._open.remove(source)
@@ -134,6 +137,7 @@ def _serve(requests: Connection, replies: Connection) -> None:
     # The thread inherits the blocked SIGINT that this process began with.
     threading.Thread(target=_interrupt_when_closed, args=[requests], daemon=True).start()
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    reply: _Reply
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         reply = work(), None

@@ -124,7 +124,7 @@ class Workspace:
         self, *models: StrPath, split: Literal["dev", "test"] = "dev"
     ) -> results.Comparison:
         """Ask each model reference the same problems, and compare each with the first."""
-        return self._call(asking.compare, [*map(os.fspath, models)], split, Path.cwd())
+        return self._call(asking.compare, [os.fspath(each) for each in models], split, Path.cwd())
 
     def sweep(
         self, grid: Mapping[str, Iterable[object]], *, model: str | None = None

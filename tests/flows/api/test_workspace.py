@@ -145,7 +145,7 @@ def test_a_script_without_a_guard_does_a_night_as_a_notebook_would(finished, smo
 
 @pytest.mark.slow
 def test_ctrl_c_stops_a_run_and_frees_the_workspace(new):
-    new.make_a_source_with("touch started && sleep 600")
+    new.make_a_source_with("trap 'touch interrupted' INT; touch started; sleep 600")
     source = """
 import nightschool
 try:
@@ -158,7 +158,7 @@ except KeyboardInterrupt:
         os.killpg(script.pid, signal.SIGINT)
         stdout, stderr = script.communicate()
     assert stdout == "True\n"
-    assert "Stopped. Earlier outputs are intact" in stderr
+    assert (new.root / "interrupted").exists()
     assert "Traceback" not in stderr
     assert new.processes() == []
 
