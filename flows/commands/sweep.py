@@ -80,7 +80,7 @@ def _table(done: "Sweep", measure: Measure) -> Table:
 def _verdict(done: "Sweep") -> str:
     if close := done.too_close:
         others = " or ".join(close)
-        return f"The best, {done.best}, cannot be told from {others}: its lead may be chance."
+        return f"The best, {done.best}, cannot be told from {others} on these problems."
     if any(run.dev for run in done.runs[1:]):
         return f"The best, {done.best}, is ahead of every other by more than chance."
     return f"{done.best} has no other run to be compared with."

@@ -174,11 +174,6 @@ def _check_same_dev(trials: Sequence[_Trial]) -> None:
         checked.add(data)
         this = trial.combination
         dev = sorted(map(digest, stream_rows(trial.run.workspace.split("dev"), _POSED)))
-        if not dev:
-            raise InputError(
-                f"With {this} there are no dev problems to rank on. Raise curate.splits.dev, or "
-                "give a source `role: dev`."
-            )
         first = first or (this, dev)
         if dev != first[1]:
             raise InputError(

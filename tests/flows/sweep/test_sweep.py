@@ -137,7 +137,6 @@ def test_what_cannot_be_ranked_is_refused_before_any_training(short):
         ("model.name=models/base,models/no/such", "With model.name=models/no/such: The model"),
         ("curate.splits.dev=0.12,0.2", "The dev problems or their grading differ"),
         ("data.sources.0.grader=math,exact", "The dev problems or their grading differ"),
-        ("curate.splits.dev=0", "no dev problems"),
     ):
         assert said in short("nightschool", "sweep", grid, status=2).stderr
     assert not [*short.root.glob("logs/*/difficulty.log")]
