@@ -1,6 +1,7 @@
 """LoRA over frozen weights in 16 or 4 bits, and merging the adapter into the original weights."""
 
 import difflib
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,6 +31,8 @@ def load_for_training(
 
 def check_adapter(checkpoint: Checkpoint, lora: Lora, section: str) -> None:
     """Refuse an adapter that does not suit the model, without reading its weights."""
+    # PEFT imports bitsandbytes, whose advice on CPU kernels would reach the user's terminal.
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
     try:
         with torch.device("meta"):
             _wrapped(empty_model(checkpoint), lora)
@@ -155,7 +158,7 @@ def _targeted(model: PreTrainedModel, targets: Sequence[str]) -> list[str]:
             hint = f" Did you mean {close[0]}?" if close else ""
             raise InputError(
                 f"lora.targets names {target}, which is no layer that can be adapted.{hint} The "
-                f"model has {', '.join(known)}. With null, all are adapted."
+                f"model has {', '.join(known)}. Leave targets out to adapt them all."
             )
         found += named
     return found

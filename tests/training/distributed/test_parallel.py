@@ -23,6 +23,7 @@ from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model
 from nightschool.rollouts.preference_pairs import written_pair
+from nightschool.training.dev_checks import DevChecks, DevSet
 from nightschool.training.distill.logits import DistillationTrainer
 from nightschool.training.distill.on_policy import distill_on_policy
 from nightschool.training.distributed.launch import on_ranks
@@ -53,11 +54,28 @@ class Trainings:
     chat: ChatFormat
     problems: list[Problem]
 
-    def sft(self, runtime, saved, trainer=CompletionTrainer, lora=None):
-        model, settings = load_model(self.base), SftSettings(**UNEVEN, lora=lora)
+    def sft(self, runtime, saved, trainer=CompletionTrainer, **changes):
+        model, settings = load_model(self.base), SftSettings(**UNEVEN, **changes)
         traces = [{"question": p.question, "response": p.solution} for p in self.problems]
         examples = [encode(trace, self.chat) for trace in traces]
         return model, fine_tune(model, self.chat, examples, settings, runtime, 0, trainer, saved)
+
+    def checked(self, runtime, saved):
+        """Dev's solutions are not like the training rows, so an early step has the least loss."""
+        changes = {"dev_every": 1, "dev_max_tokens": 24, "keep": "loss"}
+        changes |= {"learning_rate": 2e-3, "schedule": "constant"}
+        model, settings = load_model(self.base), SftSettings(**UNEVEN | changes)
+        rows = [{"question": p.question, "response": p.solution} for p in self.problems]
+        dev = DevSet(self.problems[:5], [encode(row, self.chat) for row in rows[::5]])
+        examples = [encode(row | {"response": "zzz"}, self.chat) for row in rows]
+        checks = DevChecks(dev, self.chat, Graders(Path()), settings, runtime)
+        how = settings, runtime, 0, CompletionTrainer, saved, checks
+        history = fine_tune(model, self.chat, examples, *how)
+        assert checks.kept_step < len(history)
+        return model, history
+
+    def dft(self, runtime, saved):
+        return self.sft(runtime, saved, trl={"loss_type": "dft"})
 
     def lora(self, runtime, saved):
         return self.sft(runtime, saved, lora=Lora())
@@ -110,7 +128,7 @@ class Trained:
 
     def check_against(self, alone, start):
         """Adam hides the scale of a gradient from the weights, so its norm is compared too."""
-        for name in ("loss", "grad_norm", "reward", "rollouts", "dev_accuracy"):
+        for name in ("loss", "grad_norm", "reward", "rollouts", "dev_accuracy", "dev_loss"):
             ours, theirs = ([step.get(name, 0) for step in run.history] for run in (self, alone))
             assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5), name
         assert (self.weights - alone.weights).norm() < 1e-3 * (alone.weights - start).norm()
@@ -136,14 +154,15 @@ def trainings(tiny, tiny_teacher, chat, problems):
 
 
 SOME = {"sft": "ddp", "prefer": "ddp", "logits": "fsdp", "on_policy": "ddp", "dapo": "fsdp"}
+CONTROLS = [("checked", "ddp"), ("checked", "fsdp"), ("dft", "fsdp")]
 ALL = product(("sft", "lora", "pre_dpo", "logits", "on_policy", "dapo", "grpo"), ("ddp", "fsdp"))
 
 
 @pytest.mark.parametrize(
     ("processes", "cases"),
     [
-        pytest.param(2, list(SOME.items()), marks=pytest.mark.slow),
-        pytest.param(3, list(ALL), marks=pytest.mark.acceptance),
+        pytest.param(2, [*SOME.items(), *CONTROLS], marks=pytest.mark.slow),
+        pytest.param(3, [*ALL, *CONTROLS], marks=pytest.mark.acceptance),
     ],
     ids=["two", "three"],
 )
@@ -162,7 +181,7 @@ def test_ranks_train_as_one_process_does(processes, cases, trainings, tiny, runt
 @pytest.mark.slow
 def test_a_checkpoint_fits_any_ranks(trainings, tiny, runtime, tmp_path, capsys):
     """A finished run leaves behind the checkpoint before its last step."""
-    names, start = ("sft", "dapo"), weights(load_model(tiny))
+    names, start = ("sft", "dapo", "checked"), weights(load_model(tiny))
     alone = {name: trainings.run(name, runtime, tmp_path / "alone" / name) for name in names}
 
     def train():

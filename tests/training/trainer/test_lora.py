@@ -4,11 +4,20 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from nightschool.config.general import Lora
 from nightschool.config.stages.training import SftSettings
+from nightschool.core.errors import InputError
+from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import CPU, load_model, save_model
+from nightschool.models.shape import ModelShape
+from nightschool.training.memory import TrainingMemory
 from nightschool.training.sft import fine_tune
 from nightschool.training.trainer import lora as lora_module
 from nightschool.training.trainer.checkpoints import Checkpoints
-from nightschool.training.trainer.lora import Adapter, load_for_training, merged_weights
+from nightschool.training.trainer.lora import (
+    Adapter,
+    check_adapter,
+    load_for_training,
+    merged_weights,
+)
 
 TOKENS = torch.arange(12)[None]
 
@@ -111,3 +120,73 @@ def test_fewer_bits_learn_and_resume(
     (saved,) = tmp_path.glob("checkpoints/*/optimizer.pt")
     if "optimizer" in changes:
         assert saved.stat().st_size < 4 * models[0].num_parameters()
+
+
+@pytest.mark.parametrize("bits", [16, 4])
+def test_only_the_targets_are_trained(bits, tiny, chat, examples, runtime):
+    model, before = load_model(tiny), load_model(tiny).state_dict()
+    lora = Lora(targets=["q_proj", "mlp.up_proj"], frozen_bits=bits)
+    fine_tune(model, chat, examples[:8], SftSettings(lora=lora), runtime, 0)
+    changed = {name for name, now in model.state_dict().items() if not now.equal(before[name])}
+    assert changed == {name for name in before if "q_proj" in name or "up_proj" in name}
+
+
+def test_qlora_packs_the_layers_that_it_does_not_adapt_too():
+    model, plain = random_model(), random_model()
+    policy = trained(Adapter(model, Lora(targets=["v_proj"], frozen_bits=4), CPU))
+    assert model.model.layers[0].mlp.up_proj.weight.dtype == torch.uint8
+    weights = dict(merged_weights(policy))
+    assert weights.keys() == dict(plain.named_parameters()).keys()
+    plain.load_state_dict(weights, strict=False)
+    torch.testing.assert_close(plain(TOKENS).logits, policy(TOKENS).logits)
+
+
+def test_dropout_is_applied(tiny, chat, examples, runtime):
+    def norm(dropout):
+        settings = SftSettings(lora=Lora(dropout=dropout), epochs=1.0)
+        return fine_tune(load_model(tiny), chat, examples[:8], settings, runtime, 0)[0]["grad_norm"]
+
+    assert norm(0.5) != pytest.approx(norm(0.0), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("kind", "lora", "message"),
+    [
+        ("qwen2", Lora(targets=["q_proj", "vproj"]), r"Did you mean v_proj\? The model has q_proj"),
+        ("qwen2", Lora(targets=["lm_head"]), "names lm_head, which is no layer"),
+        ("gpt2", Lora(targets=["q_proj"]), "The model has c_attn, c_proj, c_fc"),
+        ("qwen3_moe", Lora(dropout=0.1), "stacked experts"),
+    ],
+)
+def test_an_adapter_is_checked_without_the_weights(kind, lora, message, tmp_path):
+    random_model(kind).config.save_pretrained(tmp_path)
+    model = Checkpoint(str(tmp_path), None, kind)
+    check_adapter(
+        model, Lora(targets=["c_attn" if kind == "gpt2" else "q_proj"], dropout=0.1), "rl"
+    )
+    with pytest.raises(InputError, match=f"^sft.lora does not suit .*{message}"):
+        check_adapter(model, lora, "sft")
+
+
+@pytest.mark.parametrize("targets", [None, ["q_proj", "v_proj"], ["mlp.down_proj"]])
+def test_the_memory_estimate_follows_targets_and_dropout(targets):
+    def estimated_and_measured(dropout):
+        model, lora = random_model(), Lora(targets=targets, dropout=dropout)
+        dense = {key: value for key, value in model.config.to_dict().items() if "expert" not in key}
+        shape = ModelShape.of(dense | {"moe_intermediate_size": None})
+        memory = TrainingMemory(shape, SftSettings(lora=lora), 4)
+        policy, kept = Adapter(model, lora, CPU).policy.train(), {}
+        assert memory.gradients == sum(p.nbytes for p in model.parameters() if p.requires_grad)
+
+        def keep(tensor):
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+            return tensor
+
+        embedded = torch.ones(1, 12, 64, requires_grad=True)
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            policy(inputs_embeds=embedded)
+        estimate = memory.one_pass(1, 12, checkpointing=False)
+        return torch.tensor([estimate, sum(each.nbytes() for each in kept.values())])
+
+    estimated, measured = estimated_and_measured(0.1) - estimated_and_measured(0.0)
+    assert 0 < measured <= estimated <= 3 * measured
