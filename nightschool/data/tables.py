@@ -92,7 +92,7 @@ ANSWERS = pa.schema(
         ("bytes", pa.int64()),
     ]
 )
-"""A model's response to a test or benchmark problem, graded leniently.
+"""A model's response to a dev, test or benchmark problem, graded leniently.
 
 A demonstration has no response or verdict. It has the `loss` on its assistant turns, summed in
 nats, with the number of their `tokens` and `bytes`.
