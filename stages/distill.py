@@ -8,7 +8,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
-from nightschool.models.checkpoint import Checkpoint, named_checkpoint, stage_checkpoint
+from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.io import save_model, stored_dtype
 from nightschool.models.warm_start import STUDENT, Start
@@ -18,6 +18,7 @@ from nightschool.training.distributed.ranks import broadcast, is_main_process
 from nightschool.training.trainer.checkpoints import checkpoints_for
 from nightschool.training.trainer.loop import History
 from nightschool.training.trainer.lora import load_for_training
+from nightschool.training.warm_start import at_warm_rate
 
 
 def run(
@@ -29,7 +30,9 @@ def run(
     start: Start | None = None,
 ) -> None:
     merged = stage_checkpoint(workspace, "merge")
-    given = _student(workspace, distill, start)
+    given = named_checkpoint(workspace, distill.student) if distill.student else None
+    if start and start.student:
+        given, distill = start.checkpoint(workspace, STUDENT), at_warm_rate(distill, start)
     first = given or merged
     setup = DistillSetup(workspace, merged, first, distill, prompt, runtime, seed, start)
     method = METHODS[distill.method](setup)
@@ -58,12 +61,3 @@ def run(
     write_manifest(
         workspace.output("distill"), counts, device=device, dropped=dropped, history=history
     )
-
-
-def _student(
-    workspace: Workspace, distill: DistillSettings, start: Start | None
-) -> Checkpoint | None:
-    """The champion's student, or the named one. None if one is to be pruned from the teacher."""
-    if start and start.student:
-        return start.checkpoint(workspace, STUDENT)
-    return named_checkpoint(workspace, distill.student) if distill.student else None

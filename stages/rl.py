@@ -22,10 +22,10 @@ from nightschool.training.rl.metrics import write_health
 from nightschool.training.rl.problems import read_rl_problems
 from nightschool.training.rl.rollout_engine import choose_rollout_engine
 from nightschool.training.rl.train import RlResult, train_rl
-from nightschool.training.rl.warm_start import for_warm_start
 from nightschool.training.trainer.checkpoints import checkpoints_for
 from nightschool.training.trainer.loop import UnchangedError
 from nightschool.training.trainer.lora import load_for_training
+from nightschool.training.warm_start import warm_rl
 from nightschool.types.measure import by_measure
 
 
@@ -40,7 +40,7 @@ def run(
     check_unedited(workspace, filter(None, (each.function for each in rl.rewards.values())))
     train_set = read_rl_problems(workspace, rl)
     if start:
-        train_set, rl = for_warm_start(train_set, rl, TrainingSet.of(workspace, start))
+        train_set, rl = warm_rl(train_set, rl, TrainingSet.of(workspace, start))
     dev = read_problems(workspace.split("dev"))
     dev = next((part for measure, part in by_measure(dev).items() if measure.is_share), [])
     given = stage_checkpoint(workspace, "prefer")

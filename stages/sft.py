@@ -20,6 +20,7 @@ from nightschool.training.trainer.checkpoints import checkpoints_for
 from nightschool.training.trainer.examples import fitting_examples
 from nightschool.training.trainer.loop import History
 from nightschool.training.trainer.lora import load_for_training
+from nightschool.training.warm_start import at_warm_rate
 
 
 def run(
@@ -31,6 +32,8 @@ def run(
     start: Start | None = None,
 ) -> None:
     base = starting_checkpoint(workspace, start)
+    if start and start.policy:
+        sft = at_warm_rate(sft, start)
     chat = load_chat(workspace.root, base, prompt)
     chosen = TrainingSet.of(workspace, start)
     examples = fitting_examples(chosen.traces(), chat, sft.max_length, "sft", workspace.scratch())

@@ -122,7 +122,7 @@ def _start_change(stage: Stage, old: Mapping[str, Any], new: Mapping[str, Any]) 
     if stage.name == "curate":
         return f"the champion is {new['release']}" if new else "there is no champion to go on from"
     if old.get("release") == new.get("release"):
-        return _describe("settings.model.replay", old["replay"], new["replay"])
+        return "; ".join(_describe(*each) for each in differences(old, new, "settings.model"))
     return f"training starts from {new.get('release', 'the base model')}"
 
 

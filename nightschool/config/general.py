@@ -30,6 +30,8 @@ class ModelSettings(Section):
     the new problems and a share of the old. See docs/warm-start.md."""
     replay: Annotated[float, Field(ge=0, le=1)] = 0.1
     """The share of the old problems that a warm start trains on again, beside the new."""
+    warm_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The share of `sft.learning_rate` and `distill.learning_rate` that a warm start trains at."""
     restart_every: PositiveInt | None = None
     """With `start: champion`, train from the base model on every Nth night that has new training
     problems. With `null`, every such night goes on from the champion."""

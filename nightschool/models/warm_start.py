@@ -30,6 +30,8 @@ class Start:
     """The releases that it went on from, oldest first."""
     replay: float = 1.0
     """The share of the old problems that are trained on again."""
+    warm_rate: float = 1.0
+    """The share of their learning rates at which sft and distill go on."""
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> Self:

@@ -1,6 +1,6 @@
 """start.lock, which says what training goes on from, and the `start` that it gives to each pin."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from nightschool.config.settings import Settings
@@ -54,5 +54,6 @@ class StartLock:
         # Even when it is disabled, sft passes on the model that training starts from.
         starts = stage == "sft" or (stage in (*TRAINING, "merge") and settings.enabled(stage))
         if starts and self.start:
-            return {"start": asdict(replace(self.start, replay=settings.model.replay))}
+            how = settings.model.model_dump(include={"replay", "warm_rate"})
+            return {"start": asdict(self.start) | how}
         return {}

@@ -8,7 +8,7 @@ from nightschool.data.tables import PROBLEMS, TRACES, problem_row, trace_row, wr
 from nightschool.data.training_set import TRAINED_PROBLEMS, TrainingSet, problem_version, replayed
 from nightschool.models.warm_start import TRAINED, Start
 from nightschool.training.rl.problems import RlProblems
-from nightschool.training.rl.warm_start import for_warm_start
+from nightschool.training.warm_start import warm_rl
 from nightschool.types.problem import Problem
 
 OLD = [Problem(f"{n} + 1", str(n + 1)) for n in range(40)]
@@ -63,10 +63,10 @@ def test_a_stage_whose_new_problems_have_no_trace_gets_the_old(chosen):
 
 def test_rl_takes_its_share_of_the_steps_and_enough_problems_for_one(chosen):
     found, settings = chosen(OLD + NEW, 0.1), RlSettings(steps=100, problems_per_step=4)
-    problems, scaled = for_warm_start(RlProblems(OLD + NEW), settings, found)
+    problems, scaled = warm_rl(RlProblems(OLD + NEW), settings, found)
     assert (problems.problems, scaled.steps) == (list(found.problems()), 19)  # 8 of 44.
     settings = RlSettings(steps=4, problems_per_step=12, length_schedule=[8, 16])
-    problems, scaled = for_warm_start(RlProblems(OLD + NEW), settings, found)
+    problems, scaled = warm_rl(RlProblems(OLD + NEW), settings, found)
     assert (len(problems.problems), scaled.steps) == (12, 3)
     assert set(found.problems()) < set(problems.problems)
 

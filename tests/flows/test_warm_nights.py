@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from safetensors.numpy import load_file
 
 from nightschool.core.records import read_manifest
 from nightschool.data.tables import read_rows
@@ -15,6 +16,13 @@ def counts(shell, stage):
 def add(shell, name, rows):
     lines = (json.dumps({"question": r["question"], "answer": r["answer"]}) + "\n" for r in rows)
     shell.append(f"{name}.jsonl", "".join(lines))
+
+
+def moved_by(shell, stage, release, role):
+    """The distance of the stage's weights from those that the release kept."""
+    folders = f"artifacts/{stage}/model", f"releases/{release}/start/{role}"
+    now, then = (load_file(shell.root / folder / "model.safetensors") for folder in folders)
+    return sum(abs(now[name] - then[name]).sum() for name in now)
 
 
 @pytest.mark.slow
@@ -31,7 +39,6 @@ def test_a_night_goes_on_from_the_champion(finished):
     roles = "{path: moved.jsonl, role: test}, {path: new.jsonl, role: train}"
     # A smaller model is promoted unless it is clearly worse, as so short a cold start would be.
     shell.set(f"data.sources=[data/raw, {roles}]", "quantize.scheme=W4A16", "quantize.method=rtn")
-    shell.set("distill.learning_rate=1e-4", "sft.learning_rate=1e-4")
     assert shell.night()["decision"] == "promoted"
 
     assert 0 < counts(shell, "sft")["traces"] < 0.2 * cold["sft"]["traces"]
@@ -49,5 +56,11 @@ def test_a_night_goes_on_from_the_champion(finished):
     assert json.loads(quiet.stdout)["decision"] == "unchanged"
     assert "sft:" not in quiet.stderr
     assert shell.status() == {}
+    shell.set("model.warm_rate=1")
+    assert shell.status()["stale"]["sft"] == "model.warm_rate changed from 0.1 to 1.0"
+    gentle = moved_by(shell, "sft", first, "policy"), moved_by(shell, "distill", first, "student")
+    shell.run("distill")
+    rough = moved_by(shell, "sft", first, "policy"), moved_by(shell, "distill", first, "student")
+    assert all(0 < 3 * less < more for less, more in zip(gentle, rough, strict=True))
     shell.set("model.start=base")
     assert shell.status()["stale"]["curate"] == "there is no champion to go on from"

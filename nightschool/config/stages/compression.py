@@ -133,7 +133,7 @@ class DistillSettings(Supervised):
     With `on_policy`, a prompt must leave room for `max_tokens` within it."""
 
     @property
-    def loss(self) -> Loss:
+    def loss_kind(self) -> Loss:
         return self.method
 
 

@@ -128,7 +128,7 @@ class RlSettings(Training):
     """The most dev problems in one evaluation, chosen by hash."""
 
     @property
-    def loss(self) -> Loss:
+    def loss_kind(self) -> Loss:
         return "grpo"
 
     @property

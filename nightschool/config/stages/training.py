@@ -37,15 +37,15 @@ class Training(Switchable):
     effect is refused. See docs/methods.md#trls-arguments."""
 
     @property
-    def loss(self) -> Loss:
+    def loss_kind(self) -> Loss:
         return "text"
 
     @model_validator(mode="after")
     def _takes_effect(self) -> Self:
         for name, value in self.trl.items():
-            if fault := argument_fault(name, value, self.loss, type(self).model_fields):
+            if fault := argument_fault(name, value, self.loss_kind, type(self).model_fields):
                 raise ValueError(fault)
-        if self.lora and self.lora.dropout and self.loss not in ("text", "logits"):
+        if self.lora and self.lora.dropout and self.loss_kind not in ("text", "logits"):
             raise ValueError(
                 "lora.dropout must be 0 here, since this loss compares probabilities that dropout "
                 "would disturb"
@@ -119,7 +119,7 @@ class PreferSettings(Supervised, Decoding):
     reference model (Pre-DPO)."""
 
     @property
-    def loss(self) -> Loss:
+    def loss_kind(self) -> Loss:
         return "dpo"
 
     @field_validator("pairs")

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from nightschool.compression.gguf.convert import add_tokenizer
-from nightschool.compression.gguf.support import _PRE_TOKENIZERS, pre_tokenizer
+from nightschool.compression.gguf.support import PRE_TOKENIZERS, pre_tokenizer
 from nightschool.compression.gguf.tokenizer import _step, unpack_tokenizer
 from nightschool.core.errors import InputError
 from nightschool.models.chat_template import ChatFormat
@@ -37,7 +37,7 @@ def test_a_tokenizer_without_merges_comes_back_as_it_was_written(chat, tmp_path)
     round_trip(chat, tmp_path)
 
 
-@pytest.mark.parametrize(("steps", "name"), _PRE_TOKENIZERS.items(), ids=_PRE_TOKENIZERS.values())
+@pytest.mark.parametrize(("steps", "name"), PRE_TOKENIZERS.items(), ids=PRE_TOKENIZERS.values())
 def test_each_way_of_splitting_text_comes_back_as_it_was_written(chat, tmp_path, steps, name):
     # Trained with no splitting, its merges cross every boundary that a splitter should keep.
     backend = Tokenizer(models.BPE(ignore_merges=name == "llama-bpe"))
