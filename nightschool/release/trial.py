@@ -17,7 +17,7 @@ from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.release.registry.download import download
 from nightschool.release.registry.store import Store
-from nightschool.types.sampling import Request, Sampling
+from nightschool.types.sampling import Engine, Request, Sampling
 
 QUESTION = "What is 2 + 3?"
 MAX_TOKENS = 16
@@ -62,6 +62,7 @@ def _ask(
         with ExitStack() as stack:
             chat = ChatFormat.load(checkpoint, manifest["system"])
             request = Request(chat.prompt(QUESTION))
+            engine: Engine
             if form == "gguf":
                 window = len(request.prompt) + MAX_TOKENS
                 engine = stack.enter_context(llama_server(folder / GGUF, chat, runtime, window))
