@@ -77,7 +77,7 @@ def _old_samples(workspace: Workspace, settings: Settings, registry: Registry) -
         models.append(FileHashes(workspace.state)(gguf))
     models += read_record(workspace.pin("synthesize"))["inputs"].values()  # The teacher.
     pinned = read_record(workspace.pin("ingest"))["inputs"]
-    models += [content for role, content in pinned.items() if role.startswith("the judge ")]
+    models += [pinned[role] for role in pinned if role.startswith(("the judge ", "the teacher "))]
     if (evaluation := workspace.pin(BASELINES_STAGE)).exists():
         models += read_record(evaluation)["inputs"].values()
     others = files_of_other_models(workspace.samples, models)

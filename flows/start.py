@@ -11,8 +11,8 @@ from nightschool.core.hashing import digest
 from nightschool.core.workspace import Workspace
 from nightschool.data.training_set import learnt_versions, replayed, train_versions
 from nightschool.models.warm_start import Start
-from nightschool.pins.start import StartLock
-from nightschool.release.kept_weights import fetch, foundation, start_of
+from nightschool.pins.start import StartLock, foundation
+from nightschool.release.kept_weights import fetch, start_of
 from nightschool.release.registry.download import START
 from nightschool.release.registry.records import DamagedError
 from nightschool.release.registry.registry import Registry, open_store
@@ -31,36 +31,39 @@ class WarmStart:
     def lock_champion(self) -> None:
         """Before curate: name the release whose training problems may not be held out."""
         champion = self._fetched(self._manifest, whole=False)
-        self._write(replace(self._lock, champion=champion))
+        lock = replace(self._lock, champion=champion)
+        if champion and champion != self._lock.champion and not champion.ancestors:
+            lock = replace(lock, problems="", night=None)  # It was trained from the base model.
+        self._write(lock)
 
     def lock_start(self) -> None:
         """After curate, when the training problems are known: choose the weights."""
-        lock, champion = self._lock, self._lock.champion
-        versions = set(train_versions(self._workspace).values())
-        problems = digest(sorted(versions))[:16]
-        start, night = None, 0
+        lock, champion, model = self._lock, self._lock.champion, self._settings.model
         if not champion or self._changed():
             _from_base(self._why_not())
-        else:
-            learnt = learnt_versions(champion.trained_table(self._workspace))
-            night = len(champion.ancestors) if lock.night is None else lock.night
-            if not (new := versions - learnt):
-                # The champion's own night is repeated, and so is found in the cache.
-                start = self._parent(champion)
-                say(f"No training problem is new to the champion, so training starts {_on(start)}.")
-            else:
-                night += problems != lock.problems
-                every = self._settings.model.restart_every
-                if every and not 0 < night < every:
-                    night = 0
-                    _from_base(f"model.restart_every is {every}")
-                elif start := self._fetched(self._manifest, whole=True):
-                    old = versions & replayed(learnt, self._settings.model.replay, start.trained)
-                    say(
-                        f"Training starts {_on(start)}, with {len(new):,} new problems and "
-                        f"{len(old):,} of the {len(versions - new):,} old."
-                    )
-        self._write(StartLock(champion, start, problems, night))
+            self._write(replace(lock, start=None))
+            return
+
+        versions = set(train_versions(self._workspace).values())
+        learnt = learnt_versions(champion.trained_table(self._workspace))
+        new, problems = versions - learnt, digest(sorted(versions))[:16]
+        night = len(champion.ancestors) if lock.night is None else lock.night
+        night += bool(new) and problems != lock.problems
+        if not new:  # The champion's own night is repeated, and so is found in the cache.
+            start = self._parent(champion)
+            say(f"No training problem is new to the champion, so training starts {_on(start)}.")
+        elif model.restart_every and not 0 < night < model.restart_every:
+            start, night = None, 0
+            _from_base(f"model.restart_every is {model.restart_every}")
+        elif start := self._fetched(self._manifest, whole=True):
+            old = versions & replayed(learnt, model.replay, start.trained)
+            say(
+                f"Training starts {_on(start)}, with {len(new):,} new problems and "
+                f"{len(old):,} of the {len(versions - new):,} old."
+            )
+        self._write(
+            StartLock(champion, start, problems, night, self._manifest[START]["foundation"])
+        )
 
     def _changed(self) -> list[str]:
         """The settings that keep the champion from being continued."""
@@ -88,8 +91,12 @@ class WarmStart:
         if start := start_of(manifest):
             try:
                 fetch(self._registry.store, manifest, self._workspace, whole=whole)
-            except DamagedError as error:
-                say(f"warning: training starts from the base model. {error}")
+            except DamagedError:
+                lost = "" if whole else ", and no longer keeps its problems out of the other splits"
+                say(
+                    f"warning: {start.release}/{START} is damaged in the store, so training starts "
+                    f"from the base model{lost}. Put back a copy of that folder, if you have one."
+                )
                 return None
         return start
 

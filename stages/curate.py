@@ -38,12 +38,16 @@ def run(
 ) -> None:
     table = CurationTable(workspace.artifacts("ingest") / "problems.parquet", curate.splits)
     with open_graders(workspace, runtime) as graders:
-        drop_bad_references(table, graders, table.remaining())
-        drop_copies(table, curate, graders)
-        warnings = []
-        if start:
+
+        def decontaminate() -> list[str]:
+            drop_copies(table, curate, graders)
+            if not start:
+                return []
             trained = start.trained_table(workspace)
-            warnings = drop_trained(table, trained, curate, graders, workspace.scratch())
+            return drop_trained(table, trained, curate, graders, workspace.scratch())
+
+        drop_bad_references(table, graders, table.remaining())
+        warnings = decontaminate()
         drop_over_caps(table, curate.splits)
         # A teacher is asked last, so that it is not paid for rows that would be dropped.
         unlabelled = table.unlabelled()
@@ -52,7 +56,7 @@ def run(
         ):
             say(f"{model_labelled:,} problems are now model-labelled.")
             drop_bad_references(table, graders, unlabelled)
-            drop_copies(table, curate, graders)
+            warnings = decontaminate()
         announce_drops(table)
 
         kept = table.kept()

@@ -6,6 +6,7 @@ from operator import attrgetter
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import PreferSettings
+from nightschool.core.console import say
 from nightschool.core.records import write_manifest
 from nightschool.core.spool import Mapped, Spool
 from nightschool.core.workspace import Workspace
@@ -13,7 +14,7 @@ from nightschool.data.difficulty import routed_problems
 from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.tables import write_rows
 from nightschool.data.training_set import TrainingSet
-from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
+from nightschool.models.checkpoint import Checkpoint, pass_on, stage_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.io import save_model, stored_dtype
 from nightschool.models.warm_start import Start
@@ -54,6 +55,13 @@ def run(
             TrainingSet.of(workspace, start), sft, prefer, prompt, seed, runtime
         )
         found = Spool(workspace.scratch(), sampled)
+    if start and not found:  # A champion may well solve all of so few problems.
+        warning = "No problem has both a right sample and a worse one, so nothing is trained."
+        say(f"warning: {warning}")
+        pass_on(workspace, "prefer", sft)
+        counts = {"pairs": 0, "too_long": 0, "steps": 0}
+        write_manifest(workspace.output("prefer"), counts, history=[], warnings=[warning])
+        return
     pairs = fitting_pairs(found, prefer.max_length, workspace.scratch())
 
     tokens = Mapped(attrgetter("tokens"), pairs)

@@ -141,6 +141,9 @@ MODELS = ("base", *(stage.name for stage in _DATA_AND_TRAINING if stage.parent))
 TRAINING = ("sft", "prefer", "rl", "distill")
 """The stages that train a model, in the order in which they run."""
 
+ANSWERS_DEV = "Each model answers the dev problems too."
+"""A change to evaluate that leaves the gate's decisions as they were."""
+
 _EVALUATIONS = tuple(
     Stage(
         f"evaluate@{model}",
@@ -149,7 +152,7 @@ _EVALUATIONS = tuple(
         grades=("dev", "test", "benchmark"),
         changes=(
             "Each answer keeps its grader and score, and whether its prompt was too long.",
-            "Each model answers the dev problems too.",
+            ANSWERS_DEV,
         ),
     )
     for model in MODELS

@@ -18,6 +18,7 @@ from nightschool.data.ingest.by_grader import find_databases
 from nightschool.data.sources import hub, local
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.data.sources.origin import Origin
+from nightschool.models.base_model import base_checkpoint
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.pins.legacy import legacy_tool_hash
 from nightschool.rollouts.tools.corpus_files import corpus_files
@@ -36,6 +37,8 @@ def stage_inputs(
         role: named_checkpoint(workspace, model).content
         for role, model in outside_models(stage.name, settings).items()
     }
+    if "the teacher" in inputs and not settings.synthesize.teacher:
+        inputs["the teacher"] = base_checkpoint(workspace, settings).content  # With its template.
     if stage.name == "ingest":
         inputs |= fingerprint(workspace.root, settings.data, FileHashes(workspace.state))
     if stage.name == "prefer" and settings.prefer.pairs:

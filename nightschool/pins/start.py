@@ -1,16 +1,31 @@
 """start.lock, which says what training goes on from, and the `start` that it gives to each pin."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
+from nightschool.core.hashing import digest
 from nightschool.core.records import read_record, write_record
 from nightschool.core.stages import TRAINING
 from nightschool.core.workspace import Workspace
+from nightschool.models.base_model import base_checkpoint
+from nightschool.models.checkpoint import named_checkpoint
 from nightschool.models.warm_start import Start
 
 _CURE = "Delete it, and `nightschool run` chooses again what training starts from."
+
+
+def foundation(workspace: Workspace, settings: Settings) -> dict[str, str]:
+    """Hashes of the settings that a model must share with the one that it goes on from."""
+    distill = settings.distill
+    student = distill.student and named_checkpoint(workspace, distill.student).content
+    hashed = {
+        "model.name": base_checkpoint(workspace, settings).content,
+        "prompt": settings.prompt.model_dump(mode="json", exclude_defaults=True),
+        "distill's student": distill.enabled and (student or distill.prune),
+    }
+    return {name: digest(value)[:16] for name, value in hashed.items()}
 
 
 @dataclass(frozen=True)
@@ -25,6 +40,8 @@ class StartLock:
     """A hash of the training problems for which `start` was chosen."""
     night: int | None = None
     """How many nights have had new problems since training last started from the base model."""
+    foundation: dict[str, str] = field(default_factory=dict)
+    """The `foundation` of `start`."""
 
     @classmethod
     def read(cls, workspace: Workspace) -> Self:
@@ -34,15 +51,19 @@ class StartLock:
         try:
             champion, start = (record[k] and Start.of(record[k]) for k in ("champion", "start"))
             night = None if record["night"] is None else int(record["night"])
-            return cls(champion, start, str(record["problems"]), night)
+            return cls(champion, start, str(record["problems"]), night, dict(record["foundation"]))
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{workspace.start_lock} is damaged. {_CURE}") from None
 
     @classmethod
     def in_force(cls, workspace: Workspace, settings: Settings) -> Self:
-        """The lock, or an empty one where it does not apply, as in a rehearsal."""
-        applies = settings.model.start == "champion" and not workspace.is_rehearsal
-        return cls.read(workspace) if applies else cls()
+        """As much of the lock as applies under these settings. None of it does in a rehearsal."""
+        if settings.model.start == "base" or workspace.is_rehearsal:
+            return cls()
+        lock = cls.read(workspace)
+        if lock.start and lock.foundation != foundation(workspace, settings):
+            return replace(lock, start=None)  # The settings have changed since a run wrote it.
+        return lock
 
     def write(self, workspace: Workspace) -> None:
         write_record(workspace.start_lock, asdict(self))

@@ -11,16 +11,16 @@ from typing import Any
 
 from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
-from nightschool.core.hashing import digest, file_hash
+from nightschool.core.hashing import file_hash
 from nightschool.core.stages import lineage
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.tables import problem_row, stream_rows, write_rows
-from nightschool.data.training_set import TRAINED_PROBLEMS, problem_version
+from nightschool.data.training_set import TRAINED_PROBLEMS, learnt_versions, problem_version
 from nightschool.evaluation.report.lineage import pinned_start
-from nightschool.models.base_model import base_checkpoint
-from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
+from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.warm_start import POLICY, STUDENT, TRAINED, Start
+from nightschool.pins.start import foundation
 from nightschool.release.gate.candidate import Candidate
 from nightschool.release.registry.download import START, copy_files
 from nightschool.release.registry.store import Store
@@ -39,23 +39,11 @@ def kept_stages(candidate: Candidate) -> dict[str, str]:
     return {POLICY: policy} | ({STUDENT: "distill"} if candidate.settings.distill.enabled else {})
 
 
-def foundation(workspace: Workspace, settings: Settings) -> dict[str, str]:
-    """Hashes of the settings that a model must share with the one that it goes on from."""
-    distill = settings.distill
-    student = distill.student and named_checkpoint(workspace, distill.student).content
-    hashed = {
-        "model.name": base_checkpoint(workspace, settings).content,
-        "prompt": settings.prompt.model_dump(mode="json", exclude_defaults=True),
-        "distill's student": distill.enabled and (student or distill.prune),
-    }
-    return {name: digest(value)[:16] for name, value in hashed.items()}
-
-
 def assemble_start(candidate: Candidate) -> tuple[dict[str, Path], dict[str, Any]]:
     """The files to keep, by their paths within the release, and the manifest's `start`."""
     workspace = candidate.workspace
     start, table = pinned_start(workspace, "sft"), workspace.scratch() / TRAINED
-    write_rows(table, _trained(candidate, is_warm=start is not None), TRAINED_PROBLEMS)
+    write_rows(table, _trained(candidate, start), TRAINED_PROBLEMS)
     files = {f"{START}/{TRAINED}": table}
     about: dict[str, Any] = {
         "trained": file_hash(table),
@@ -106,7 +94,7 @@ def _download(store: Store, manifest: Mapping[str, Any], part: str, folder: Path
     copy_files(store, manifest["id"], kept, {name: folder / to for name, to in names.items()})
 
 
-def _trained(candidate: Candidate, *, is_warm: bool) -> Iterator[dict[str, Any]]:
+def _trained(candidate: Candidate, start: Start | None) -> Iterator[dict[str, Any]]:
     """The candidate's training problems, and then the others that earlier releases had."""
     workspace, prefer = candidate.workspace, candidate.settings.prefer
     pairs = (
@@ -121,7 +109,8 @@ def _trained(candidate: Candidate, *, is_warm: bool) -> Iterator[dict[str, Any]]
                 ids.add(row["id"])
                 yield row | {"solution": None, "version": version, "learnt": True}
     if champion := pinned_start(workspace, "curate"):
+        inherited = learnt_versions(start.trained_table(workspace)) if start else set()
         for row in stream_rows(champion.trained_table(workspace)):
             if row["version"] not in seen:
                 # An answer that has been replaced counts as new if it comes back.
-                yield row | {"learnt": row["learnt"] and is_warm and row["id"] not in ids}
+                yield row | {"learnt": row["version"] in inherited and row["id"] not in ids}

@@ -46,7 +46,7 @@ def test_the_setting_that_was_meant_is_suggested(key, meant):
     assert suggestion(Settings, key.split(".")) == f"Did you mean {meant}?"
 
 
-@pytest.mark.parametrize("key", ["warmup_ratio", "weight_decay", "bf16", "", 7])
+@pytest.mark.parametrize("key", ["num_workers", "momentum", "bf16", "", 7])
 def test_a_key_like_no_other_gets_the_choices(key):
     assert suggestion(Settings, ["sft", key]).startswith("The choices are enabled, learning_rate")
 

@@ -62,5 +62,11 @@ def test_a_night_goes_on_from_the_champion(finished):
     shell.run("distill")
     rough = moved_by(shell, "sft", first, "policy"), moved_by(shell, "distill", first, "student")
     assert all(0 < 3 * less < more for less, more in zip(gentle, rough, strict=True))
+
+    # No answer fits in one token, so neither stage has anything to learn from.
+    shell.set("prefer.enabled=true", "prefer.max_tokens=1", "rl.max_tokens=1")
+    shell.run()
+    assert (counts(shell, "prefer")["pairs"], counts(shell, "rl")["kept_step"]) == (0, 0)
+    assert shell.metrics()["rl"]["accuracy"] == shell.metrics()["sft"]["accuracy"]
     shell.set("model.start=base")
     assert shell.status()["stale"]["curate"] == "there is no champion to go on from"

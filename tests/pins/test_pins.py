@@ -20,7 +20,7 @@ from nightschool.models.warm_start import Start
 from nightschool.pins.libraries import installed_versions
 from nightschool.pins.parts import VERSIONED
 from nightschool.pins.pins import current_pins
-from nightschool.pins.start import StartLock
+from nightschool.pins.start import StartLock, foundation
 
 EVALUATIONS = {f"evaluate@{model}" for model in MODELS if model != "prefer"}
 GRADING = {"ingest", "curate", "difficulty", "synthesize", "rl", "merge", "quantize"} | EVALUATIONS
@@ -98,6 +98,15 @@ def test_a_baselines_weights_are_pinned_where_it_is_evaluated(workspace):
     }
 
 
+@pytest.mark.parametrize(("teacher", "stages"), [(None, {"synthesize"}), ("models/base", set())])
+def test_the_base_models_template_is_pinned_where_it_teaches(teacher, stages, workspace):
+    changes = {"prompt": {"chat_template": "chat.jinja"}, "synthesize": {"teacher": teacher}}
+    (workspace.root / "chat.jinja").write_text("{{ messages }}")
+    before = pins(workspace, **changes)
+    (workspace.root / "chat.jinja").write_text("{{ messages }}!")
+    assert differing(before, pins(workspace, **changes)) == {"reference", *stages}
+
+
 def test_sft_follows_the_dev_split_only_if_it_reads_it(workspace):
     checking = {"sft": {"dev_every": 5}}
     before = pins(workspace, **checking)
@@ -116,7 +125,10 @@ def test_a_start_is_pinned_by_the_stages_that_it_changes_and_only_when_asked_for
     champion = Start("20270101-000000-abcdef", "a table", "a policy")
     StartLock(champion).write(workspace)
     assert differing(before, pins(workspace, **warm)) == {"curate"}
-    StartLock(champion, champion).write(workspace)
+    settings = parse_settings(read_yaml(workspace.params), "test")
+    StartLock(champion, champion, foundation=foundation(workspace, settings)).write(workspace)
+    other = {"model": {"start": "champion", "name": "models/teacher"}}
+    assert having(workspace, "start", "release", **other) == {"curate"}
     training = {"sft", "rl", "merge", "distill"}
     assert differing(before, after := pins(workspace, **warm)) == {"curate", *training}
     more = {"model": {"start": "champion", "replay": 0.5}}
@@ -130,7 +142,7 @@ def test_a_start_is_pinned_by_the_stages_that_it_changes_and_only_when_asked_for
         "",
         '{"format": 1}',
         '{"format": 1, "champion": {"release": "../x", "trained": ""}, "start": null, '
-        '"problems": "", "night": 0}',
+        '"problems": "", "night": 0, "foundation": {}}',
     ],
 )
 def test_a_damaged_start_lock_is_refused(text, workspace):

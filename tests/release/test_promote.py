@@ -1,11 +1,13 @@
 """The gate and the store together, on the smoke recipe's two models in place of a run's."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from nightschool.core.console import tally
 from nightschool.core.errors import InputError, NightschoolError, TransientError
+from nightschool.core.stages import ANSWERS_DEV
 from nightschool.core.versions import Part
 from nightschool.pins.parts import VERSIONED
 from nightschool.release.gate.candidate import check_gate_split
@@ -198,3 +200,15 @@ def test_demonstrations_alone_promote_a_lower_loss_and_refuse_a_higher_one(night
     assert (worse.decision, worse.release) == ("rejected", first.release)
     assert "a rise of more than 2%" in worse.why
     assert tally["generated"] == before
+
+
+def test_dev_figures_and_baselines_leave_a_decision_standing(night, monkeypatch):
+    evaluate = VERSIONED["stage evaluate"]
+    earlier = replace(evaluate, changes=evaluate.changes[: evaluate.changes.index(ANSWERS_DEV)])
+    with monkeypatch.context() as patch:
+        patch.setitem(VERSIONED, "stage evaluate", earlier)
+        case = night.candidate("teacher").case
+    assert night.candidate("teacher", "evaluate.baselines=[models/base]").case == case
+    later = replace(evaluate, changes=(*evaluate.changes, "Answers are read otherwise."))
+    monkeypatch.setitem(VERSIONED, "stage evaluate", later)
+    assert night.candidate("teacher").case != case

@@ -190,3 +190,21 @@ def test_kept_weights_that_were_altered_since_the_run_are_not_released(nights):
 def test_gc_keeps_the_release_that_the_champion_went_on_from(nights):
     first, *_ = (nights.promote(range(count)) for count in (1, 2, 3))
     assert {key.partition("/")[0] for key in retention.expendable(nights.registry, 1)} == {first}
+
+
+def test_a_change_of_prompt_that_is_undone_restarts_nothing(nights):
+    nights.set("model.restart_every=3")
+    first = nights.promote(range(1))
+    nights.set("prompt.system=Be brief.")
+    assert nights.choose(range(2)) is None
+    nights.set("prompt.system=''")
+    assert nights.choose(range(2)) == first
+
+
+def test_a_batch_that_was_taken_back_is_new_when_it_returns(nights):
+    first = nights.promote(range(2))
+    nights.promote(range(4))
+    assert nights.choose(range(2)) == first
+    without = nights.promote(range(2))
+    assert nights.trained(without) == {0: True, 1: True, 2: False, 3: False}
+    assert nights.choose(range(4)) == without

@@ -12,7 +12,7 @@ from nightschool.config.stages.sampling import Decoding
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import FileHashes, digest
 from nightschool.core.records import read_manifest
-from nightschool.core.stages import STAGES, lineage
+from nightschool.core.stages import ANSWERS_DEV, STAGES, lineage
 from nightschool.core.workspace import GGUF, Workspace
 from nightschool.data.tables import read_rows
 from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
@@ -72,10 +72,15 @@ class Candidate:
         if tools:
             as_legacy = has_legacy_pins(self.workspace)
             inputs.append(tool_inputs(self.workspace, tools, called=True, as_legacy=as_legacy))
-        parts = parts_used(replace(STAGES["evaluate@base"], grades=("gate",)), settings)
+        evaluate = settings.evaluate.model_copy(update={"baselines": []})
+        stage = replace(STAGES["evaluate@base"], grades=("gate",))
+        parts = parts_used(stage, settings.model_copy(update={"evaluate": evaluate}))
+        versions = {
+            name: part.version - part.changes.count(ANSWERS_DEV) for name, part in parts.items()
+        }
         # A part's version enters the hash only once it has been raised, so that decisions stored
         # before parts had versions keep their keys.
-        if raised := {name: part.version for name, part in parts.items() if part.changes}:
+        if raised := {name: version for name, version in versions.items() if version > 1}:
             inputs.append(raised)
         return digest(self.identity, read_rows(self.workspace.split("gate")), rules, *inputs)[:32]
 

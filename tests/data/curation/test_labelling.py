@@ -136,3 +136,17 @@ def test_a_demonstration_keeps_the_teachers_reasoning(label, unlabelled):
     reply = "<think>\nBe kind.\n</think>\n\nI'm sorry to hear that."
     result = label([unlabelled("Ouch.", grader="none", teacher={"samples": 1})], {"Ouch.": [reply]})
     assert kept(result)["Ouch."].answer == reply
+
+
+def test_a_rewording_of_a_trained_problem_is_not_held_out_once_it_is_labelled(
+    label, unlabelled, row
+):
+    story = (
+        "Maya buys 6 boxes of pencils for the art club at her school, and each of the boxes holds "
+        "12 pencils. How many pencils does she bring to the club on the first day of the term?"
+    )
+    renamed = story.replace("Maya", "Ines")
+    rows = [row(story, 72), unlabelled(renamed, "unlabelled test")]
+    replies = {renamed: boxed(72)}
+    assert label(rows, replies).questions("test") == {renamed}
+    assert label(rows, replies, trained=[row(story, 72)]).questions("test") == set()
