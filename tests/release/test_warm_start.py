@@ -197,7 +197,7 @@ def test_a_change_of_prompt_that_is_undone_restarts_nothing(nights):
     first = nights.promote(range(1))
     nights.set("prompt.system=Be brief.")
     assert nights.choose(range(2)) is None
-    nights.set("prompt.system=''")
+    nights.set("prompt.system=")
     assert nights.choose(range(2)) == first
 
 
