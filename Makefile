@@ -55,7 +55,7 @@ test-triton: install
 		tests/gpu/test_training.py -k "matches_the_cpu and not real_shape and not too_long"
 
 bench: install
-	@for name in sampling rl_step sft workers long_prompt; do \
+	@for name in sampling rl_step sft workers long_prompt serve; do \
 		echo "benchmarks/$$name.py" && .venv/bin/python benchmarks/$$name.py || exit; \
 	done
 

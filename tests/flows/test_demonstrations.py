@@ -1,6 +1,7 @@
 """A night with nothing but conversations to imitate, through the real commands."""
 
 import json
+import re
 
 import pytest
 from huggingface_hub import ModelCard
@@ -56,4 +57,5 @@ def test_conversations_alone_go_through_to_a_release(new, webhook):
     assert "a loss per byte of" in shown
     run = [(new.root / "pulled/run" / name).read_text() for name in ("metrics.json", "report.html")]
     for text in (listed, shown, str(card), run[0], run[1].replace('id="accuracy"', "")):
-        assert "accuracy" not in text.lower().replace("accuracy_reward", "")
+        unused_settings = "accuracy_reward|keep&#34;: &#34;accuracy"
+        assert "accuracy" not in re.sub(unused_settings, "", text.lower())

@@ -161,6 +161,8 @@ def test_a_finished_workspace_is_adopted_as_it_stands(old, release, unchanged):
     stored = {name: (old.root / name).read_text() for name in ("dvc.yaml", "dvc.lock")}
 
     assert PARTS["grader math"].changes[0].removesuffix(".") in old.status()["stale"]["ingest"]
+    assert (old.root / "dvc.format2.yaml").read_text() == stored["dvc.yaml"]
+    (old.root / "dvc.format2.yaml").replace(old.root / "dvc.yaml")
 
     # With no version raised, all that the release stored is in use, and not only what is current.
     old.environment["PYTHONPATH"] = str(unchanged)
