@@ -93,7 +93,7 @@ def out_of_memory(training: Training, runtime: RuntimeSettings) -> NightschoolEr
     cures = {
         "lower runtime.micro_batch_size": runtime.micro_batch_size > 1,
         "set runtime.gradient_checkpointing": not recomputes,
-        "shard it (docs/scaling.md)": not (lora or is_sharded(training, runtime)),
+        "shard it (docs/distributed-training.md)": not (lora or is_sharded(training, runtime)),
         "train with `lora`": not lora,
         "set `lora.frozen_bits` to 4": lora and lora.frozen_bits > 4,
         "allow fewer tokens": True,
