@@ -34,7 +34,7 @@ from .checks.store import check_store
 from .dvc import remote
 from .garbage import find_garbage
 from .lock import exclusive
-from .prefect.flow import connect
+from .prefect.flow import connected
 from .prefect.schedule import cancel_missed_nights
 from .run import Run
 from .terminal import INTACT
@@ -49,13 +49,13 @@ class OutOfTimeError(TimeoutError):
 def one_night(workspace: Workspace) -> Outcome:
     with _reporting_failure(workspace), exclusive(workspace, "nightly --once"):
         read_settings(workspace.params)  # Before the wait for Prefect.
-        connect(workspace)
 
         @flow(name="night", on_crashed=[_stopped])
         def night(root: str) -> Outcome:
             return _night(workspace)
 
-        return night(str(workspace.root))
+        with connected(workspace):
+            return night(str(workspace.root))
 
 
 def _stopped(flow: Any, flow_run: Any, state: Any) -> None:

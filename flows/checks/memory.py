@@ -149,7 +149,8 @@ class _Estimate:
         room = self.room if self.device.is_gpu else self.room // memory.ranks
         section = "synthesize.self_training" if stage == "synthesize" else stage
         if not training.lora:
-            cure = f"Set {section}.lora, shard it (docs/distributed-training.md), or use a smaller model."
+            shard = "shard it (docs/distributed-training.md)"
+            cure = f"Set {section}.lora, {shard}, or use a smaller model."
         elif training.lora.frozen_bits > 4:
             cure = f"Set {section}.lora.frozen_bits=4, or use a smaller model."
         else:

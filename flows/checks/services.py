@@ -75,12 +75,12 @@ def check_remote(workspace: Workspace) -> str | None:
 
 
 def check_prefect(workspace: Workspace) -> str | None:
-    from ..prefect.flow import connect, without_password
+    from ..prefect.flow import connected, without_password
 
     if not (url := os.environ.get("PREFECT_API_URL")):
         return None
-    connect(workspace)
-    return f"{without_password(url)} answers."
+    with connected(workspace):
+        return f"{without_password(url)} answers."
 
 
 def check_schedule(settings: Settings) -> str | None:

@@ -13,7 +13,7 @@ from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 
 from ..api import operations
-from ..prefect.flow import configure, connect
+from ..prefect.flow import configure, connected
 from ..terminal import stdout_to_stderr
 
 
@@ -61,7 +61,7 @@ def _schedule(workspace: Workspace, pool: str | None) -> None:
         next_nights(settings)  # A schedule that would never fire is refused before a server starts.
         if port:
             running.enter_context(own_server(workspace, port))
-        connect(workspace)
+        running.enter_context(connected(workspace))
 
         from ..night import scheduled_night
         from ..prefect.schedule import deploy_nights, serve_nights

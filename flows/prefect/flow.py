@@ -3,8 +3,10 @@
 import os
 import re
 import sqlite3
+import subprocess
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from nightschool.core.errors import UnreachableError
 from nightschool.core.workspace import Workspace
 
 from ..guardian import sparing_from_ctrl_c
+
+RESTART_SECONDS = 2
 
 
 def run_flow(
@@ -35,8 +39,8 @@ def run_flow(
     if FlowRunContext.get():  # The stages are tasks of a night.
         pipeline()
     else:
-        connect(workspace)
-        flow(name="nightschool")(pipeline)()
+        with connected(workspace):
+            flow(name="nightschool")(pipeline)()
 
 
 def configure(workspace: Workspace) -> None:
@@ -52,6 +56,7 @@ def configure(workspace: Workspace) -> None:
         "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
         "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
         "PREFECT_LOGGING_LEVEL": "CRITICAL",
+        "PREFECT_LOGGING_INTERNAL_LEVEL": "CRITICAL",
         "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
     }
     for name, value in defaults.items():
@@ -87,8 +92,10 @@ def _is_damaged(database: Path) -> bool:
         return not isinstance(error, sqlite3.OperationalError)  # Such as a file that is busy.
 
 
-def connect(workspace: Workspace) -> None:
-    """Reach the server that the environment names, or else start a temporary one."""
+@contextmanager
+def connected(workspace: Workspace) -> Iterator[None]:
+    """Reach the server that the environment names, or else run a temporary one."""
+    from prefect.client.base import ServerType
     from prefect.client.orchestration import get_client
 
     # The server must live to record the run's end.
@@ -100,6 +107,43 @@ def connect(workspace: Workspace) -> None:
                 f"The Prefect server at {without_password(client.api_url)} does not answer "
                 f"({type(error).__name__}). Start it, or unset PREFECT_API_URL to run without one."
             )
+    temporary = client.server_type == ServerType.EPHEMERAL
+    with _restarting_temporary_server() if temporary else nullcontext():
+        yield
+
+
+def _restarting_temporary_server() -> AbstractContextManager[None]:
+    """`timeout`, systemd and Slurm send SIGTERM to every process of a job, and so to the server."""
+    from prefect.server.api.server import SubprocessASGIServer
+
+    server = SubprocessASGIServer()  # A singleton, which starts again on the same port.
+
+    def restart() -> None:
+        server.running = False
+        with sparing_from_ctrl_c(), suppress(RuntimeError):  # The next check tries again.
+            server.start()
+
+    return restarting(lambda: server.server_process, restart)
+
+
+@contextmanager
+def restarting(
+    process: Callable[[], subprocess.Popen[bytes] | None], restart: Callable[[], None]
+) -> Iterator[None]:
+    """Restart a Prefect server whenever its process has ended. Its clients retry meanwhile."""
+    leaving = threading.Event()
+
+    def supervise() -> None:
+        while not leaving.wait(RESTART_SECONDS):
+            if (server := process()) and server.poll() is not None:
+                console.print("warning: the Prefect server stopped, and is being started again.")
+                restart()
+
+    try:
+        threading.Thread(target=supervise, daemon=True).start()
+        yield
+    finally:
+        leaving.set()
 
 
 def without_password(url: object) -> str:

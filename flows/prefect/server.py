@@ -4,22 +4,19 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import httpx
 
-from nightschool.core.console import console
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.core.workspace import Workspace
 
-from .flow import making_database
+from .flow import making_database, restarting
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
-RESTART_SECONDS = 2
 
 
 def point_prefect_at(port: int) -> int:
@@ -57,20 +54,15 @@ def own_server(workspace: Workspace, port: int) -> Iterator[None]:
     with making_database(workspace):
         server = start()
         _wait_for(api, server)
-    leaving = threading.Event()
 
-    def supervise() -> None:
+    def restart() -> None:
         nonlocal server
-        while not leaving.wait(RESTART_SECONDS):
-            if server.poll() is not None:
-                console.print("warning: the Prefect server stopped, and is being started again.")
-                server = start()
+        server = start()
 
     try:
-        threading.Thread(target=supervise, daemon=True).start()
-        yield
+        with restarting(lambda: server, restart):
+            yield
     finally:
-        leaving.set()
         server.terminate()
         with suppress(subprocess.TimeoutExpired):  # Then it is left to the guardian.
             server.wait(10)

@@ -74,8 +74,8 @@ def test_a_library_is_silent_as_it_loads_and_can_warn_afterwards(
 @pytest.mark.xdist_group("finished")
 @pytest.mark.parametrize(
     ("send", "number"),
-    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)],
-    ids=["Ctrl-C", "kill"],
+    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGTERM)],
+    ids=["Ctrl-C", "kill", "timeout"],
 )
 def test_a_signal_stops_a_forked_stage_and_leaves_no_process(send, number, finished):
     finished.set("sft.epochs=500", "runtime.checkpoint_minutes=0")
