@@ -34,7 +34,7 @@ from .checks.store import check_store
 from .dvc import remote
 from .garbage import find_garbage
 from .lock import exclusive
-from .prefect.flow import connected
+from .prefect.connection import connected
 from .prefect.schedule import cancel_missed_nights
 from .run import Run
 from .terminal import INTACT

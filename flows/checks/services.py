@@ -75,7 +75,7 @@ def check_remote(workspace: Workspace) -> str | None:
 
 
 def check_prefect(workspace: Workspace) -> str | None:
-    from ..prefect.flow import connected, without_password
+    from ..prefect.connection import connected, without_password
 
     if not (url := os.environ.get("PREFECT_API_URL")):
         return None

@@ -13,7 +13,8 @@ from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 
 from ..api import operations
-from ..prefect.flow import configure, connected
+from ..prefect.connection import connected
+from ..prefect.flow import configure
 from ..terminal import stdout_to_stderr
 
 

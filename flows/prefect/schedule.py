@@ -26,8 +26,8 @@ from nightschool.core.workspace import Workspace
 
 from .. import webhook
 from ..terminal import INTACT, results
+from .connection import without_password
 from .cron import next_nights
-from .flow import without_password
 
 RUNS_SHOWN = 3
 RECONNECT_SECONDS = 30

@@ -13,7 +13,7 @@ import httpx
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.core.workspace import Workspace
 
-from .flow import making_database, restarting
+from .connection import making_database, restarting
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
