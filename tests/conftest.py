@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import random
@@ -26,6 +27,17 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo",
     VLLM_HOST_IP="127.0.0.1",
 )
+
+
+def pytest_collection_modifyitems(items):
+    """A long test that started last would leave the other worker idle."""
+    items.sort(key=lambda item: not item.get_closest_marker("first"))
+
+
+def pytest_runtest_setup():
+    """Spare each test's garbage collections a scan of the libraries' millions of objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

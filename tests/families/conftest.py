@@ -1,4 +1,3 @@
-import gc
 from pathlib import Path
 
 import pytest
@@ -104,7 +103,4 @@ class FamilyWorkspace:
 @pytest.fixture
 def workspace_of(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # Trainers collect garbage, and scanning the libraries' objects would take most of the time.
-    gc.freeze()
-    yield lambda name: FamilyWorkspace(tmp_path, FAMILIES[name])
-    gc.unfreeze()
+    return lambda name: FamilyWorkspace(tmp_path, FAMILIES[name])

@@ -24,6 +24,7 @@ def files(folder):
     ],
     indirect=True,
 )
+@pytest.mark.first
 def test_four_nights_then_rollback_and_pull(finished, store_address, webhook):
     finished.environment["NIGHTSCHOOL_WEBHOOK_URL"] = webhook.url
     finished.set(f"release.store={store_address}", "release.gate.margin=0.2")

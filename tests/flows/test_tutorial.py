@@ -75,6 +75,7 @@ def write_stand_in(folder):
     save_model(model, chat, folder, torch.float32)
 
 
+@pytest.mark.first
 @pytest.mark.parametrize(
     "models",
     [

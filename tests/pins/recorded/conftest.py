@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 
 
@@ -25,11 +23,6 @@ def probe(request, tmp_path, monkeypatch):
             request.getfixturevalue("sandbox")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.chdir(tmp_path)
-        # Trainers collect garbage, and scanning the libraries' objects would take most of the time.
-        gc.freeze()
-        try:
-            return PROBES[name](ProbeWorkspace(tmp_path, noise))
-        finally:
-            gc.unfreeze()
+        return PROBES[name](ProbeWorkspace(tmp_path, noise))
 
     return run
