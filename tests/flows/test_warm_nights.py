@@ -25,7 +25,7 @@ def moved_by(shell, stage, release, role):
     return sum(abs(now[name] - then[name]).sum() for name in now)
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_a_night_goes_on_from_the_champion(finished):
     shell, artifacts = finished, finished.root / "artifacts"
     shell.set("model.start=champion", "release.gate.margin=0.3")

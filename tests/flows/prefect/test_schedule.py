@@ -7,8 +7,6 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
-pytestmark = pytest.mark.slow
-
 
 class Served:
     def __init__(self, shell):
@@ -57,6 +55,7 @@ def serve():
         served.process.kill()
 
 
+@pytest.mark.acceptance
 def test_the_schedule_fires_and_the_night_shows_in_the_ui(finished, serve):
     finished.forget("report")
     served = serve(finished, "nightly.cron='* * * * *'", "nightly.timezone=Asia/Kathmandu")
@@ -81,6 +80,7 @@ def test_the_schedule_fires_and_the_night_shows_in_the_ui(finished, serve):
     finished.wait_until(lambda: not finished.processes())
 
 
+@pytest.mark.slow
 def test_missed_nights_collapse_and_a_cancelled_one_leaves_no_process(new, serve, webhook):
     new.environment["NIGHTSCHOOL_WEBHOOK_URL"] = webhook.url
     new.make_a_source_with("touch started && sleep 600")

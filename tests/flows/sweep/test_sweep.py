@@ -52,7 +52,7 @@ def survivors(shell):
     return [each for each in found if (each.info["cwd"] or "").startswith(str(shell.root))]
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_three_learning_rates_share_the_data_stages_and_are_chosen_without_the_test_split(short):
     shell, params = short, (short.root / "params.yaml").read_text()
     first = sweep(shell, RATES)
