@@ -15,6 +15,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt | .venv/bin/uv
 	@.venv/bin/python scripts/check_platform.py
 	.venv/bin/uv pip install --quiet --python .venv --compile-bytecode -c constraints.txt -e '.[$(EXTRAS)]'
+	.venv/bin/python -m compileall -q nightschool flows stages
 	@touch $@
 
 run: install
