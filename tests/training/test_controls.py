@@ -102,6 +102,8 @@ def train(tiny, tiny_teacher, chat, problems, examples, graders, here, runtime, 
         ("text", {"schedule": "constant", "warmup": 0.5}, [0, 0.5, 1, 1]),
         ("dpo", {"schedule": "cosine", "warmup": 0.25}, [0, 1, 0.75, 0.25]),
         ("on_policy", {"schedule": "constant", "warmup": 0.5}, [0, 0.5, 1, 1]),
+        ("grpo", {}, [1, 1, 1, 1]),
+        ("grpo", {"schedule": "linear"}, [1, 0.75, 0.5, 0.25]),
     ],
 )
 def test_the_learning_rate_follows_the_schedule(loss, changes, rates, train):

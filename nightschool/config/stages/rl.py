@@ -68,7 +68,9 @@ class Asynchronous(Section):
 
 class RlSettings(Training):
     learning_rate: PositiveFloat = 2e-6
-    """The learning rate, which stays constant."""
+    """The learning rate of the first step."""
+    schedule: Literal["linear", "cosine", "constant"] = "constant"
+    """The learning rate after that. `linear` and `cosine` decay to 0 at the end."""
     steps: PositiveInt = 100
     """The number of RL steps. Each samples new rollouts and then trains on them."""
     problems_per_step: PositiveInt = 16

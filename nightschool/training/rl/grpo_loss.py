@@ -80,7 +80,7 @@ class GrpoTrainer(BaseTrainer, GRPOTrainer):  # type: ignore[misc]
                 "logging_steps": self.updates,
             },
             max_steps=settings.steps * self.updates,
-            lr_scheduler_type="constant",
+            lr_scheduler_type=settings.schedule,
             # These two are only so that TRL finds whole groups, of two or more, in its batch.
             num_generations=max(2, size),
             steps_per_generation=max(2, size),
