@@ -1,7 +1,6 @@
 """Bringing a workspace's dvc.yaml to the present format, with all that its user added to it."""
 
 import io
-from collections.abc import Callable
 from typing import Any
 
 from nightschool.config.graph import marker_in, read_marker
@@ -20,11 +19,8 @@ DROPPED_DEPS = {2: [("rl", "artifacts/sft/model")]}
 """The dependencies that each format took from a stage. The shipped file has the added ones."""
 
 
-def migrate(workspace: Workspace, before_writing: Callable[[], None] = lambda: None) -> None:
-    """Rewrite an older dvc.yaml in the present format, and keep the earlier file beside it.
-
-    `before_writing` is called first, so it has been called if the migration is cut short.
-    """
+def migrate(workspace: Workspace) -> None:
+    """Rewrite an older dvc.yaml in the present format, and keep the earlier file beside it."""
     path = workspace.root / "dvc.yaml"
     version = read_marker(path)["format"]
     check_format(path, version, FORMAT)
@@ -49,7 +45,6 @@ def migrate(workspace: Workspace, before_writing: Callable[[], None] = lambda: N
         marker_in(graph, path)["pins"] = marker_in(shipped, path)["pins"]
     _add_missing(graph, shipped)
 
-    before_writing()
     text = io.StringIO()
     yaml_codec(keep_comments=True).dump(graph, text)
     earlier = path.with_name(f"dvc.format{version}.yaml")

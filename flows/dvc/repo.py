@@ -6,7 +6,6 @@ import subprocess
 import sysconfig
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -19,6 +18,7 @@ from dvc.scm import SCM, SCMError
 from dvc.stage import run as dvc_run
 from dvc.stage.exceptions import StageCmdFailedError
 
+from nightschool.config.graph import read_marker
 from nightschool.core.disk import full_disk
 from nightschool.core.errors import BusyError, InputError, NightschoolError
 from nightschool.core.stages import STAGES
@@ -27,7 +27,7 @@ from nightschool.core.workspace import IN_A_RUN, Workspace
 from ..fork_client import ForkServer
 from ..guardian import ending_new_children
 from .integrity import in_cache, store_again, verifying
-from .migration import migrate
+from .migration import FORMAT, migrate
 from .recovery import check_lock_file, mend_run_cache, sparing_lock_file
 from .select_dependency import carry_over
 from .template import template_folder
@@ -74,7 +74,9 @@ def prepare(workspace: Workspace) -> None:
     """Bring dvc.yaml to the present format, and tell DVC whether git is there for it."""
     _tell_of_git(workspace)
     carried_over = workspace.root / ".dvc/tmp/select-dependency"
-    migrate(workspace, partial(carried_over.unlink, missing_ok=True))
+    if read_marker(workspace.root / "dvc.yaml")["format"] != FORMAT:
+        carried_over.unlink(missing_ok=True)  # First, in case the migration is cut short.
+        migrate(workspace)
     # This has a mark of its own, since a dvc.yaml that is already migrated may come through git.
     if not carried_over.exists():
         if any((workspace.root / name).exists() for name in ("dvc.lock", ".dvc/cache")):
