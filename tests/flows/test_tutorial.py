@@ -75,14 +75,9 @@ def write_stand_in(folder):
     save_model(model, chat, folder, torch.float32)
 
 
+@pytest.mark.acceptance
 @pytest.mark.first
-@pytest.mark.parametrize(
-    "models",
-    [
-        pytest.param("stand-ins", marks=pytest.mark.slow),
-        pytest.param("from the hub", marks=pytest.mark.acceptance),
-    ],
-)
+@pytest.mark.parametrize("models", ["stand-ins", "from the hub"])
 def test_the_tutorial_runs(models, empty, made_once):
     workspace = empty.root / "pens"
     cache = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
