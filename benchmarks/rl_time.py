@@ -1,12 +1,16 @@
 """The `long-rl` recipe against plain GRPO from the same SFT model: RL's time, and test accuracy.
 
 The recipe should reach plain GRPO's accuracy in half its time or less, with `select` counted, and
-at most 30% of its groups should be flat. Neither side checks dev. Run it on an idle machine.
+at most 30% of its groups should be flat. Neither side checks dev. The seeds go side by side, on one
+thread each, so the machine needs an idle core for each.
 """
 
 import argparse
 import json
+import os
 import shutil
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -42,9 +46,10 @@ def train(workspace: nightschool.Workspace, name: str) -> dict[str, float]:
     return seconds | {"flat": round(flat / sum(step["rollouts"] for step in steps), 3)}
 
 
-def measure(folder: Path, seed: int) -> dict[str, Any]:
+def measure(parent: Path, seed: int) -> dict[str, Any]:
+    folder = parent / f"seed-{seed}"
     workspace = nightschool.Workspace.init(folder, recipe="long-rl")
-    workspace.set({"seed": seed, "rl.dev_every": 0})
+    workspace.set({"seed": seed})
     runs = {"recipe": train(workspace, "recipe")}
     workspace.set(PLAIN)
     runs["plain"] = train(workspace, "plain")
@@ -57,7 +62,7 @@ def measure(folder: Path, seed: int) -> dict[str, Any]:
         **runs,
         "time_ratio": round(seconds["recipe"] / seconds["plain"], 3),
         "accuracy": {name: scores[str(model)].accuracy for name, model in models.items()},
-        "recipe_against_plain_ci95": scores[str(models["recipe"])].gain_ci95,
+        "against_plain_ci95": {n: scores[str(models[n])].gain_ci95 for n in ("recipe", "sft")},
     }
 
 
@@ -66,10 +71,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--folder", type=Path, help="Keep the workspaces here.")
     options = parser.parse_args()
-    with TemporaryDirectory() as temporary:
-        for seed in options.seeds:
-            folder = (options.folder or Path(temporary)).resolve() / f"seed-{seed}"
-            print(json.dumps(measure(folder, seed)), flush=True)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with TemporaryDirectory() as temporary, ProcessPoolExecutor(len(options.seeds)) as workers:
+        parent = (options.folder or Path(temporary)).resolve()
+        for result in workers.map(partial(measure, parent), options.seeds):
+            print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
-# What RL adds to SFT, within an hour on 2 CPU cores. `init` generates problems of the quickstart's
-# kind. SFT sees the few that have a worked solution, and RL needs only the answers.
+# RL after a short SFT, on 2 CPU cores. `init` generates problems of the quickstart's kind. SFT sees
+# the few that have a worked solution, and RL's rewards need only the answers.
 seed: 0
 
 model:
@@ -28,17 +28,28 @@ sft:
   epochs: 1
   batch_size: 4
 
+# Two samples are enough to drop the easy problems. The curriculum learns the rest during RL.
+select:
+  enabled: true
+  problems: 96
+  samples: 2
+
 rl:
   enabled: true
   method: grpo
-  select: uniform
+  routes: [learnable, hard]
+  select: posterior
+  sft_term: {weight: 0.7, final_weight: 0.7}
+  lora: {rank: 8, alpha: 32}
+  learning_rate: 3.0e-4
+  schedule: linear
   updates: 1
-  learning_rate: 1.0e-5
-  steps: 60
-  problems_per_step: 8
-  rollouts: 4
+  steps: 15
+  problems_per_step: 4
+  rollouts: 8
+  temperature: 1.2
   max_tokens: 48
-  dev_every: 20
+  dev_every: 0
 
 merge:
   enabled: false
@@ -57,5 +68,5 @@ evaluate:
 # Changing these reruns nothing.
 runtime:
   engine: auto
-  batch_size: 64
+  batch_size: 192
   micro_batch_size: 32
