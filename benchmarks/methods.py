@@ -212,7 +212,7 @@ def compare(task: Task, names: Sequence[str], workers: Executor) -> None:
     queued: dict[str, list[Future[Run]]] = {name: [] for name in ("grpo", *names)}
     for seed in SEEDS:  # Seed by seed, so that a slow spell of the machine falls on every method.
         for name, futures in queued.items():
-            futures.append(workers.submit(task.run, METHODS[name], seed, every=2))
+            futures.append(workers.submit(task.run, METHODS[name], seed, every=4))
     plain = [run.result() for run in queued["grpo"]]
     budget, goal = mean_curve(plain)[-1]
     for name, futures in queued.items():
