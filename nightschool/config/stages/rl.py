@@ -70,7 +70,7 @@ class RlSettings(Training):
     learning_rate: PositiveFloat = 2e-6
     """The learning rate of the first step."""
     schedule: Literal["linear", "cosine", "constant"] = "constant"
-    """The learning rate after that. `linear` and `cosine` decay to 0 at the end."""
+    """How the learning rate changes during RL. `linear` and `cosine` decay to 0 at the end."""
     steps: PositiveInt = 100
     """The number of RL steps. Each samples new rollouts and then trains on them."""
     problems_per_step: PositiveInt = 16
