@@ -60,7 +60,7 @@ def run(
         open_graders(workspace, runtime) as graders,
         TemporaryDirectory(dir=workspace.scratch()) as scratch,
     ):
-        dev = DevEvaluation(workspace, merge, prompt, runtime, graders, EngineReuse())
+        dev = DevEvaluation(workspace, "merge", merge, prompt, runtime, graders, EngineReuse())
         trials = [dev.evaluate(UNMERGED, policy)]
         latest, leader, leading = Path(scratch, "latest"), Path(scratch, "leader"), UNMERGED
         for candidate in grid:

@@ -4,14 +4,17 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from nightschool.compression.budget import Budget
 from nightschool.compression.gguf.export import export
 from nightschool.compression.gguf.support import check_exportable, check_programs
 from nightschool.compression.quantize import linear_widths, quantize_model
 from nightschool.compression.schemes import check_widths, configured_widths
 from nightschool.compression.selection import DevEvaluation, as_records, smallest
+from nightschool.config.budget import BudgetSettings
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import QuantizeSettings, listed
+from nightschool.core.console import say
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.models.chat_template import ChatFormat
@@ -26,12 +29,17 @@ from nightschool.training.trainer.examples import calibration_tokens
 def run(
     workspace: Workspace,
     quantize: QuantizeSettings,
+    budget: BudgetSettings,
     prompt: PromptSettings,
     runtime: RuntimeSettings,
 ) -> None:
     folder, saved = workspace.output("quantize"), workspace.model("quantize")
     student = stage_checkpoint(workspace, "distill")
     chat, dtype = load_chat(workspace.root, student, prompt), stored_dtype(student)
+    if allowed := Budget.of(budget, workspace):
+        key, kind = "gguf" if budget.format == "gguf" else "scheme", allowed.widest_type(student)
+        say(f"{kind} is the widest type that fits the budget of {allowed}.")
+        quantize = quantize.model_copy(update={key: kind})
     grid = {
         f"{scheme} {method}": (scheme, method)
         for scheme, method in product(listed(quantize.scheme), listed(quantize.method))
@@ -52,7 +60,7 @@ def run(
         open_graders(workspace, runtime) as graders,
         TemporaryDirectory(dir=workspace.scratch()) as temporary,
     ):
-        dev = DevEvaluation(workspace, quantize, prompt, runtime, graders)
+        dev = DevEvaluation(workspace, "quantize", quantize, prompt, runtime, graders)
         scratch, groups = Path(temporary), {}
         for name, (scheme, method) in grid.items():
             model = load_model(student, dtype=dtype)
@@ -70,7 +78,8 @@ def run(
 
     counts = {"calibration_traces": len(calibration)}
     choice = {"candidates": as_records(trials), "chosen": chosen, "group_size": groups[chosen]}
-    write_manifest(folder, counts, **choice, **gguf)
+    spent = {"budget": allowed.record(saved)} if allowed else {}
+    write_manifest(folder, counts, **choice, **gguf, **spent)
 
 
 def _calibration(

@@ -31,6 +31,8 @@ def footprint(workspace: Workspace, settings: Settings) -> Footprint:
     # Each finished round keeps its model until the stage ends.
     if (prefer := settings.prefer).enabled:
         saved.append((24 * (not prefer.lora) + 2 * (prefer.rounds - 1)) * base)
+    if settings.distill.enabled and settings.budget.compares:
+        saved.append((24 * (not settings.distill.lora) + 2 * settings.budget.candidates) * student)
     if settings.synthesize.enabled and (own := settings.synthesize.self_training):
         saved.append((24 * (not own.lora) + 2 * own.rounds) * base)
     return Footprint(

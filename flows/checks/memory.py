@@ -104,6 +104,8 @@ def needs(
             yield from estimate.colocated("rl", rl, base, beside=reference)
     if distill.enabled:
         student = shape_of(distill.student) if distill.student else base.pruned(distill.prune)
+        if settings.budget.size:  # At worst its student is uncut, and trains with a rounding.
+            distill = distill.model_copy(update={"rounding": "Q4_0"})
         teacher_shape = None if distill.method == "text" else base
         yield estimate.training("distill", distill, student, distill.max_length, teacher_shape)
         if device.has_vllm and distill.method == "on_policy":

@@ -1,8 +1,16 @@
 """Faults of later stages that can be found before hours go into the earlier ones."""
 
+from nightschool.compression.bpe import check_trimmable
+from nightschool.compression.budget import Budget
 from nightschool.compression.gguf.support import check_exportable, check_programs
 from nightschool.compression.merge_partners import check_partner
 from nightschool.compression.schemes import check_widths, configured_widths
+from nightschool.compression.student_shape import (
+    StudentPlan,
+    can_drop_layers,
+    check_rounding,
+    narrowed_width,
+)
 from nightschool.config.settings import Settings
 from nightschool.config.stages.compression import DistillSettings, listed
 from nightschool.config.stages.rl import AddedReward
@@ -63,8 +71,14 @@ def check_models(workspace: Workspace, settings: Settings) -> None:
             partner = named_checkpoint(workspace, name)
             check_partner(partner, model)
             partner.weights()
+    budget = Budget.of(settings.budget, workspace, model)
     if settings.distill.enabled:
         model = _student(workspace, settings.distill, model)
+        _check_plan(model, StudentPlan.of(settings.distill))
+    if budget and settings.distill.enabled:
+        budget.plans(model, lambda: 0)  # How many tokens training needs is not yet known.
+    elif budget:
+        budget.widest_type(model)
     if settings.quantize.enabled:
         for scheme in listed(settings.quantize.scheme):
             check_widths(scheme, configured_widths(model.text_config()))
@@ -121,16 +135,23 @@ def _check_reward(workspace: Workspace, reward: AddedReward) -> None:
     model.weights()
 
 
+def _check_plan(model: Checkpoint, plan: StudentPlan) -> None:
+    if plan.prune and not can_drop_layers(model.text_config()):
+        raise InputError(
+            f"{model.location} is multimodal, or has layers of several shapes, and cannot be "
+            "pruned. Name a distill.student, or set distill.enabled=false."
+        )
+    if plan.prune_width:
+        narrowed_width(model.text_config(), plan.prune_width)
+    if plan.trims(model):
+        check_trimmable(model)
+    if plan.rounding:
+        check_rounding(model, plan.rounding)
+
+
 def _student(workspace: Workspace, distill: DistillSettings, base: Checkpoint) -> Checkpoint:
     """The model whose shape and tokenizer the student will have."""
     if not distill.student:
-        config = base.text_config()
-        uneven = config.get("decoder_sparse_step", 1) != 1
-        if uneven or config.keys() & {"text_config", "per_layer_config"}:
-            raise InputError(
-                f"{base.location} is multimodal, or has layers of several shapes, and cannot be "
-                "pruned. Name a distill.student, or set distill.enabled=false."
-            )
         return base
     student = named_checkpoint(workspace, distill.student)
     if distill.method != "text":

@@ -57,11 +57,12 @@ class Workload:
                 rl = settings.rl
                 rollouts = (rl.keep_rollouts or rl.rollouts) * rl.problems_per_step * rl.steps
                 return rollouts * (material.prompt_tokens + self._mean_answer(rl.max_tokens))
-            case "distill" if settings.distill.method == "on_policy":
-                length = material.prompt_tokens + self._mean_answer(settings.distill.max_tokens)
-                return settings.distill.epochs * material.count("train") * length
             case "distill":
-                return settings.distill.epochs * self.trace_tokens(settings.distill.max_length)
+                distill, epochs = settings.distill, self._students * settings.distill.epochs
+                if distill.method != "on_policy":
+                    return epochs * self.trace_tokens(distill.max_length)
+                length = material.prompt_tokens + self._mean_answer(distill.max_tokens)
+                return epochs * material.count("train") * length
         return 0.0
 
     def read_tokens(self, stage: str) -> float:
@@ -209,7 +210,15 @@ class Workload:
         if how.method == "on_policy":
             step = self._asking("distill", how.batch_size, 1, how.max_tokens)
             steps = math.ceil(how.epochs * self.material.count("train") / how.batch_size)
-            yield replace(step, calls=steps, is_graded=False)
+            yield replace(step, calls=steps * self._students, is_graded=False)
+        if self._students > 1:
+            dev = self._asking("distill", self._dev, 1, how.max_tokens)
+            yield replace(dev, calls=self._students)
+
+    @property
+    def _students(self) -> int:
+        """The most students that distill trains."""
+        return self.settings.budget.candidates if self.settings.budget.size else 1
 
     def _quantize(self) -> Iterator[Sampling]:
         how = self.settings.quantize

@@ -24,14 +24,12 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from nightschool.compression.awq import awq_mappings
-from nightschool.compression.schemes import GROUPED, check_widths, no_linear_layers
+from nightschool.compression.schemes import group_size, no_linear_layers
 from nightschool.core.console import say
 from nightschool.core.host import available_memory
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.device import free_memory
 from nightschool.models.io import CPU, round_without_bias
-
-GROUP_SIZES = (128, 64, 32, 16)
 
 _PRESETS = {"FP8": "FP8_DYNAMIC"}
 """Presets that scale activations token by token, so that no calibration set fixes their range."""
@@ -91,13 +89,6 @@ def linear_widths(model: PreTrainedModel) -> set[int]:
 def _linear_layers(model: PreTrainedModel) -> list[nn.Linear]:
     head = model.get_output_embeddings()
     return [m for m in model.modules() if isinstance(m, nn.Linear) and m is not head]
-
-
-def group_size(scheme: str, widths: Collection[int]) -> int | None:
-    """The largest group size that divides every layer's width, or None for an ungrouped scheme."""
-    check_widths(scheme, widths)
-    dividing = (size for size in GROUP_SIZES if all(width % size == 0 for width in widths))
-    return next(dividing) if scheme in GROUPED else None
 
 
 def _activations_device(

@@ -8,7 +8,8 @@ from nightschool.core.errors import InputError
 GROUPED = ("W8A16", "W4A16", "W4A16_ASYM")
 """The schemes with a scale for each group of weights. The others have one for each row."""
 
-SMALLEST_GROUP = 16
+GROUP_SIZES = (128, 64, 32, 16)
+SMALLEST_GROUP = GROUP_SIZES[-1]
 
 
 def check_widths(scheme: str, widths: Collection[int]) -> None:
@@ -19,6 +20,13 @@ def check_widths(scheme: str, widths: Collection[int]) -> None:
             f"{SMALLEST_GROUP}. Set quantize.scheme=W8A8, which has none, or "
             "quantize.enabled=false."
         )
+
+
+def group_size(scheme: str, widths: Collection[int]) -> int | None:
+    """The largest group size that divides every layer's width, or None for an ungrouped scheme."""
+    check_widths(scheme, widths)
+    dividing = (size for size in GROUP_SIZES if all(width % size == 0 for width in widths))
+    return next(dividing) if scheme in GROUPED else None
 
 
 def configured_widths(config: Mapping[str, Any]) -> set[int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.stages.compression import Choosing, MergeSettings
+from nightschool.config.stages.compression import Choosing
 from nightschool.config.stages.sampling import Decoding
 from nightschool.core.console import say
 from nightschool.core.workspace import Workspace
@@ -50,6 +50,7 @@ class DevEvaluation:
     """Evaluates candidate models on the dev split, with one of them in memory at a time."""
 
     workspace: Workspace
+    stage: str
     settings: Choosing
     prompt: PromptSettings
     runtime: RuntimeSettings
@@ -79,7 +80,7 @@ class DevEvaluation:
                 seed=0,
                 lenient=True,
                 summarize=_figures,
-                section="merge" if isinstance(self.settings, MergeSettings) else "quantize",
+                section=self.stage,
             )
             figures = [each for _, each in rollouts.run(self.problems)]
         share, length, credit = map(fmean, zip(*figures, strict=True))
@@ -89,7 +90,7 @@ class DevEvaluation:
 
 def briefest(trials: Sequence[Trial], margin: float) -> Trial:
     """The trial with the fewest tokens among those within `margin` of the best."""
-    good = _within(trials, _best(trials), margin)
+    good = _within(trials, best(trials), margin)
     return min(good, key=lambda each: (each.mean_tokens, -each.merit))
 
 
@@ -98,7 +99,7 @@ def smallest(trials: Sequence[Trial], original: Trial, margin: float) -> Trial:
     good = _within(trials, original, margin)
     if not good:
         say(f"None is within the margin of the {original.name} model, so the best stays.")
-        good = _within(trials, _best(trials), 0.0)
+        good = _within(trials, best(trials), 0.0)
     return min(good, key=lambda each: (each.bytes, -each.merit))
 
 
@@ -119,7 +120,7 @@ def _figures(group: list[Trajectory]) -> tuple[bool, int, float]:
     return answer.verdict.correct, answer.length, answer.verdict.score
 
 
-def _best(trials: Sequence[Trial]) -> Trial:
+def best(trials: Sequence[Trial]) -> Trial:
     return max(trials, key=lambda each: (each.merit, each.credit))
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from nightschool.config.answer_format import instruction
 from nightschool.config.base import Section
+from nightschool.config.budget import BudgetSettings
 from nightschool.config.general import PromptSettings
 from nightschool.config.stages.data import Source
 from nightschool.config.stages.rl import RlSettings
@@ -38,8 +39,26 @@ def with_implied(settings: "Settings") -> "Settings":
         implied["rl"] = settings.rl.model_copy(update={"enabled": False})
         if not settings.prefer.pairs and settings.prefer.chosen == "sample":
             implied["prefer"] = settings.prefer.model_copy(update={"enabled": False})
-    settings = settings.model_copy(update=implied)
+    settings = settings.model_copy(update=implied | _under_budget(settings))
     return settings.model_copy(update={"select": _before(settings.rl, settings.select)})
+
+
+def _under_budget(settings: "Settings") -> dict[str, Section]:
+    """The settings that a budget replaces take fixed values, so changing one reruns nothing."""
+    budget, distill, quantize = settings.budget, settings.distill, settings.quantize
+    if not budget.size:
+        return {"budget": BudgetSettings()}
+    if quantize.gguf and "format" not in budget.model_fields_set:
+        budget = budget.model_copy(update={"format": "gguf"})
+    uncut = {"prune": 0.0, "prune_width": 0.0, "vocabulary": None, "rounding": None}
+    widest = {"gguf": "Q8_0"} if budget.format == "gguf" else {"scheme": "W8A16"}
+    if budget.format == "safetensors" and distill.enabled:
+        widest["method"] = "rtn"  # It is the rounding that the student trains with.
+    return {
+        "budget": budget,
+        "distill": distill.model_copy(update=uncut),
+        "quantize": quantize.model_copy(update=widest),
+    }
 
 
 def _before(rl: RlSettings, select: SelectSettings) -> SelectSettings:

@@ -60,7 +60,7 @@ def length_warnings(settings: "Settings") -> Iterator[tuple[str, str]]:
     candidates = len(listed(quantize.scheme)) * len(listed(quantize.method))
     sampling = {
         "merge": True,
-        "distill": distill.method != "logits",
+        "distill": distill.method != "logits" or settings.budget.compares,
         "quantize": candidates > 1 or len(listed(quantize.gguf)) > 1,
     }
     for stage in (name for name, samples in sampling.items() if samples and settings.enabled(name)):

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from nightschool.config.base import Section
+from nightschool.config.budget import BudgetSettings
 from nightschool.config.general import ModelSettings, PromptSettings, Seed
 from nightschool.config.implied import with_implied
 from nightschool.config.lengths import with_lengths
@@ -72,6 +73,9 @@ class Settings(Section):
     quantize: QuantizeSettings = QuantizeSettings()
     """The quantize stage stores the student in fewer bits. Of several candidates, it keeps the
     smallest within `margin` of the unquantized student on dev. See docs/compression.md#quantize."""
+    budget: BudgetSettings = BudgetSettings()
+    """A size for the final model. Distill and quantize then choose the trimming, the pruning and
+    the type themselves. See docs/compression.md#a-size-budget."""
     evaluate: EvaluateSettings = EvaluateSettings()
     """The evaluate stage asks each model the test and benchmark problems. The gate samples its
     answers with the same settings, and `nightschool ask` uses `max_tokens`. See
@@ -152,6 +156,15 @@ def _disagreements(settings: Settings) -> Iterator[str]:
             stage = getattr(settings, name)
             if stage.enabled and stage.optimizer == "adamw_8bit" and not stage.lora:
                 yield f"fsdp cannot shard the 8-bit state of {name}.optimizer. Use adamw, or ddp."
+    distill, size = settings.distill, settings.budget.size
+    if size and not settings.quantize.enabled:
+        yield "budget.size is the size of what quantize writes, so enable quantize."
+    is_nf4 = distill.enabled and distill.lora and distill.lora.frozen_bits == 4
+    if is_nf4 and (size or distill.rounding):
+        yield (
+            "distill.rounding and budget.size round the student's own weights, which "
+            "distill.lora.frozen_bits=4 replaces. Set it to 16."
+        )
     if not rl.enabled:
         return
     if rl.asynchronous and settings.runtime.vllm.server:

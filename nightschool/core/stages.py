@@ -128,7 +128,7 @@ _DATA_AND_TRAINING = (
     ),
     Stage(
         "distill",
-        settings=("distill", "prompt", "seed"),
+        settings=("distill", "budget", "prompt", "seed"),
         inputs=("merge/model", _TRAIN, _TRACES),
         parent="merge",
         changes=(_FRAMED,),
@@ -137,7 +137,7 @@ _DATA_AND_TRAINING = (
     ),
     Stage(
         "quantize",
-        settings=("quantize", "prompt"),
+        settings=("quantize", "budget", "prompt"),
         inputs=("distill/model", _TRACES, _DEV),
         parent="distill",
         changes=(_FRAMED,),
@@ -154,6 +154,9 @@ TRAINING = ("sft", "prefer", "rl", "distill")
 
 ANSWERS_DEV = "Each model answers the dev problems too."
 """A change to evaluate that leaves the gate's decisions as they were."""
+
+TIMED_AGAINST = "the base model that it is timed against"
+"""An input in the pin of the final model's evaluation, and of no other stage."""
 
 _EVALUATIONS = tuple(
     Stage(
@@ -175,6 +178,7 @@ _REPORT = Stage(
         "It gives the audit's best score, and says when its headline is a GGUF file's.",
         "It gives the mean score, each grader's own figures and the count of overlong prompts.",
         "It gives dev figures, baselines, SFT's dev checks and the failures by their reason.",
+        "It gives the time of a whole answer, the throughput under load, and a budget's cost.",
     ),
     settings=("model",),
     inputs=(

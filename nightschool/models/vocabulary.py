@@ -17,11 +17,11 @@ def check_student(student: Checkpoint, teacher: Checkpoint) -> None:
 
 def differing_tokens(model: Checkpoint, reference: Checkpoint) -> list[str]:
     """The reference's tokens that the model lacks or gives another id. It may have extra tokens."""
-    ours = _token_ids(model)
-    return [token for token, number in _token_ids(reference).items() if ours.get(token) != number]
+    ours = token_ids(model)
+    return [token for token, number in token_ids(reference).items() if ours.get(token) != number]
 
 
-def _token_ids(checkpoint: Checkpoint) -> dict[str, int]:
+def token_ids(checkpoint: Checkpoint) -> dict[str, int]:
     file = checkpoint.file("tokenizer.json")
     if file is None:
         raise InputError(

@@ -12,7 +12,7 @@ from nightschool.config.stages.data import HUB, DataSettings, Source
 from nightschool.config.tools import ToolSettings
 from nightschool.core.hashing import FileHashes, digest
 from nightschool.core.plugins import plugin_digest
-from nightschool.core.stages import Stage
+from nightschool.core.stages import MODELS, TIMED_AGAINST, Stage
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.by_grader import find_databases
 from nightschool.data.sources import hub, local
@@ -39,6 +39,8 @@ def stage_inputs(
     }
     if "the teacher" in inputs and not settings.synthesize.teacher:
         inputs["the teacher"] = base_checkpoint(workspace, settings).content  # With its template.
+    if "budget" in stage.settings and settings.budget.is_share:
+        inputs["the base model"] = base_checkpoint(workspace, settings).content
     if stage.name == "ingest":
         inputs |= fingerprint(workspace.root, settings.data, FileHashes(workspace.state))
     if stage.name == "prefer" and settings.prefer.pairs:
@@ -50,6 +52,9 @@ def stage_inputs(
         inputs |= tool_inputs(workspace, tools, called=called, as_legacy=as_legacy)
     if stage.name == "rl":
         inputs |= {name: plugin_digest(workspace.root, name) for name in settings.rl.plugins}
+    final = [model for model in MODELS if settings.enabled(model)][-1]
+    if stage.name == f"evaluate@{final}" and final != "base" and settings.evaluate.speed_trials:
+        inputs[TIMED_AGAINST] = base_checkpoint(workspace, settings).content
     # A GGUF file is evaluated only where there is something to run it.
     if stage.name == "evaluate@quantize" and settings.quantize.gguf and shutil.which(LLAMA_SERVER):
         inputs[LLAMA_SERVER] = "on the PATH"

@@ -39,7 +39,7 @@ def libraries_used(stages: Iterable[str], settings: Settings) -> set[str]:
 def _grades(stage: Stage, settings: Settings) -> bool:
     if stage.name == "prefer":
         return not settings.prefer.pairs
-    return stage.name != "distill" or settings.distill.method == "text"
+    return stage.name != "distill" or settings.distill.method == "text" or "dev" in stage.grades
 
 
 def _graders(stage: Stage, settings: Settings) -> Iterator[str]:
@@ -65,7 +65,7 @@ def _samplers(stage: Stage, settings: Settings) -> Iterator[str]:
             yield _sampler(settings.synthesize.teacher)
         case "prefer" if not settings.prefer.pairs:
             yield "local sampler"
-        case "distill" if settings.distill.method != "logits":
+        case "distill" if settings.distill.method != "logits" or settings.budget.compares:
             yield "local sampler"
         case "sft" if settings.sft.dev_every:
             yield "local sampler"
@@ -81,6 +81,10 @@ def _sampler(model: str | ServedModel | None) -> str:
 
 def _methods(stage: Stage, settings: Settings) -> Iterator[str]:
     """A part is named for the setting that turns it on, with the value that chooses it."""
+    if "budget" in stage.settings and settings.budget.size:
+        yield "budget"
+        if stage.name == "distill":
+            yield from ("distill.prune_width", "distill.vocabulary", "distill.rounding")
     section = getattr(settings, stage.name, None)
     for key, value in section or ():
         if value and f"{stage.name}.{key}" in PARTS:

@@ -36,14 +36,15 @@ def current_pins(workspace: Workspace, settings: Settings) -> dict[Path, str]:
 
     pins = {workspace.model("base") / REFERENCE: reference_text(workspace, base)}
     data: list[dict[str, Any]] = []
+    choosing_on_dev = {"sft": settings.sft.dev_every, "distill": settings.budget.compares}
     for name, stage in STAGES.items():
         if not settings.enabled(name) and name.rpartition("@")[2] in (*MODELS, "select"):
             pins[workspace.pin(name)] = record_text(
                 {"enabled": False} | lock.pinned(name, settings)
             )
             continue
-        if name == "sft" and settings.sft.dev_every:
-            stage = replace(stage, grades=("dev",))
+        if reads_dev := choosing_on_dev.get(name):
+            stage = replace(stage, grades=(*stage.grades, "dev"))
         as_legacy = is_legacy and legacy.covers(stage)
         parts = parts_used(stage, settings)
         pin: dict[str, Any] = {
@@ -61,8 +62,8 @@ def current_pins(workspace: Workspace, settings: Settings) -> dict[Path, str]:
             pin["code"] = checkout.reachable(f"nightschool.stages.{stage.module}", unused)
         if name in ("ingest", "curate"):
             data.append(pin)
-        elif name == "sft" and stage.grades:
-            # As a dependency in dvc.yaml, dev would rerun sft even where sft does not read it.
+        elif reads_dev:
+            # As a dependency in dvc.yaml, dev would rerun the stage even where it is not read.
             pin["inputs"] |= {"what the dev split is made from": digest(data)[:16]}
         pins[workspace.pin(name)] = record_text(pin | lock.pinned(name, settings))
     if checkout:

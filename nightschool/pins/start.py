@@ -20,10 +20,14 @@ def foundation(workspace: Workspace, settings: Settings) -> dict[str, str]:
     """Hashes of the settings that a model must share with the one that it goes on from."""
     distill = settings.distill
     student = distill.student and named_checkpoint(workspace, distill.student).content
+    student_of: object = student or distill.prune
+    cuts = [distill.prune_width, distill.vocabulary, distill.rounding, settings.budget.size]
+    if any(cuts):
+        student_of = [student_of, *cuts, settings.budget.format]
     hashed = {
         "model.name": base_checkpoint(workspace, settings).content,
         "prompt": settings.prompt.model_dump(mode="json", exclude_defaults=True),
-        "distill's student": distill.enabled and (student or distill.prune),
+        "distill's student": distill.enabled and student_of,
     }
     return {name: digest(value)[:16] for name, value in hashed.items()}
 

@@ -66,7 +66,9 @@ class TrainingMemory:
         else:
             kept = model.layers * attention + model.recurrent_layers * (recurrent - attention)
         in_flight = max(largest // 2, self._loss(count))
-        return kept + in_flight + mask + self._weight_copies + self._teaching(count)
+        return (
+            kept + in_flight + mask + self._weight_copies + self._unrounded + self._teaching(count)
+        )
 
     def total(self, sequences: int, tokens: int, *, checkpointing: bool) -> int:
         """The peak, without the weights of a teacher or a reference model."""
@@ -131,6 +133,15 @@ class TrainingMemory:
         if self.training.lora:
             return copies + self.itemsize * self.model.width * self.model.inner_width
         return copies + 8 * self.model.head_weights
+
+    @property
+    def _unrounded(self) -> int:
+        """The layers' weights as they wait for a step that computes with their rounded values."""
+        layers = self.model.attention_weights + self.model.feed_forward_weights
+        itemsize = self.itemsize if self.training.lora else 4
+        return (
+            self.training.rounds_weights * itemsize * layers // (self.ranks if self.sharded else 1)
+        )
 
     def _teaching(self, tokens: int) -> int:
         if not self.teacher:

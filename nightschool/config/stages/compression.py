@@ -109,11 +109,20 @@ class DistillSettings(Supervised):
     traces. `text`: the teacher's right answers to the training problems. `on_policy`: the teacher's
     distribution at each token of the student's own answers."""
     student: ModelName | None = None
-    """The model to train, as a hub name or a folder. With `null`, the student is the teacher with
-    some of its layers removed."""
-    prune: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """The share of the teacher's layers to remove when `student` is `null`. At least one goes.
-    Those that change the direction of the hidden state least, on 16 traces, go first."""
+    """The model to train, as a hub name or a folder. With `null`, the student is a pruned copy
+    of the teacher."""
+    prune: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    """The share of the teacher's layers to remove when `student` is `null`. Above 0, at least one
+    goes. Those that change the direction of the hidden state least, on 16 traces, go first."""
+    prune_width: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of each MLP's channels to remove from the student, rounded to a width that the
+    quantizers' groups divide. Those that add least to the hidden state go first."""
+    vocabulary: PositiveInt | None = None
+    """The number of tokens that the student keeps: those of the training data, and then the
+    commonest. It keeps more if the training data needs more. With `null` it keeps them all."""
+    rounding: Literal["Q4_0", "W4A16", "W4A16_ASYM"] | None = None
+    """The GGUF type or the scheme whose rounding the student trains with, so that it keeps its
+    accuracy in 4 bits. Give quantize the same one. With `null` it trains unrounded."""
     temperature: PositiveFloat = 1.0
     """The temperature that softens the teacher's and the student's distributions in the loss, and
     at which `text` and `on_policy` sample."""
@@ -127,7 +136,8 @@ class DistillSettings(Supervised):
     """How many samples the `text` method draws from the teacher for a problem whose greedy answer
     was wrong."""
     max_tokens: PositiveInt = 512
-    """The most tokens in a sample of the `text` and `on_policy` methods."""
+    """The most tokens in a sample of the `text` and `on_policy` methods, and in the answers on dev
+    by which a budget compares its students."""
     max_length: PositiveInt = 2048
     """The most tokens in a training example, prompt included. A longer one is left out and counted.
     With `on_policy`, a prompt must leave room for `max_tokens` within it."""
@@ -135,6 +145,10 @@ class DistillSettings(Supervised):
     @property
     def loss_kind(self) -> Loss:
         return self.method
+
+    @property
+    def rounds_weights(self) -> bool:
+        return self.rounding is not None
 
 
 class QuantizeSettings(Choosing):

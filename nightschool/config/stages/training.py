@@ -40,6 +40,11 @@ class Training(Switchable):
     def loss_kind(self) -> Loss:
         return "text"
 
+    @property
+    def rounds_weights(self) -> bool:
+        """Whether each step computes with rounded weights, and keeps the unrounded ones beside."""
+        return False
+
     @model_validator(mode="after")
     def _takes_effect(self) -> Self:
         for name, value in self.trl.items():

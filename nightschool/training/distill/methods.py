@@ -92,6 +92,31 @@ class DistillSetup:
     def training_set(self) -> TrainingSet:
         return TrainingSet.of(self.workspace, self.start)
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether the student is an earlier release's."""
+        return bool(self.start and self.start.student)
+
+    @property
+    def shares_tokens(self) -> bool:
+        """Whether the method compares the two models' logits, token by token."""
+        return self.settings.method != "text"
+
+    @property
+    def tokenizer_source(self) -> Checkpoint:
+        """The model whose tokenizer and chat template the student is trained and saved with."""
+        return self.teacher if self.shares_tokens else self.student
+
+    def conversations(self, chat: ChatFormat) -> Iterator[Sequence[int]]:
+        """The tokens of each training problem: of its trace, or else of its prompt and answer."""
+        traced = set()
+        for trace in self.training_set.traces():
+            traced.add(trace["id"])
+            yield encode(trace, chat)["input_ids"]
+        for problem in self.training_set.problems():
+            if problem.id not in traced:
+                yield *chat.prompt(problem.messages), *chat.completion(problem.answer)
+
     def shared_chat(self) -> ChatFormat:
         """The teacher's chat format, after checking that the student has the same token ids."""
         if self.student != self.teacher:
@@ -111,10 +136,12 @@ class DistillMethod(ABC):
     material: Sequence[object]
     """The training data, which is hashed into the key of the training checkpoints."""
     calibration: Sequence[Sequence[int]]
-    """A few token sequences like those the student will write, for pruning to rank the layers."""
+    """A few token sequences like those the student will write, by which pruning ranks."""
 
     @abstractmethod
-    def teach(self, student: PreTrainedModel, checkpoints: Checkpoints) -> History: ...
+    def teach(
+        self, student: PreTrainedModel, checkpoints: Checkpoints, callbacks: Sequence[Any] = ()
+    ) -> History: ...
 
 
 class _Supervised(DistillMethod):
@@ -131,9 +158,12 @@ class _Supervised(DistillMethod):
     def trainer(self) -> Any:
         return CompletionTrainer
 
-    def teach(self, student: PreTrainedModel, checkpoints: Checkpoints) -> History:
+    def teach(
+        self, student: PreTrainedModel, checkpoints: Checkpoints, callbacks: Sequence[Any] = ()
+    ) -> History:
         how = self.setup.settings, self.setup.runtime, self.setup.seed
-        return fine_tune(student, self.chat, self.material, *how, self.trainer(), checkpoints)
+        trainer = partial(self.trainer(), callbacks=list(callbacks))
+        return fine_tune(student, self.chat, self.material, *how, trainer, checkpoints)
 
 
 class FromLogits(_Supervised):
@@ -179,10 +209,14 @@ class OnPolicy(DistillMethod):
         self.calibration = [encode(trace, self.chat)["input_ids"][:longest] for trace in traces]
         self.calibration = self.calibration or self.material[:PRUNING_TRACES]
 
-    def teach(self, student: PreTrainedModel, checkpoints: Checkpoints) -> History:
+    def teach(
+        self, student: PreTrainedModel, checkpoints: Checkpoints, callbacks: Sequence[Any] = ()
+    ) -> History:
         teacher = self.setup.load_teacher()
         how = self.setup.settings, self.setup.runtime, self.setup.seed
-        return distill_on_policy(student, teacher, self.chat, self.problems, *how, checkpoints)
+        return distill_on_policy(
+            student, teacher, self.chat, self.problems, *how, checkpoints, callbacks
+        )
 
 
 METHODS: dict[str, Callable[[DistillSetup], DistillMethod]] = {

@@ -59,6 +59,7 @@ def distill_on_policy(
     runtime: RuntimeSettings,
     seed: int,
     checkpoints: Checkpoints | None = None,
+    callbacks: Sequence[Any] = (),
 ) -> History:
     _pad_alike(teacher, student)
     steps = math.ceil(settings.epochs * len(problems) / settings.batch_size)
@@ -92,6 +93,7 @@ def distill_on_policy(
             args=on_one_device(config),
             train_dataset=dataset,
             processing_class=chat.tokenizer,
+            callbacks=list(callbacks),
         )
 
     with running, onednn_linear(teacher):

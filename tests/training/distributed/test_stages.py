@@ -91,6 +91,7 @@ def test_rl_with_a_filter_learns_on_two_ranks_though_one_is_killed(
     ("stages", "sharding", "changes"),
     [
         ("sft prefer distill", "fsdp", ["prefer.enabled=true"]),
+        ("distill", "fsdp", ["distill.prune_width=0.5", "distill.rounding=Q4_0"]),
         ("distill", "ddp", ["distill.method=text", "sft.enabled=false"]),
         ("distill", "ddp", ["distill.method=on_policy", "prompt.tools={own: [tool.py:double]}"]),
     ],

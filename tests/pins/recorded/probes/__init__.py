@@ -9,7 +9,18 @@ seeds are chosen for that. After changing a probe, run `pytest tests/pins/record
 repeats it on slightly perturbed weights, and try another seed if that fails.
 """
 
-from . import compression, data, evaluation, graders, parsed_answers, rl, sampling, tools, training
+from . import (
+    compression,
+    data,
+    evaluation,
+    graders,
+    parsed_answers,
+    rl,
+    sampling,
+    students,
+    tools,
+    training,
+)
 
 PROBES = {
     name: probe
@@ -18,6 +29,7 @@ PROBES = {
         graders,
         parsed_answers,
         sampling,
+        students,
         tools,
         training,
         rl,
