@@ -13,8 +13,9 @@ from nightschool.compression.selection import DevEvaluation, as_records, smalles
 from nightschool.config.budget import BudgetSettings
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.stages.compression import QuantizeSettings, listed
+from nightschool.config.stages.compression import QuantizeSettings, is_k_quant, listed
 from nightschool.core.console import say
+from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.models.chat_template import ChatFormat
@@ -74,7 +75,7 @@ def run(
             trials += [dev.evaluate(n, folder_checkpoint(workspace, scratch / n)) for n in grid]
             chosen = smallest(trials[1:], trials[0], quantize.margin).name
         (scratch / chosen).rename(saved)
-        gguf = export(student, chat, kinds, dev, saved) if kinds else {"gguf": None}
+        gguf = export(student, chat, kinds, dev, saved, calibration) if kinds else {"gguf": None}
 
     counts = {"calibration_traces": len(calibration)}
     choice = {"candidates": as_records(trials), "chosen": chosen, "group_size": groups[chosen]}
@@ -85,7 +86,12 @@ def run(
 def _calibration(
     workspace: Workspace, quantize: QuantizeSettings, chat: ChatFormat
 ) -> list[list[int]]:
-    if listed(quantize.method) == ["rtn"]:
-        return []
-    limits = quantize.max_length, quantize.samples
-    return calibration_tokens(workspace.traces, chat, *limits, "quantize")
+    arguments = workspace.traces, chat, quantize.max_length, quantize.samples, "quantize"
+    if listed(quantize.method) != ["rtn"]:
+        return calibration_tokens(*arguments)
+    if any(map(is_k_quant, listed(quantize.gguf))):
+        try:
+            return calibration_tokens(*arguments)
+        except InputError:
+            say("warning: no trace fits quantize.max_length, so K-quants get no importance matrix.")
+    return []

@@ -2,7 +2,12 @@
 
 from nightschool.compression.bpe import check_trimmable
 from nightschool.compression.budget import Budget
-from nightschool.compression.gguf.support import check_exportable, check_programs
+from nightschool.compression.gguf.support import (
+    check_exportable,
+    check_programs,
+    check_prunable,
+    check_spacing,
+)
 from nightschool.compression.merge_partners import check_partner
 from nightschool.compression.schemes import check_widths, configured_widths
 from nightschool.compression.student_shape import (
@@ -19,6 +24,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.plugins import load_plugin
 from nightschool.core.stages import TRAINING
 from nightschool.core.workspace import Workspace
+from nightschool.models.base_model import base_checkpoint
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 from nightschool.models.vocabulary import check_student
 
@@ -85,8 +91,18 @@ def check_models(workspace: Workspace, settings: Settings) -> None:
         if "awq" in listed(settings.quantize.method):
             _check_awq(model)
         if settings.quantize.gguf:
-            check_exportable(model)
-            check_programs(listed(settings.quantize.gguf))
+            _check_gguf(workspace, settings, model)
+
+
+def _check_gguf(workspace: Workspace, settings: Settings, student: Checkpoint) -> None:
+    distill = settings.distill
+    check_exportable(student)
+    check_programs(listed(settings.quantize.gguf))
+    if distill.enabled and StudentPlan.of(distill).prune:
+        check_prunable(student)
+    has_own_template = distill.enabled and distill.student and distill.method == "text"
+    chat_source = student if has_own_template else base_checkpoint(workspace, settings)
+    check_spacing(chat_source, settings.prompt.system)
 
 
 def _check_adapters(workspace: Workspace, settings: Settings, base: Checkpoint) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nightschool.compression.bpe import can_trim
+from nightschool.compression.gguf.architectures import pruning_fault
 from nightschool.compression.schemes import GROUP_SIZES
 from nightschool.compression.student_shape import (
     StudentPlan,
@@ -136,7 +137,8 @@ def file_bytes(shape: ModelShape, format: str, bits: int, itemsize: int) -> int:
 def _cuts(model: Checkpoint, whole: ModelShape) -> Iterator[ModelShape]:
     """Every shape that the model may be cut to, from the whole one to the smallest."""
     config, half_width = model.text_config(), (whole.inner_width + 1) // 2
-    fewest_layers = (whole.layers + 1) // 2 if can_drop_layers(config) else whole.layers
+    may_drop = can_drop_layers(config) and not pruning_fault(config)
+    fewest_layers = (whole.layers + 1) // 2 if may_drop else whole.layers
     narrowest = half_width if can_narrow(config) else whole.inner_width
     for layers in range(whole.layers, fewest_layers - 1, -1):
         for width in range(whole.inner_width, narrowest - 1, -channel_multiple(whole)):

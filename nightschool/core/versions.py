@@ -106,5 +106,6 @@ PARTS = {
         changes=("The Modelfile has a SYSTEM line, which newer versions of Ollama need.",),
         libraries=("gguf",),
     ),
+    "importance matrix": Part(),
 }
 """By the name that pins and `status` give each. A sampler's version also keys the sample cache."""

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from math import isfinite
 from pathlib import Path
-from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import PreTrainedModel
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.console import progress
-from nightschool.core.errors import InputError, NightschoolError
+from nightschool.core.errors import NightschoolError
 from nightschool.models.chat_template import Target
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.context import context_length
 from nightschool.models.device import choose_device, compute_dtype, without_cudnn_attention
+from nightschool.models.gguf_model import load_gguf
 from nightschool.models.io import load_model
 from nightschool.models.onednn import onednn_inference
 
@@ -34,7 +34,7 @@ def cross_entropies(
     """
     device = choose_device(runtime)
     dtype = compute_dtype(device)
-    model = _load_gguf(gguf, checkpoint, dtype) if gguf else load_model(checkpoint, dtype=dtype)
+    model = load_gguf(gguf, checkpoint, dtype) if gguf else load_model(checkpoint, dtype=dtype)
     torch.nn.Module.to(model.eval(), device)
     context = context_length(model.config)
     span = max(1, MOST_LOGITS // model.config.get_text_config().vocab_size)
@@ -85,24 +85,3 @@ def _spans(loss_mask: Sequence[bool], span: int) -> Iterator[tuple[int, int]]:
         if counts and start >= stop:
             stop = min(start + span, len(loss_mask))
             yield start, stop
-
-
-def _load_gguf(file: Path, source: Checkpoint, dtype: torch.dtype) -> PreTrainedModel:
-    """The file's weights, unpacked. llama-server gives no probabilities for a prompt's tokens."""
-    # transformers does not read the scaling of positions from a GGUF file.
-    config = AutoConfig.from_pretrained(source.folder())
-    vars(config).pop("quantization_config", None)
-    try:
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            file.parent, gguf_file=file.name, config=config, dtype=dtype, output_loading_info=True
-        )
-    except (OSError, IndexError, KeyError, RuntimeError, ValueError) as error:
-        raise InputError(
-            f"{file} does not load: {error} Make it again with `nightschool run quantize --force`."
-        ) from error
-    model: PreTrainedModel = loaded[0]
-    if missing := sorted(loaded[1]["missing_keys"]):
-        raise InputError(
-            f"{file} lacks {missing[0]} as transformers reads it. Set quantize.gguf=null."
-        )
-    return model

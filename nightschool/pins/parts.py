@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from nightschool.config.base import is_plugin
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.settings import Settings
-from nightschool.config.stages.compression import listed
+from nightschool.config.stages.compression import is_k_quant, listed
 from nightschool.core.stages import STAGES, Stage
 from nightschool.core.versions import PARTS, Part
 
@@ -85,6 +85,8 @@ def _methods(stage: Stage, settings: Settings) -> Iterator[str]:
         yield "budget"
         if stage.name == "distill":
             yield from ("distill.prune_width", "distill.vocabulary", "distill.rounding")
+    if stage.name == "quantize" and any(map(is_k_quant, listed(settings.quantize.gguf))):
+        yield "importance matrix"
     section = getattr(settings, stage.name, None)
     for key, value in section or ():
         if value and f"{stage.name}.{key}" in PARTS:

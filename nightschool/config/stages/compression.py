@@ -63,6 +63,11 @@ Rounding = Literal["gptq", "awq", "rtn"]
 GgufType = Literal["F16", "Q8_0", "Q4_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M"]
 
 
+def is_k_quant(kind: str) -> bool:
+    """Whether a GGUF type is one of llama.cpp's mixtures, which take an importance matrix."""
+    return "_K" in kind
+
+
 class Choosing(Switchable):
     """The settings of a stage that makes several candidate models and picks one on dev."""
 
@@ -159,9 +164,9 @@ class QuantizeSettings(Choosing):
     """The quantization algorithm, or a list to try. `gptq` and `awq` calibrate on the traces, and
     `rtn` rounds each weight to the nearest value."""
     samples: PositiveInt = 256
-    """The most traces that `gptq` and `awq` calibrate on."""
+    """The most traces that `gptq`, `awq` and a K-quant's importance matrix calibrate on."""
     max_length: PositiveInt = 2048
     """The most tokens in a calibration trace, prompt included. A longer trace is not used."""
     gguf: Annotated[GgufType | list[GgufType], _one_or_more(GgufType)] | None = None
     """The type of GGUF file to export for llama.cpp and Ollama, or a list of types to try. With
-    `null`, none is written. See docs/compression.md#gguf."""
+    `null`, none is written. See docs/gguf.md."""

@@ -2,6 +2,10 @@
 
 from functools import partial
 
+from nightschool.compression.gguf.imatrix import importance_matrix
+from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.io import load_model
+
 from ..inputs import DEV
 from ..models import ALL_BYTES, summary
 
@@ -76,7 +80,18 @@ def gguf_file(workspace):
     }
 
 
+def imatrix(workspace):
+    workspace.write_model(STUDENT, variant="distill")
+    model = load_model(Checkpoint(str(workspace.root / STUDENT), None, ""))
+    squares = importance_matrix(model, [[3, 1, 4, 1, 5], [9, 2, 6]]).squares
+    return {
+        "names": sorted(squares),
+        "squares": summary({k: v.numpy() for k, v in squares.items()}),
+    }
+
+
 PROBES = {
+    "importance matrix": imatrix,
     "stage merge": merge,
     **{
         f"merge.method {method}": partial(merge_method, method)
