@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
@@ -18,6 +19,7 @@ from nightschool.data.tables import ANSWERS, stream_problems, write_rows
 from nightschool.evaluation.evaluate import answering, evaluate_policy, score_demonstrations
 from nightschool.evaluation.scores import Answer, answers_by_measure, gain, score
 from nightschool.evaluation.stored_answers import stored_answers, with_text
+from nightschool.evaluation.timing import PromptedModel, Timer
 from nightschool.grading.graders import Graders
 from nightschool.release.gate.prompts import accepting
 from nightschool.rollouts.judge_model import open_graders
@@ -63,21 +65,33 @@ class Comparison:
     """For each reference after the first, the problems on which it differs from the first."""
     warnings: list[str]
     """What makes a figure misleading or missing."""
+    timing: dict[str, Any] | None = None
+    """As in metrics.json, against the first model, if the models were timed."""
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 def compare_models(
-    workspace: Workspace, references: Sequence[str], split: str = "dev", cwd: Path | None = None
+    workspace: Workspace,
+    references: Sequence[str],
+    split: str = "dev",
+    cwd: Path | None = None,
+    *,
+    speed: bool = False,
 ) -> Comparison:
     """Evaluate each model as the evaluate stage does, but with its own prompt.
 
     It takes no lock, and writes nothing in the workspace but samples. `cwd` is where a relative
-    path is looked for first.
+    path is looked for first. With `speed`, the models are timed too.
     """
     settings = read_settings(workspace.params)
     _check_arguments(references, split)
+    if speed and settings.runtime.ray_address:
+        raise InputError(
+            "Models cannot be timed against each other on a Ray cluster, whose machines may "
+            "differ. Leave out --speed, or run `nightschool set runtime.ray_address=null`."
+        )
     with read_only(workspace) as view, open_graders(view, settings.runtime) as graders:
         problems = _problems(view, split)
         for reference in references:  # So that a typo in the last does not waste the others' time.
@@ -93,12 +107,14 @@ def compare_models(
                 sizes[reference] = model.size()
                 warnings += evaluation.warnings(model)
 
+        timing = evaluation.timing(references, cwd, warnings) if speed else None
         first = answers[references[0]]
         return Comparison(
             split,
             {name: _figures(answers[name], first) | {"bytes": sizes[name]} for name in references},
             {name: _flips(first, answers[name]) for name in references[1:]},
             warnings,
+            timing,
         )
 
 
@@ -159,6 +175,28 @@ class _Evaluation:
             sampled = evaluate_policy(rollouts, problems, self.split)
             write_rows(table, chain(losses, sampled), ANSWERS)
         return stored_answers(table)
+
+    def timing(
+        self, references: Sequence[str], cwd: Path | None, warnings: list[str]
+    ) -> dict[str, Any] | None:
+        """Time the local models against the first of them, and warn of any that is left out."""
+        settings, models = self.settings, {}
+        with ExitStack() as stack:
+            for name in references:
+                resolved = stack.enter_context(open_reference(self.workspace, settings, name, cwd))
+                model = resolved.sized_for(self.problems, settings.evaluate.max_tokens)
+                if isinstance(model, ServedModel):
+                    warnings.append(f"{name} is not timed, since it is behind an endpoint.")
+                else:
+                    models[name] = PromptedModel(model, resolved.prompt)
+            if not models:
+                return None
+            timer = Timer(self.workspace, settings.evaluate, settings.seed, settings.runtime)
+            if not (timing := timer.measured(models, self.problems)):
+                warnings.append(
+                    f"Nothing is timed: no {self.split} problem has every model's answer."
+                )
+            return timing
 
     def warnings(self, model: ResolvedModel) -> Iterator[str]:
         held_out = {problem.id for problem in self.problems}

@@ -3,8 +3,9 @@
 import difflib
 import os
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -13,8 +14,9 @@ from rich.table import Table
 from nightschool.core.errors import InputError
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
-from nightschool.evaluation.report import figures, tables
+from nightschool.evaluation.report import figures, tables, timings
 from nightschool.evaluation.report.audit import without_solving
+from nightschool.evaluation.report.budget import budget_sentences
 from nightschool.evaluation.report.stored import baseline_scores, every_form, read_metrics
 from nightschool.types.measure import AGREEMENT, leading_measure
 
@@ -47,6 +49,10 @@ def print_scores(workspace: Workspace) -> None:
         results.print(printable(table.title), style="bold", soft_wrap=True)
         results.print(drawn(table), "")
 
+    if timing := metrics.get("timing"):
+        print_timing(timing)
+    if budget := budget_sentences(metrics.get("budget")):
+        results.print("\n".join([*budget, ""]), soft_wrap=True)
     for caution in tables.cautions(listed):
         results.print(caution, soft_wrap=True)
     if (audit := metrics.get("audit")) and audit[measure.key]:
@@ -57,6 +63,15 @@ def print_scores(workspace: Workspace) -> None:
     opening = "Agreement with the teacher, on" if measure == AGREEMENT else "On"
     problems = measure.problems(models["base"]["n"], "test")
     results.print(f"{opening} {problems}. The report is {page}.", soft_wrap=True)
+
+
+def print_timing(timing: Mapping[str, Any]) -> None:
+    table = timings.timing_table(timing)
+    results.print(table.title, style="bold", soft_wrap=True)
+    results.print(drawn(table), "")
+    for name in list(timing["models"])[1:]:
+        sentences = timings.speed_sentences(timing, name)
+        results.print("\n".join([*map(printable, sentences), ""]), soft_wrap=True)
 
 
 def drawn(table: tables.Table) -> Table:

@@ -23,7 +23,7 @@ def run(workspace: Workspace, model: ModelSettings) -> None:
     folder = workspace.output("report")
     write_record(folder / "groups.json", groups)
     write_plots(folder, results)
-    readme = card(workspace, results.settings, last, results.models, title, headline(results))
+    readme = card(workspace, results.settings, last, results.metrics, title, headline(results))
     replace_text(folder / "README.md", readme)
     replace_text(workspace.reports / "metrics.json", json.dumps(results.metrics, indent=2) + "\n")
     replace_text(workspace.reports / "report.html", render(results, groups))

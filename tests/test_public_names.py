@@ -48,7 +48,7 @@ def test_the_workspaces_methods_keep_their_signatures():
         "answers(model, *, split=None, verdict=None, reason=None, tag=None, source=None, "
         "text=None)",
         "failures(model, *, split=None)",
-        "compare(*models, split='dev')",
+        "compare(*models, split='dev', speed=False)",
         "sweep(grid, *, model=None)",
         "ask(question, *, model=None, system='')",
         "ask_file(file, *, model=None, system='', source=None, column=None)",

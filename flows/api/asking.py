@@ -12,11 +12,13 @@ from nightschool.core.workspace import Workspace
 from .results import Answer, Comparison, Reply, Sweep
 
 
-def compare(workspace: Workspace, models: Sequence[str], split: str, cwd: Path) -> Comparison:
+def compare(
+    workspace: Workspace, models: Sequence[str], split: str, cwd: Path, speed: bool = False
+) -> Comparison:
     _silence_libraries()
     from ..compare import compare_models
 
-    comparison = Comparison(compare_models(workspace, models, split, cwd).as_json())
+    comparison = Comparison(compare_models(workspace, models, split, cwd, speed=speed).as_json())
     for warning in comparison.warnings:
         console.print(f"warning: {printable(warning)}")
     return comparison

@@ -76,6 +76,43 @@ class Speed(Record):
     machine: str
 
 
+class ModelTiming(Record):
+    """Each figure also has its least and greatest value in a trial, under its key and `_range`."""
+
+    seconds_per_answer: float
+    tokens_per_answer: float
+    tokens_per_second: float | None
+    throughput: float | None
+    speed_up: float | None
+    """Of a whole answer. Like the two other ratios, it is against the first model."""
+    tokens_per_second_ratio: float | None
+    throughput_ratio: float | None
+    engine: str
+
+
+class Timing(Record):
+    trials: int
+    interleaved: bool
+    questions: int
+    batch: int
+    batch_tokens: int
+    machine: str
+    models: dict[str, ModelTiming]
+
+
+class Budget(Record):
+    bytes: int
+    format: Literal["gguf", "safetensors"]
+    used: int
+    teacher: dict[str, Any]
+    student: dict[str, Any]
+    held_out_growth: float | None
+    before: str
+    after: str | None
+    dev: Figures | None
+    """Those of `after`, with `gain_ci95` against `before`."""
+
+
 class Metrics(Record):
     """The contents of reports/metrics.json."""
 
@@ -88,6 +125,8 @@ class Metrics(Record):
     audit: Audit | None
     speed: dict[str, Speed]
     scaling: dict[str, dict[str, Any]]
+    timing: Timing | None
+    budget: Budget | None
 
 
 class Failure(Record):
@@ -183,6 +222,7 @@ class Comparison(Record):
     """By reference, with `gain_ci95` against the first."""
     flipped: dict[str, list[Flip]]
     warnings: list[str]
+    timing: Timing | None
 
 
 class SweepRun(Record):

@@ -121,10 +121,11 @@ class Workspace:
         return self._search(model, RowFilter(split)).failures
 
     def compare(
-        self, *models: StrPath, split: Literal["dev", "test"] = "dev"
+        self, *models: StrPath, split: Literal["dev", "test"] = "dev", speed: bool = False
     ) -> results.Comparison:
         """Ask each model reference the same problems, and compare each with the first."""
-        return self._call(asking.compare, [os.fspath(each) for each in models], split, Path.cwd())
+        names = [os.fspath(each) for each in models]
+        return self._call(asking.compare, names, split, Path.cwd(), speed)
 
     def sweep(
         self, grid: Mapping[str, Iterable[object]], *, model: str | None = None

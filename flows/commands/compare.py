@@ -16,7 +16,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report.figures import size
 from nightschool.types.measure import AGREEMENT, MEASURES, Measure, figures_by_measure
 
-from ..terminal import results, stdout_to_stderr
+from ..terminal import print_timing, results, stdout_to_stderr
 
 if TYPE_CHECKING:
     from ..compare import Comparison, Flip, GradedResponse
@@ -45,6 +45,7 @@ def compare(
         str, Option(metavar="dev|test", help="The problems to ask. Make choices on dev.")
     ] = "dev",
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    speed: Annotated[bool, Option("--speed", help="Also time each against the first.")] = False,
 ) -> None:
     """Compare models on the same held-out problems."""
     # The libraries read these as they are imported.
@@ -53,7 +54,7 @@ def compare(
     from ..compare import compare_models
 
     with stdout_to_stderr():
-        comparison = compare_models(Workspace.find(), models, split, Path.cwd())
+        comparison = compare_models(Workspace.find(), models, split, Path.cwd(), speed=speed)
     if as_json:
         print(json.dumps(comparison.as_json()))
     else:
@@ -79,6 +80,8 @@ def _print(comparison: "Comparison") -> None:
                 own = [each for each in flips if each.model_labelled == (measure == AGREEMENT)]
                 lines = _difference(measure, name, first, models[name], own)
                 print(*map(printable, lines), "", sep="\n")
+    if comparison.timing:
+        print_timing(comparison.timing)
     if any(comparison.flipped.values()):
         print("--json lists every problem that was won or lost, with both responses.")
     print(_SPLITS[comparison.split])

@@ -49,9 +49,12 @@ class Evaluator:
 
     @contextmanager
     def evaluated(
-        self, model: Model, folder: Path, tables: Tables = MODEL_TABLES
+        self, model: Model, folder: Path, tables: Tables = MODEL_TABLES, *, timed: bool = True
     ) -> Iterator[Evaluated]:
-        """Write the model's tables into `folder`, and keep its policy open meanwhile."""
+        """Write the model's tables into `folder`, and keep its policy open meanwhile.
+
+        Without `timed`, its speed is left as None.
+        """
         folder.mkdir(parents=True, exist_ok=True)
         losses = {split: self._losses(model, split) for split in self.splits}
         with open_policy(self.workspace, model, self.prompt, self.runtime) as policy:
@@ -62,7 +65,7 @@ class Evaluator:
                 sampled = (evaluate_policy(rollouts, self.splits[split], split) for split in held)
                 write_rows(folder / table, chain(*scored, *sampled), ANSWERS)
             answers = stored_answers(folder / tables.answers)
-            yield Evaluated(policy, answers, self._details(model, policy, answers))
+            yield Evaluated(policy, answers, self._details(model, policy, answers, timed))
 
     def _losses(self, model: Model, split: str) -> list[Answer]:
         if isinstance(model, ServedModel):  # An endpoint gives no probabilities for a prompt.
@@ -72,9 +75,11 @@ class Evaluator:
             self.workspace, model, self.prompt, self.runtime, problems, split
         )
 
-    def _details(self, model: Model, policy: Policy[Any], answers: list[Answer]) -> dict[str, Any]:
-        if isinstance(model, ServedModel):
-            return {**policy.sampled_with(), "speed": None}
+    def _details(
+        self, model: Model, policy: Policy[Any], answers: list[Answer], timed: bool
+    ) -> dict[str, Any]:
         if isinstance(model, GgufFile) and not llama_server_version():
             return {"speed": None}
+        if isinstance(model, ServedModel) or not timed:
+            return {**policy.sampled_with(), "speed": None}
         return {**policy.sampled_with(), "speed": speed(policy, answers, self.settings, self.seed)}

@@ -1,4 +1,7 @@
-"""Measuring a model's decoding speed, in tokens a second for one request at a time."""
+"""A short measure of one model's decoding speed, in tokens a second for one request at a time.
+
+It serves the models that are not timed against the base model, as the final one is in timing.py.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -9,7 +9,7 @@ from typing import Any
 from nightschool.core.records import record_text
 from nightschool.core.workspace import GGUF
 from nightschool.evaluation.report.model_card import card
-from nightschool.evaluation.report.stored import Scores, read_scores
+from nightschool.evaluation.report.stored import read_metrics, read_scores
 from nightschool.pins.pins import differences
 from nightschool.release.gate.candidate import Candidate
 from nightschool.release.kept_weights import assemble_start, keeps_weights
@@ -32,7 +32,7 @@ def assemble(
         if path.is_file()
     }
     files |= {
-        "README.md": model_card(release, candidate, decision, scores).encode(),
+        "README.md": model_card(release, candidate, decision).encode(),
         DECISION: records.encode(decision),
         "run/params.yaml": candidate.params,
         "run/versions.json": record_text(_versions()).encode(),
@@ -86,10 +86,9 @@ def _versions() -> dict[str, Any]:
     return {"python": platform.python_version(), "packages": dict(sorted(packages.items()))}
 
 
-def model_card(
-    release: str, candidate: Candidate, decision: Mapping[str, Any], scores: Scores
-) -> str:
+def model_card(release: str, candidate: Candidate, decision: Mapping[str, Any]) -> str:
+    metrics = read_metrics(candidate.workspace)
     text = card(
-        candidate.workspace, candidate.settings, candidate.stage, scores, release, decision["why"]
+        candidate.workspace, candidate.settings, candidate.stage, metrics, release, decision["why"]
     )
     return f"{text}\n`run/` holds the report, the settings and the gate's decision.\n"

@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -11,9 +12,12 @@ from nightschool.core.errors import InputError
 from nightschool.core.hashing import file_hash
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import PROBLEMS, problem_row, read_problems, read_rows, write_rows
+from nightschool.engines.torch.engine import TorchEngine
+from nightschool.evaluation import timing
 from nightschool.flows.commands.compare import compare
 from nightschool.flows.compare import compare_models
 from nightschool.flows.lock import _opened, _take
+from nightschool.rollouts import policy
 from nightschool.types.problem import ANSWER_FORMATS, DEMONSTRATIONS, LABELLED_BY, Problem
 
 
@@ -95,6 +99,51 @@ def test_the_command_prints_a_verdict_for_each_model_or_json(finished, monkeypat
     printed = json.loads(capfd.readouterr().out)
     assert printed["models"] == {name: finished.metrics()[name] for name in ("base", "sft")}
     assert (printed["split"], list(printed["flipped"])) == ("test", ["sft"])
+
+
+def test_models_are_timed_only_when_asked_and_never_from_the_cache(finished, monkeypatch, capfd):
+    monkeypatch.chdir(finished.root)
+    asked, generate = [], TorchEngine.generate
+
+    def noting(engine, requests, sampling):
+        asked.append((engine, len(requests), sampling.max_tokens))
+        return generate(engine, requests, sampling)
+
+    monkeypatch.setattr(TorchEngine, "generate", noting)
+    assert "timing" not in compare_models(Workspace(finished.root), ["base", "sft"]).as_json()
+    assert not asked
+
+    compare(["base", "sft"], speed=True)
+    assert "A whole answer takes sft" in capfd.readouterr().out
+    assert len([call for call in asked if call[1:] == (1, 24)]) == 2 * 2 * 3
+    first, second, third, fourth = (engine for engine, requests, _ in asked if requests == 16)
+    assert first is fourth is not second is third
+
+
+@pytest.mark.parametrize("obstacle", ["memory", "vllm"])
+def test_models_that_cannot_be_loaded_together_are_timed_in_turn(finished, monkeypatch, obstacle):
+    alive, start = weakref.WeakSet(), policy.start_engine
+
+    def one_at_a_time(*arguments):
+        assert not alive
+        alive.add(engine := start(*arguments))
+        return engine
+
+    monkeypatch.setattr(policy, "start_engine", one_at_a_time)
+    if obstacle == "memory":
+        monkeypatch.setattr(timing, "_MEMORY_PER_BYTE", {"cpu": 10**12})
+    else:
+        monkeypatch.setattr(policy, "_host", lambda: ("a machine with vLLM", None))
+        monkeypatch.setattr(policy, "sampled_with", lambda *_, **__: {"engine": "vllm"})
+    timed = compare_models(Workspace(finished.root), ["base", "sft"], speed=True).timing
+    assert (timed["interleaved"], list(timed["models"])) == (False, ["base", "sft"])
+
+
+def test_timing_is_refused_on_a_cluster(new):
+    workspace = Workspace(new.root)
+    workspace.params.write_text(edited(workspace.params, ["runtime.ray_address=127.0.0.1:1"]))
+    with pytest.raises(InputError, match="Leave out --speed"):
+        compare_models(workspace, ["base", "sft"], speed=True)
 
 
 def test_a_served_model_gets_the_measures_that_an_endpoint_can_give(

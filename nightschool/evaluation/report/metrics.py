@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from nightschool.core.stages import lineage
 from nightschool.evaluation.baselines import Baseline
 from nightschool.evaluation.report.audit import best_without_solving
 from nightschool.evaluation.report.stored import Scores
 from nightschool.evaluation.scores import Answer, score
+from nightschool.evaluation.trials import speed_of
 from nightschool.types.measure import leading_measure
 
 Answers = Mapping[str, Sequence[Answer]]
@@ -38,6 +40,7 @@ def collect_metrics(
             **({"dev": on_dev.pop("gguf")} if "gguf" in on_dev else {}),
         }
     rivals = answers["base"], answers[list(answers)[-1]], dev.get("base", ())
+    timing = manifests[f"evaluate@{list(models)[-1]}"].get("timing")
     metrics = {
         "models": models,
         "dev": on_dev,
@@ -45,12 +48,47 @@ def collect_metrics(
         "baselines": {each.name: each.figures(*rivals) for each in baselines},
         "gguf": gguf,
         "audit": best_without_solving(manifests["curate"], leading_measure(models["base"])),
-        **{
-            part: {name: each[part] for name, each in evaluations.items() if each.get(part)}
-            for part in ("speed", "scaling")
-        },
+        "speed": _speeds(evaluations, timing),
+        "scaling": {n: each["scaling"] for n, each in evaluations.items() if each.get("scaling")},
+        "timing": timing,
+        "budget": _budget(answers, dev, manifests),
     }
     return {name: part for name, part in metrics.items() if part}
+
+
+def _speeds(evaluations: Manifests, timing: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Each model's decoding rate. The base model's is taken from beside the final model's."""
+    speeds = {name: each.get("speed") for name, each in evaluations.items()}
+    speeds["base"] = (timing and speed_of(timing, "base")) or speeds["base"]
+    for name, each in evaluations.items():
+        if (like := each.get("same_shape_as")) and (theirs := speeds[like]):
+            speeds[name] = theirs | {"same_shape_as": like}
+    return {name: each for name, each in speeds.items() if each}
+
+
+def _budget(answers: Answers, dev: Answers, manifests: Manifests) -> dict[str, Any] | None:
+    """What was cut to meet a size budget, and the dev scores before and after."""
+    if not (budget := manifests.get("quantize", {}).get("budget")):
+        return None
+    before = [name for name in ("base", *lineage("merge")) if name in answers][-1]
+    # A GGUF file that was not evaluated has the distill model to stand for it.
+    forms = ("gguf", "distill") if budget["format"] == "gguf" else ("quantize",)
+    after = next((name for name in forms if name in answers), None)
+    cuts = manifests.get("distill", {})
+    figures = {
+        **budget,
+        **{key: cuts[key] for key in ("teacher", "student", "held_out_growth") if key in cuts},
+        "before": before,
+        "after": after,
+    }
+    if after and dev.get(before) and dev.get(after):
+        earlier, later = score(dev[before]), score(dev[after], dev[before])
+        key = leading_measure(later).key
+        figures["dev"] = {
+            **{name: later[name] for name in ("n", key, "ci95", "gain_ci95")},
+            f"{key}_before": earlier[key],
+        }
+    return figures
 
 
 def scores(answers: Answers) -> Scores:

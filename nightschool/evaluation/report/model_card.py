@@ -11,6 +11,7 @@ from nightschool.config.settings import Settings
 from nightschool.core.records import read_manifest
 from nightschool.core.workspace import GGUF, Workspace
 from nightschool.evaluation.report import figures
+from nightschool.evaluation.report.budget import budget_sentences
 from nightschool.evaluation.report.lineage import (
     Parent,
     hub_datasets,
@@ -20,8 +21,9 @@ from nightschool.evaluation.report.lineage import (
     stages_behind,
     training_sources,
 )
-from nightschool.evaluation.report.stored import Scores
+from nightschool.evaluation.report.stored import Scores, every_form
 from nightschool.evaluation.report.tables import cautions, further_tables
+from nightschool.evaluation.report.timings import method, speed_sentences, timing_table
 from nightschool.models.warm_start import Start
 from nightschool.types.measure import AGREEMENT, figures_by_measure, leading_measure
 
@@ -32,9 +34,15 @@ _TOOLS = (
 
 
 def card(
-    workspace: Workspace, settings: Settings, stage: str, scores: Scores, title: str, summary: str
+    workspace: Workspace,
+    settings: Settings,
+    stage: str,
+    metrics: Mapping[str, Any],
+    title: str,
+    summary: str,
 ) -> str:
     """The model card, in Markdown, of the model that `stage` made."""
+    scores = every_form(metrics)
     stages, outside = stages_behind(workspace, stage), parents(workspace, settings, stage)
     forms = ["base", *stages, *(["gguf"] if stage == "quantize" and "gguf" in scores else [])]
     sources, shown = training_sources(workspace), {name: scores[name] for name in forms}
@@ -57,6 +65,8 @@ def card(
             f"### {as_markdown(table.title)}\n\n{_table(table.headings, table.rows)}"
             for table in further_tables(shown)
         ),
+        *_speed(metrics.get("timing"), forms),
+        *(_budget(metrics.get("budget")) if stage == "quantize" else ()),
         "## Parents",
         _table(["Model", "Role", "Revision", "Licence"], map(_parent_row, outside)),
         "Each licence is the one that the parent's own card declares. This card declares none: "
@@ -146,6 +156,22 @@ def _use(workspace: Workspace, settings: Settings, stage: str) -> Iterator[str]:
         if lines and source.role in ("split", "train"):
             yield f"The questions of {as_markdown(source.path)} ended with this, as yours should:"
             yield _quoted(lines)
+
+
+def _speed(timing: Mapping[str, Any] | None, forms: Sequence[str]) -> Iterator[str]:
+    """The timing, if its model is one that the card describes."""
+    if timing and (timed := list(timing["models"])[-1]) in forms:
+        table = timing_table(timing)
+        yield "## Speed"
+        yield as_markdown(" ".join(speed_sentences(timing, timed)))
+        yield _table(table.headings, table.rows)
+        yield as_markdown(method(timing))
+
+
+def _budget(budget: Mapping[str, Any] | None) -> Iterator[str]:
+    if sentences := budget_sentences(budget):
+        yield "## Size budget"
+        yield as_markdown(" ".join(sentences))
 
 
 def _lineage(start: Start | None) -> Iterator[str]:

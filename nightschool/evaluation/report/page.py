@@ -9,9 +9,10 @@ from typing import Any
 from jinja2 import DictLoader, Environment, StrictUndefined
 
 from nightschool.core.console import duration
-from nightschool.evaluation.report import bars, curves, figures, reasons, tables, verdict
+from nightschool.evaluation.report import bars, curves, figures, reasons, tables, timings, verdict
 from nightschool.evaluation.report.audit import without_solving
 from nightschool.evaluation.report.breakdowns import VERDICTS, Groupings, changes, shortened
+from nightschool.evaluation.report.budget import budget_sentences
 from nightschool.evaluation.report.charts import Axis
 from nightschool.evaluation.report.metrics import Manifests
 from nightschool.evaluation.report.results import RunResults
@@ -55,6 +56,8 @@ def render(results: RunResults, groups: Groupings) -> str:
         headline=verdict.headline(results),
         lost=verdict.what_was_lost(results),
         against_baselines=verdict.against_baselines(results),
+        timings=timings,
+        budget=budget_sentences(results.metrics.get("budget")),
         without_solving=without_solving,
         path=verdict.final_path(results),
         kept=[stage for stage, manifest in manifests.items() if manifest.get("kept")],

@@ -4,6 +4,7 @@ from nightschool.core.workspace import GGUF
 from nightschool.evaluation.report import figures
 from nightschool.evaluation.report.lineage import stages_behind
 from nightschool.evaluation.report.results import RunResults
+from nightschool.evaluation.report.timings import speed_claim
 from nightschool.evaluation.scores import gain
 from nightschool.types.measure import ACCURACY, AGREEMENT, LOSS
 
@@ -26,7 +27,9 @@ def headline(results: RunResults) -> str:
     share = figures.ratio(final["bytes"], base["bytes"])
     size = "the same" if share == "100% of" else f"{share} the"
     subject = "The final model's GGUF file" if results.final == "gguf" else "The final model"
-    return f"{subject} {scored}, {change} from {measure.text(base[measure.key])}, at {size} size."
+    claim = speed_claim(results.metrics.get("timing"), results.final)
+    ending = f"at {size} size, and {claim}" if claim else f"at {size} size"
+    return f"{subject} {scored}, {change} from {measure.text(base[measure.key])}, {ending}."
 
 
 def what_was_lost(results: RunResults) -> str:

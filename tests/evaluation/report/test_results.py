@@ -16,6 +16,7 @@ from nightschool.core.records import amend_manifest
 from nightschool.core.timings import timing_of
 from nightschool.core.workspace import GGUF
 from nightschool.data.tables import read_problems, read_rows
+from nightschool.evaluation.report.figures import number
 from nightschool.evaluation.report.lineage import parents
 from nightschool.evaluation.scaling import asked_again, scaling_curves
 from nightschool.flows.garbage import find_garbage
@@ -39,11 +40,30 @@ def accuracy(rows):
 
 def test_the_metrics_are_those_of_the_enabled_models(first_report):
     metrics = first_report.json()
-    assert list(metrics) == ["models", "dev", "benchmarks", "audit", "speed", "scaling"]
+    assert list(metrics) == ["models", "dev", "benchmarks", "audit", "speed", "scaling", "timing"]
     assert list(metrics["models"]) == list(metrics["speed"]) == ["base", "sft"]
     assert metrics["models"]["sft"]["accuracy"] == accuracy(answers(first_report, "sft"))
     assert metrics["benchmarks"][first_report.markup]["sft"]["n"] == 5
     assert metrics["speed"]["sft"]["engine"] == "torch"
+
+
+def test_the_final_model_is_timed_against_the_base_model_and_everything_shows_it(
+    first_report, capsys
+):
+    metrics = first_report.json()
+    timing, final = metrics["timing"], metrics["timing"]["models"]["sft"]
+    assert (timing["trials"], timing["interleaved"], timing["batch"]) == (3, True, 16)
+    assert list(timing["models"]) == ["base", "sft"]
+    for name, figures in timing["models"].items():
+        assert metrics["speed"][name]["tokens_per_second"] == round(figures["tokens_per_second"], 1)
+        mean = metrics["models"][name]["mean_tokens"]
+        assert figures["tokens_per_answer"] == pytest.approx(mean, rel=0.15)
+
+    print_scores(first_report.workspace)
+    files = "reports/report.html", "artifacts/report/README.md"
+    for text in (capsys.readouterr().out, *((first_report.root / f).read_text() for f in files)):
+        assert f"A whole answer takes sft {number(final['seconds_per_answer'])} s" in text
+        assert "tok/s, 16 at once" in text.lower()
 
 
 def test_the_best_score_without_solving_stands_beside_the_models(first_report):
@@ -204,7 +224,11 @@ def exported(run):
 
 def test_without_llama_cpp_the_gguf_is_marked_as_not_evaluated(exported, monkeypatch, capsys):
     monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
-    exported("evaluate@quantize report")
+    amend_manifest(
+        exported.workspace.artifacts("quantize"),
+        budget={"bytes": 9_000_000, "format": "safetensors", "used": 8_000_000},
+    )
+    exported("evaluate@sft evaluate@quantize report")
     size = (exported.workspace.model("quantize") / GGUF).stat().st_size
     gguf = exported.json()["gguf"]
     assert (gguf["type"], gguf["bytes"], gguf["evaluated"]) == ("F16", size, False)
@@ -214,6 +238,17 @@ def test_without_llama_cpp_the_gguf_is_marked_as_not_evaluated(exported, monkeyp
     printed = capsys.readouterr().out
     assert "GGUF file was not evaluated" in printed
     assert "\nquantize " in printed  # Whole, in 80 columns.
+
+    # The model that is no longer the final one is not timed, since it has the base model's shape.
+    metrics = exported.json()
+    assert list(metrics["timing"]["models"]) == ["base", "quantize"]
+    assert exported.json("artifacts/evaluate/sft/manifest.json")["speed"] is None
+    assert metrics["speed"]["sft"] == metrics["speed"]["base"] | {"same_shape_as": "base"}
+
+    assert metrics["budget"]["dev"]["accuracy_before"] == metrics["dev"]["sft"]["accuracy"]
+    files = "reports/report.html", "artifacts/report/README.md"
+    for text in (printed, *((exported.root / file).read_text() for file in files)):
+        assert "The quantized model takes 8.00 MB of its budget of 9.00 MB." in text
 
 
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on the PATH")
@@ -226,6 +261,10 @@ def test_the_gguf_is_evaluated_through_llama_server(exported, capsys):
     assert metrics["gguf"]["dev"]["accuracy"] == accuracy(on_dev)
     assert metrics["gguf"]["bytes"] == (exported.workspace.model("quantize") / GGUF).stat().st_size
     assert metrics["speed"]["gguf"]["engine"].startswith("llama.cpp")
+    assert list(metrics["timing"]["models"]) == ["base", "gguf"]
+    assert "quantize" in metrics["speed"]
+    page = (exported.root / "reports/report.html").read_text()
+    assert "The engines differ: gguf ran in llama-server, and base in the embedded engine." in page
     pairs = zip(own, answers(exported, "sft"), strict=True)
     assert fmean(ours["response"] == theirs["response"] for ours, theirs in pairs) > 0.9
     assert f"artifacts/quantize/model/{GGUF}" in (exported.root / "reports/report.html").read_text()
