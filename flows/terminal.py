@@ -43,7 +43,10 @@ def print_scores(workspace: Workspace) -> None:
         for row, m in zip(scored.rows, listed.values(), strict=True)
     ]
     results.print("", drawn(tables.Table("", [*headings, "size", "tok/s"], rows)), "")
-    if legend := [f"{mark} is the baseline {printable(name)}." for mark, name in marks.items()]:
+    legend = [f"{mark} is the baseline {printable(name)}." for mark, name in marks.items()]
+    if alike := [n for n, each in metrics.get("speed", {}).items() if "same_shape_as" in each]:
+        legend.append(f"The tok/s of {', '.join(alike)} is that of base, which has the same shape.")
+    if legend:
         results.print("\n".join([*legend, ""]), soft_wrap=True)
     for table in tables.further_tables(listed, final=list(models)[-1]):
         results.print(printable(table.title), style="bold", soft_wrap=True)

@@ -41,7 +41,7 @@ def speed_sentences(timing: Timing, name: str) -> list[str]:
         f"{number(theirs['seconds_per_answer'])} s: {standing} in {timing['trials']} trials).",
         _cause(ours, theirs, is_faster=direction > 0),
     ]
-    if ours["engine"] != theirs["engine"]:
+    if _engine(ours) != _engine(theirs):
         sentences.append(
             f"The engines differ: {name} ran in {_engine(ours)}, and {first} in {_engine(theirs)}."
         )

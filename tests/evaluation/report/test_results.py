@@ -244,6 +244,7 @@ def test_without_llama_cpp_the_gguf_is_marked_as_not_evaluated(exported, monkeyp
     assert list(metrics["timing"]["models"]) == ["base", "quantize"]
     assert exported.json("artifacts/evaluate/sft/manifest.json")["speed"] is None
     assert metrics["speed"]["sft"] == metrics["speed"]["base"] | {"same_shape_as": "base"}
+    assert "The tok/s of sft is that of base" in printed
 
     assert metrics["budget"]["dev"]["accuracy_before"] == metrics["dev"]["sft"]["accuracy"]
     files = "reports/report.html", "artifacts/report/README.md"
