@@ -33,6 +33,8 @@ _UNTIL_STDIN_CLOSES = 'exec 3<&0; { read -r _ <&3; kill -KILL 0; } & exec "$@"'
 # llama-server's default parser fails the request if the model writes invalid UTF-8.
 _PARSE_NOTHING = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 
+_LONGROPE_THRESHOLD = "phi3.rope.scaling.original_context_length"
+
 
 def llama_server_version() -> str | None:
     """The version of llama-server, or None if it is not on the PATH."""
@@ -65,6 +67,7 @@ def llama_server(
             # llama-server refuses a template that it cannot parse, and token ids need none.
             "--chat-template": "chatml",
             **({"--device": "none"} if runtime.device == "cpu" else {}),
+            **_short_rope(gguf, window),
         }
         # Without a unified KV cache, llama.cpp splits the batch at every idle slot.
         flags = ["--offline", "--no-warmup", "--kv-unified"]
@@ -151,6 +154,20 @@ class LlamaEngine:
             if token in self._chat.stop_tokens:
                 return tokens[:length], True
         return tokens, reply["stop_type"] == "eos"
+
+
+def _short_rope(gguf: Path, window: int) -> dict[str, str]:
+    """The option that keeps LongRoPE's short frequencies, if `window` is within their range.
+
+    llama.cpp would take the long ones as soon as all the slots together exceed that range.
+    """
+    # The key precedes the vocabulary, which takes the `gguf` package seconds to parse. It is
+    # followed by its type, which is 4 for a 32-bit number, and by its value.
+    with gguf.open("rb") as file:
+        _, found, rest = file.read(2**20).partition(_LONGROPE_THRESHOLD.encode() + b"\4\0\0\0")
+    if found and window <= int.from_bytes(rest[:4], "little"):
+        return {"--override-kv": f"{_LONGROPE_THRESHOLD}=int:{2**31 - 1}"}
+    return {}
 
 
 @contextmanager

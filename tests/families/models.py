@@ -205,8 +205,9 @@ FAMILIES = {
         {
             **SHAPE | BF16 | TIED,
             "model_type": "smollm3",
-            "no_rope_layer_interval": 3,
-            "no_rope_layers": [1, 1, 0],
+            "num_hidden_layers": 4,
+            "no_rope_layer_interval": 4,
+            "no_rope_layers": [1, 1, 1, 0],
         },
         None,
         ("<|end|>", "<|system|>", "<|user|>", "<|assistant|>"),

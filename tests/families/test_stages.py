@@ -149,7 +149,8 @@ def merge(w, method="linear", most_error=0.02):
 def distill(w, method="logits"):
     manifest = w.run("distill", method=method, prune=0.3, max_tokens=4, **ONE_BATCH)
     student = w.saved("distill")
-    assert student.config.num_hidden_layers == len(student.model.layers) == 2
+    layers = w.base.text_config()["num_hidden_layers"]
+    assert student.config.num_hidden_layers == len(student.model.layers) == layers - 1
     if method == "logits":
         assert manifest["history"][-1]["loss"] < manifest["history"][0]["loss"]
     evaluate(w, "distill")

@@ -185,7 +185,7 @@ def test_of_several_gguf_types_llama_server_finds_the_smallest_within_the_margin
         ({"num_hidden_layers": 4}, ["merge.partner=models/teacher"], "layers is 3, and not 4"),
         ({"intermediate_size": 100}, ["quantize.scheme=[FP8, W4A16]"], "W4A16 needs groups"),
         ({"model_type": "gemma"}, ["quantize.gguf=Q8_0"], "is gemma.*quantize.gguf=null"),
-        ({"rope_scaling": {"type": "yarn"}}, ["quantize.gguf=Q8_0"], "positions by yarn"),
+        ({"rope_scaling": {"type": "dynamic"}}, ["quantize.gguf=Q8_0"], "positions by dynamic"),
         ({}, ["quantize.gguf=Q4_K_M"], "llama-quantize, which is not on the PATH"),
         ({}, ["quantize.gguf=[Q8_0, Q4_0]"], "llama-server, which is not on the PATH"),
     ],

@@ -1,8 +1,8 @@
 """Converting a model and its tokenizer to a GGUF file, for llama.cpp and Ollama."""
 
 import json
+import shutil
 import subprocess
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +14,13 @@ from gguf import GGMLQuantizationType as Type
 from gguf import GGUFWriter, TokenType
 from transformers import PreTrainedModel
 
-from nightschool.compression.gguf.support import PLAIN_TYPES, pre_tokenizer
+from nightschool.compression.gguf import sentence_piece
+from nightschool.compression.gguf.architectures import ARCHITECTURES, architecture_fault
+from nightschool.compression.gguf.hyperparameters import add_hyperparameters
+from nightschool.compression.gguf.imatrix import ImportanceMatrix
+from nightschool.compression.gguf.support import PLAIN_TYPES, pre_tokenizer, refusal
+from nightschool.compression.gguf.tensors import tensors
+from nightschool.core.console import say
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.models.chat_template import ChatFormat
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN
@@ -28,7 +34,8 @@ def add_tokenizer(writer: GGUFWriter, chat: ChatFormat, size: int) -> None:
     # transformers rebuilds some tokenizers as it loads them, and training used the rebuilt one.
     tokenizer = json.loads(chat.tokenizer.backend_tokenizer.to_str())
     splitter = pre_tokenizer(tokenizer)
-    if splitter is None:
+    spacing = None if splitter else sentence_piece.spacing(chat)
+    if not splitter and not spacing:
         raise InputError(
             f"As transformers loads it, the tokenizer of {chat.tokenizer.name_or_path} splits "
             "text in a way that llama.cpp does not know. Set quantize.gguf=null."
@@ -41,12 +48,12 @@ def add_tokenizer(writer: GGUFWriter, chat: ChatFormat, size: int) -> None:
         tokens[added["id"]] = added["content"], kind
     listed = [tokens.get(n, (f"[PAD{n}]", TokenType.UNUSED)) for n in range(size)]
 
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(splitter)
-    writer.add_token_list([text for text, _ in listed])
-    writer.add_token_types([kind for _, kind in listed])
-    writer.add_token_merges([" ".join(m) for m in tokenizer["model"]["merges"]] or [_IDLE_MERGE])
-    writer.add_chat_template(chat.tokenizer.get_chat_template())
+    if splitter:
+        _add_byte_level(writer, tokenizer, listed, splitter)
+    elif spacing:
+        _add_sentence_piece(writer, chat, tokenizer, listed, spacing)
+    opening = "{{ ' ' }}" if spacing and spacing.opening else ""
+    writer.add_chat_template(opening + chat.tokenizer.get_chat_template())
     writer.add_add_bos_token(False)  # The chat template adds any BOS token itself.
 
     end_of_turn, bos, eos = (
@@ -62,65 +69,85 @@ def add_tokenizer(writer: GGUFWriter, chat: ChatFormat, size: int) -> None:
         writer.add_eom_token_id(token)
 
 
-def write_gguf(model: PreTrainedModel, chat: ChatFormat, kind: str, path: Path) -> None:
-    """Write the model in the GGUF type `kind`, after `check_exportable` and `check_programs`."""
+def _add_byte_level(
+    writer: GGUFWriter, tokenizer: Any, listed: list[tuple[str, TokenType]], splitter: str
+) -> None:
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(splitter)
+    writer.add_token_list([text for text, _ in listed])
+    writer.add_token_types([kind for _, kind in listed])
+    writer.add_token_merges([" ".join(m) for m in tokenizer["model"]["merges"]] or [_IDLE_MERGE])
+
+
+def _add_sentence_piece(
+    writer: GGUFWriter,
+    chat: ChatFormat,
+    tokenizer: Any,
+    listed: list[tuple[str, TokenType]],
+    spacing: sentence_piece.Spacing,
+) -> None:
+    def own_type(text: str, kind: TokenType) -> TokenType:
+        if text in sentence_piece.BYTES:
+            return TokenType.BYTE
+        is_piece = kind == TokenType.USER_DEFINED and not sentence_piece.is_matched_whole(text)
+        return TokenType.NORMAL if is_piece else kind
+
+    texts, kinds = [text for text, _ in listed], [own_type(*each) for each in listed]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(texts)
+    writer.add_token_types(kinds)
+    writer.add_token_scores(sentence_piece.scores(texts, tokenizer["model"]["merges"]))
+    writer.add_add_space_prefix(spacing.prefix)
+    if (scheme := sentence_piece.prepend_scheme(tokenizer)) in ("first", "always"):
+        writer.add_string(sentence_piece.PREPEND_SCHEME, str(scheme))
+    if spacing.strips:
+        writer.add_name(sentence_piece.STRIPPING_NAME)
+    if chat.tokenizer.unk_token_id is not None:
+        writer.add_unk_token_id(chat.tokenizer.unk_token_id)
+
+    pieces = (text for text, kind in zip(texts, kinds, strict=True) if kind == TokenType.NORMAL)
+    if strays := sentence_piece.unreachable(chat.tokenizer.backend_tokenizer, pieces):
+        say(
+            f"warning: no merge leads to {len(strays)} of the tokenizer's tokens, such as "
+            f"{strays[0]!r}, and llama.cpp uses them all the same. To be exact in a text that "
+            "spells one, send llama-server token ids."
+        )
+
+
+def write_gguf(
+    model: PreTrainedModel,
+    chat: ChatFormat,
+    kind: str,
+    path: Path,
+    imatrix: ImportanceMatrix | None = None,
+) -> None:
+    """Write the model in the GGUF type `kind`, after `check_programs`.
+
+    `imatrix` guides the types that llama-quantize makes, and changes nothing in `PLAIN_TYPES`.
+    """
+    if fault := architecture_fault(model.config.to_dict()):
+        raise refusal(model.name_or_path or "The model", fault)
     if kind in PLAIN_TYPES:
         _write(model, chat, kind, path)
     else:
         with TemporaryDirectory(dir=path.parent) as folder:
             _write(model, chat, "F16", Path(folder, "F16.gguf"))
-            _llama_quantize(Path(folder, "F16.gguf"), kind, path)
+            _llama_quantize(Path(folder, "F16.gguf"), kind, path, imatrix)
 
 
 def _write(model: PreTrainedModel, chat: ChatFormat, kind: str, path: Path) -> None:
-    with closing(gguf.GGUFWriter(path, model.config.model_type)) as writer:
+    with closing(gguf.GGUFWriter(path, ARCHITECTURES[model.config.model_type].name)) as writer:
         writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{kind}"])
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-        _add_shape(writer, model.config)
+        add_hyperparameters(writer, model)
         add_tokenizer(writer, chat, model.config.vocab_size)
-        for name, weights in _tensors(model):
+        for name, weights in tensors(model):
             stored_as = _stored_as(name, weights.shape, Type[kind])
             data = gguf.quantize(weights.float().numpy(), stored_as)
             writer.add_tensor(name, data, raw_dtype=stored_as)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
-
-
-def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_key_length(_head_width(config))
-    writer.add_value_length(_head_width(config))
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_dimension_count(_head_width(config))
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    if config.rope_parameters["rope_type"] == "linear":
-        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-        writer.add_rope_scaling_factor(config.rope_parameters["factor"])
-
-
-def _tensors(model: PreTrainedModel) -> Iterator[tuple[str, torch.Tensor]]:
-    """The weights under llama.cpp's names. A tied head is left out, and llama.cpp ties it too."""
-    config, width = model.config, _head_width(model.config)
-    architecture = gguf.MODEL_ARCH[config.model_type.upper()]
-    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
-    for name, parameter in model.named_parameters():
-        layer, _, part = name.rpartition(".")
-        weights = parameter.detach()
-        if config.model_type == "llama" and layer.endswith(("q_proj", "k_proj")):
-            # For RoPE, llama.cpp's Llama pairs adjacent features, while transformers pairs the two
-            # halves of a head.
-            weights = weights.unflatten(0, (-1, 2, width // 2)).transpose(1, 2).flatten(0, 2)
-        yield f"{names[layer]}.{part}", weights
-    if config.rope_parameters["rope_type"] == "llama3":
-        unscaled = config.rope_parameters["rope_theta"] ** -(torch.arange(0, width, 2) / width)
-        yield "rope_freqs.weight", unscaled / model.get_buffer("model.rotary_emb.inv_freq")
 
 
 def _stored_as(name: str, shape: torch.Size, wanted: Type) -> Type:
@@ -134,14 +161,18 @@ def _stored_as(name: str, shape: torch.Size, wanted: Type) -> Type:
     return Type.Q8_0 if is_vocabulary and wanted == Type.Q4_0 else wanted
 
 
-def _head_width(config: Any) -> int:
-    return int(getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads)
-
-
-def _llama_quantize(source: Path, kind: str, target: Path) -> None:
+def _llama_quantize(
+    source: Path, kind: str, target: Path, imatrix: ImportanceMatrix | None
+) -> None:
+    # llama-quantize records the matrix's path in the file, so that must be the same in every run.
+    options = ["--imatrix", "imatrix.gguf"] if imatrix else []
+    if imatrix:
+        imatrix.write(source.with_name("imatrix.gguf"))
+    program = Path(shutil.which("llama-quantize") or "llama-quantize").absolute()
     paths = [source.resolve(), target.resolve()]
     done = subprocess.run(
-        ["llama-quantize", *paths, kind, str(torch.get_num_threads())],
+        [program, *options, *paths, kind, str(torch.get_num_threads())],
+        cwd=source.parent,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

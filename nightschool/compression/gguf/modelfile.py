@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from nightschool.compression.gguf.sentence_piece import Spacing, prompt_text, spacing
 from nightschool.core.console import say
 from nightschool.core.workspace import GGUF
 from nightschool.models.chat_template import ChatFormat
@@ -11,10 +12,11 @@ from nightschool.types.message import Message, as_turns
 _SYSTEM, _QUESTION, _EARLIER, _REPLY = (f"Probe{name}Probe" for name in "SQER")
 
 
-def modelfile(chat: ChatFormat) -> str:
+def modelfile(chat: ChatFormat, context: int | None = None) -> str:
     """The Modelfile's text, with a Go template derived from the model's chat template.
 
     The chat template is rendered with placeholder messages, and the text around them is copied.
+    `context` fixes Ollama's context, by which llama.cpp picks LongRoPE's frequencies.
 
     Ollama 0.30 and later may use the GGUF file's own template instead, which gets the system prompt
     only from the SYSTEM line. That line cannot hold every text, so the Go template has the exact
@@ -27,10 +29,11 @@ def modelfile(chat: ChatFormat) -> str:
             "character or a line that ends in three quotes. It gets the nearest text, which Ollama "
             "0.30 and later may use. To be exact there, send the system message with each request."
         )
-    opening, _, after_question = _rendered(chat).rpartition(_QUESTION)
-    conversation = _rendered(chat, [(_EARLIER, _REPLY)])
+    spaces = spacing(chat)
+    opening, _, after_question = _rendered(chat, spaces).rpartition(_QUESTION)
+    conversation = _rendered(chat, spaces, [(_EARLIER, _REPLY)])
     after_reply = conversation.rpartition(_QUESTION)[0].rpartition(_REPLY)[2]
-    with_system = _rendered(ChatFormat(chat.tokenizer, _SYSTEM)).rpartition(_QUESTION)[0]
+    with_system = _rendered(ChatFormat(chat.tokenizer, _SYSTEM), spaces).rpartition(_QUESTION)[0]
     their_opening = "{{ .System }}".join(map(_literal, with_system.split(_SYSTEM)))
     template = [
         "{{ if and .System (ne .System " + _quoted(system) + ") }}" + their_opening,
@@ -47,12 +50,18 @@ def modelfile(chat: ChatFormat) -> str:
         # Ollama's defaults sample at random and penalise repeated tokens, which hurts arithmetic.
         "PARAMETER temperature 0",
         "PARAMETER repeat_penalty 1",
+        *([f"PARAMETER num_ctx {context}"] if context else []),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _rendered(chat: ChatFormat, examples: Sequence[tuple[str, str]] = ()) -> str:
-    tokens = list(chat.prompt([*as_turns(examples), Message("user", _QUESTION)]))
+def _rendered(
+    chat: ChatFormat, spaces: Spacing | None, examples: Sequence[tuple[str, str]] = ()
+) -> str:
+    messages = [*as_turns(examples), Message("user", _QUESTION)]
+    if spaces:
+        return spaces.opening + prompt_text(chat, messages)
+    tokens = list(chat.prompt(messages))
     return str(chat.tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False))
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from gguf import GGUFReader
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
 from nightschool.compression.gguf.convert import write_gguf
@@ -39,26 +39,8 @@ UNUSUAL = {
 AWKWARD = "It's  12345 apples,\n\n  I'LL pay $1,000.50!\r\n\tnaïve 你好 🙂  7  8 \\boxed{42}   "
 
 
-def random_model(architecture, changes, **shape):
-    """Its vocabulary is padded, and no norm or bias is left as it starts."""
-    shape = {
-        "vocab_size": 320,
-        "hidden_size": 64,
-        "intermediate_size": 96,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 512,
-    } | shape
-    torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **shape, **changes))
-    for weights in model.parameters():
-        weights.data += 0.15 * torch.randn_like(weights)
-    return model.eval()
-
-
 @pytest.mark.parametrize("name", PLAIN)
-def test_transformers_reads_back_the_same_model(name, chat, tmp_path):
+def test_transformers_reads_back_the_same_model(name, chat, random_model, tmp_path):
     model, probe = random_model(*PLAIN[name]), torch.tensor([chat.prompt("What is 1 + 2?")])
     write_gguf(model, chat, "F16", tmp_path / "m.gguf")
     read = AutoModelForCausalLM.from_pretrained(tmp_path, gguf_file="m.gguf", dtype=torch.float32)
@@ -66,7 +48,7 @@ def test_transformers_reads_back_the_same_model(name, chat, tmp_path):
 
 
 @pytest.mark.parametrize("name", PLAIN | UNUSUAL)
-def test_the_file_has_the_loss_of_its_source(name, chat, tmp_path):
+def test_the_file_has_the_loss_of_its_source(name, chat, random_model, tmp_path):
     model, probe = random_model(*(PLAIN | UNUSUAL)[name]), chat.prompt(AWKWARD)
     write_gguf(model, chat, "F16", tmp_path / "m.gguf")
     model.save_pretrained(tmp_path)
@@ -77,17 +59,12 @@ def test_the_file_has_the_loss_of_its_source(name, chat, tmp_path):
 
 
 @pytest.mark.parametrize("name", PLAIN | UNUSUAL)
-def test_llama_server_gives_the_same_probabilities(name, chat, served, tmp_path):
+def test_llama_server_gives_the_same_probabilities(
+    name, chat, same_probabilities, random_model, tmp_path
+):
     model, probe = random_model(*(PLAIN | UNUSUAL)[name]), chat.prompt(AWKWARD)
     write_gguf(model, chat, "F16", tmp_path / "m.gguf")
-    with served(tmp_path / "m.gguf") as post:
-        forced = [[chat.tokenizer.convert_tokens_to_ids("a"), 100]]  # Half a character has none.
-        reply = post("/completion", prompt=probe, n_predict=1, n_probs=20, logit_bias=forced)
-    theirs = reply["completion_probabilities"][0]["top_logprobs"]
-    ours = model(torch.tensor([probe])).logits[0, -1].log_softmax(-1).tolist()
-    expected = [ours[token["id"]] for token in theirs]
-    assert [token["logprob"] for token in theirs] == pytest.approx(expected, abs=0.03)
-    assert len(theirs) == 20
+    same_probabilities(tmp_path / "m.gguf", model, chat, probe)
 
 
 def splitting(pattern):
@@ -95,11 +72,22 @@ def splitting(pattern):
     return [split, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)]
 
 
+O200K = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 SPLITTERS = {
     "gpt-2": [pre_tokenizers.ByteLevel(add_prefix_space=False)],
     "smollm": [pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)],
     "qwen2": splitting(PRETOKENIZE_REGEX),
     "llama-bpe": splitting(PRETOKENIZE_REGEX.replace(r"|\p{N}|", r"|\p{N}{1,3}|")),
+    "gpt-4o": [
+        pre_tokenizers.Split(Regex(O200K), "removed", invert=True),
+        pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+    ],
 }
 
 
@@ -114,7 +102,7 @@ def trained_tokenizer(name):
 
 
 @pytest.mark.parametrize("name", SPLITTERS)
-def test_llama_server_splits_text_as_the_tokenizer_does(name, served, tmp_path):
+def test_llama_server_splits_text_as_the_tokenizer_does(name, served, random_model, tmp_path):
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=trained_tokenizer(name), eos_token="<|e|>")
     model = random_model("llama", {}, vocab_size=len(tokenizer))
     write_gguf(model, ChatFormat(tokenizer, ""), "Q8_0", tmp_path / "m.gguf")
@@ -132,14 +120,14 @@ def test_a_tokenizer_is_named_only_if_every_step_of_it_is_known(name):
     assert pre_tokenizer(described) is None
 
 
-def test_only_the_matrices_that_can_bear_it_are_quantized(chat, tmp_path):
+def test_only_the_matrices_that_can_bear_it_are_quantized(chat, random_model, tmp_path):
     write_gguf(random_model("llama", {}, intermediate_size=80), chat, "Q4_0", tmp_path / "m.gguf")
     kinds = {each.name: each.tensor_type.name for each in GGUFReader(tmp_path / "m.gguf").tensors}
     names = ["blk.0.ffn_up", "blk.0.ffn_down", "blk.0.ffn_norm", "token_embd", "output"]
     assert [kinds[f"{name}.weight"] for name in names] == ["Q4_0", "F16", "F32", "Q8_0", "Q8_0"]
 
 
-def test_llama_quantize_makes_the_k_quants(llama_cpp, chat, tmp_path):
+def test_llama_quantize_makes_the_k_quants(llama_cpp, chat, random_model, tmp_path):
     model = random_model("qwen2", {}, hidden_size=256, intermediate_size=256)
     write_gguf(model, chat, "Q4_K_M", tmp_path / "m.gguf")
     assert "Q4_K" in {each.tensor_type.name for each in GGUFReader(tmp_path / "m.gguf").tensors}
