@@ -11,8 +11,9 @@ from nightschool.config.stages.compression import listed
 from nightschool.config.stages.merge_grid import merge_grid
 from nightschool.config.stages.sampling import Example
 from nightschool.core.records import read_manifest
+from nightschool.core.stages import MODELS
 from nightschool.data.tables import read_rows
-from nightschool.evaluation import speed
+from nightschool.evaluation import speed, timing
 
 from .pace import Sampling
 from .rehearsal import AUDITED, Rehearsal
@@ -244,14 +245,26 @@ class Workload:
         if how.scaling.samples > 1:
             yield replace(once, prompts=scaled, samples=scaled * how.scaling.samples)
         yield replace(once, prompts=scaled, samples=scaled, calls=how.scaling.rounds - 1)
-        timed = replace(once, prompts=1, samples=1, lengths=[max(once.cut_lengths)])
-        limit = min(speed.MOST_TOKENS, how.max_tokens)
-        yield replace(timed, max_tokens=limit, calls=how.speed_trials, is_graded=False)
+        yield from self._timing(model, replace(once, prompts=1, samples=1, is_graded=False))
         for role in self.rehearsal.baselines if model == "base" else ():
             # One that is the base model itself has drawn nothing, and will not in the full run.
             if self.rehearsal.model(role) != self.rehearsal.model("base"):
                 lengths = [sample.length for sample in self.rehearsal.drawn[role].own]
                 yield from (replace(each, model=role, lengths=lengths) for each in splits)
+
+    def _timing(self, model: str, one: Sampling) -> Iterator[Sampling]:
+        """The trials of speed, given `one` answer of the model."""
+        how, final = self.settings.evaluate, [*filter(self.settings.enabled, MODELS)][-1]
+        if how.speed_trials and model == final != "base":
+            trials, batch = max(timing.FEWEST_TRIALS, how.speed_trials), timing.CPU_BATCH
+            limit = min(timing.CPU_BATCH_TOKENS, how.max_tokens)
+            base = self._asking("base", 1, 1, how.max_tokens, "evaluate@base")
+            for each in (one, replace(base, is_graded=False)):
+                yield replace(each, calls=trials)
+                yield replace(each, prompts=batch, samples=batch, max_tokens=limit, calls=trials)
+        elif model in ("base", "distill", "quantize"):
+            limit, longest = min(speed.MOST_TOKENS, how.max_tokens), [max(one.cut_lengths)]
+            yield replace(one, lengths=longest, max_tokens=limit, calls=how.speed_trials)
 
     def _judging(self, stage: str, own: Sequence[Sampling]) -> Iterator[Sampling]:
         judges = [s.judge for s in self.settings.data.sources if s.judge.model]

@@ -20,6 +20,8 @@ def load_tokenizer(checkpoint: Checkpoint) -> "PreTrainedTokenizerBase":
         )
     except (OSError, ValueError) as error:
         raise InputError(f"{checkpoint.location} has no usable tokenizer: {error}") from error
+    if getattr(tokenizer, "legacy", False):  # transformers would not save it, and it adds spaces.
+        tokenizer.init_kwargs["legacy"] = True
     tokenizer.chat_template = checkpoint.chat_template or tokenizer.chat_template or PLAIN_TEMPLATE
     return tokenizer
 

@@ -102,6 +102,7 @@ def test_each_plan_fits_and_a_trimmed_one_fills_the_budget(plans, megabytes, for
 def test_only_what_can_be_cut_is_planned(plans):
     assert not any(plan.vocabulary for plan in plans(67.3, tokenizer=()))
     assert not any(plan.prune_width for plan in plans(50, model_type="olmo"))
+    assert not any(plan.prune for plan in plans(50, model_type="smollm3"))
     with pytest.raises(InputError, match=r"it takes 21\.0 MB. Raise budget\.size"):
         plans(20)
     with pytest.raises(InputError, match="dense layers"):

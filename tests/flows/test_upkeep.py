@@ -32,7 +32,7 @@ def test_gc_frees_earlier_runs_and_nothing_else(finished):
     shutil.rmtree(finished.root / "artifacts")
     assert finished.run()["ran"] == []
     finished.set("quantize.enabled=true")
-    assert list(finished.status()["stale"]) == ["quantize", "evaluate@quantize"]
+    assert list(finished.status()["stale"]) == ["quantize", "evaluate@distill", "evaluate@quantize"]
 
 
 def test_doctor_names_what_is_wrong_and_goes_on(new):
