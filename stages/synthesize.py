@@ -95,7 +95,7 @@ def run(
         asked = missing() if synthesize.solutions == "first" else list(range(len(problems)))
         if synthesize.enabled and asked:
             model = _teacher(workspace, synthesize)
-            with open_policy(workspace, model, prompt, runtime) as teacher:
+            with open_policy(workspace, model, prompt, runtime, int8=synthesize.int8) as teacher:
                 ask(teacher, asked, synthesize.few_shot)
 
         training = synthesize.self_training

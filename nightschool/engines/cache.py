@@ -65,7 +65,7 @@ class CachedEngine(Generic[AnyRequest]):
                 else:
                     missing.append(request)
             if missing:
-                for request, sample in self._started().generate(missing, sampling):
+                for request, sample in self.started().generate(missing, sampling):
                     # Refusals are not cached: they depend on the server, which is not in the key.
                     if sample.finish != "refused":
                         file.put(
@@ -83,8 +83,8 @@ class CachedEngine(Generic[AnyRequest]):
     ) -> float | None:
         """Apply `measure` to the running engine once, and keep the result beside the samples."""
         if not self._record(key()).is_file():
-            self._started()  # This refreshes what `recorded` gives, and so may change the key.
-        value: float | None = self._remembered(key(), lambda: measure(self._started()))
+            self.started()  # This refreshes what `recorded` gives, and so may change the key.
+        value: float | None = self._remembered(key(), lambda: measure(self.started()))
         return value
 
     def recorded(self, key: object, describe: Callable[[], Any]) -> Any:
@@ -95,10 +95,13 @@ class CachedEngine(Generic[AnyRequest]):
         """Drop the engine, which frees its memory. A later miss starts it again."""
         self._engine = None
 
-    def _started(self) -> EngineFor[AnyRequest]:
+    def started(self) -> EngineFor[AnyRequest]:
+        """The engine behind the cache, started if need be. What it is asked is never cached."""
         if self._engine is None:
             self._engine, self._has_started = self._start(), True
         return self._engine
+
+    _started = started
 
     def _decoded(self, sample: Sample) -> Sample:
         return replace(sample, text=self._decode(sample.tokens)) if self._decode else sample

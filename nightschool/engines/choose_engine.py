@@ -14,19 +14,27 @@ from nightschool.core.host import hardware, processor
 from nightschool.engines.vllm.engine import VllmEngine
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.int8.scheme import no_int8
 from nightschool.types.sampling import Engine
 
 
-def start_engine(checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings) -> Engine:
-    """Load the model into an engine. Its memory is freed when the last reference to it goes."""
+def start_engine(
+    checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings, *, int8: bool = False
+) -> Engine:
+    """Load the model into an engine. Its memory is freed when the last reference to it goes.
+
+    With `int8`, its linear layers are rounded to int8 as it loads, and run with integer kernels.
+    """
     if runtime.ray_address:
         layout = lay_out(survey(runtime), runtime)
+        if int8 and (layout.engine, layout.device) != ("torch", "cpu"):
+            raise no_int8(f"the cluster's workers would run {layout.engine} on {layout.device}")
         from nightschool.engines.ray.pool import RayEngine
 
-        return RayEngine(checkpoint, chat, runtime, layout)
+        return RayEngine(checkpoint, chat, runtime, layout, int8=int8)
     from nightschool.engines.choose_local_engine import start_local_engine
 
-    return start_local_engine(checkpoint, chat, runtime)
+    return start_local_engine(checkpoint, chat, runtime, int8=int8)
 
 
 class EngineReuse:
@@ -67,6 +75,21 @@ def sampled_with(runtime: RuntimeSettings) -> dict[str, str]:
     from nightschool.models.device import choose_device
 
     return {"engine": choose_engine(runtime), "device": choose_device(runtime).type}
+
+
+def has_int8_kernels(runtime: RuntimeSettings) -> bool:
+    """Whether `start_engine` would run a W8A8 model with integer kernels.
+
+    A cluster's processors are taken to have the same instruction set as this machine's.
+    """
+    where = sampled_with(runtime)
+    if (where["engine"], where["device"]) != ("torch", "cpu"):
+        return False
+    import torch
+
+    from nightschool.models.int8.kernel import has_kernels
+
+    return has_kernels(torch.device("cpu"))
 
 
 def machine() -> str:

@@ -9,8 +9,9 @@ from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.vllm.engine import VllmEngine
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.device import choose_device, compute_dtype
-from nightschool.models.io import load_model
+from nightschool.models.device import choose_device
+from nightschool.models.int8.load import load_for_inference
+from nightschool.models.int8.scheme import no_int8
 
 
 def choose_engine(runtime: RuntimeSettings) -> Literal["torch", "vllm"]:
@@ -27,12 +28,14 @@ def choose_engine(runtime: RuntimeSettings) -> Literal["torch", "vllm"]:
 
 
 def start_local_engine(
-    checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings
+    checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings, *, int8: bool = False
 ) -> TorchEngine | VllmEngine:
     device = choose_device(runtime)
     if choose_engine(runtime) == "vllm":
+        if int8:
+            raise no_int8("the engine is vLLM")
         from nightschool.engines.vllm.local import start_vllm
 
         return start_vllm(checkpoint, chat, runtime, device)
-    model = load_model(checkpoint, device, compute_dtype(device))
+    model = load_for_inference(checkpoint, device, int8=int8)
     return TorchEngine(model, chat, runtime.batch_size)

@@ -22,6 +22,8 @@ from compressed_tensors.utils.match import match_name
 from torch import Tensor, nn
 from transformers.modeling_utils import load_state_dict
 
+from nightschool.models.int8.scheme import is_w8a8
+
 
 class QuantizedWeights:
     """The tensors of a quantized checkpoint, with each layer's weight unpacked to `dtype`."""
@@ -42,7 +44,10 @@ class QuantizedWeights:
                 self.tensors[f"{layer}.weight"] = self._unpacked(layer).to(dtype)
 
     def round_activations(self, model: nn.Module) -> None:
-        """Have each quantized layer round its input as its kernel would, until it is trained."""
+        """Have each quantized layer round its input as its kernel would, until it is trained.
+
+        A layer that the integer kernels can run also keeps its weight's scales, as `int8_scale`.
+        """
         for name, module in model.named_modules():
             if not isinstance(module, nn.Linear):
                 continue
@@ -51,6 +56,8 @@ class QuantizedWeights:
             stored = [each for each in self._qparams if f".{each}".endswith(f".{ending}")]
             if stored and (rounding := self._scheme(stored[0]).input_activations):
                 _InputRounding(module, rounding, self._qparams[stored[0]])
+                if is_w8a8(self._scheme(stored[0]).model_dump(mode="json")):
+                    vars(module)["int8_scale"] = self._qparams[stored[0]]["weight_scale"]
 
     def _scheme(self, layer: str) -> QuantizationScheme:
         """The scheme that names the layer, or else the one for a whole class of layers."""

@@ -44,9 +44,12 @@ def onednn_linear(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def onednn_inference(model: nn.Module) -> Iterator[None]:
-    """Like `onednn_linear` for fixed weights, which are copied once into oneDNN's layout."""
+    """Like `onednn_linear` for fixed weights, which are copied once into oneDNN's layout.
+
+    Inside another such context, it uses that one's copies.
+    """
     with onednn_linear(model):
-        layers = [module for module in model.modules() if isinstance(module, _Linear)]
+        layers = [m for m in model.modules() if isinstance(m, _Linear) and m.packed is None]
         if 3 * sum(layer.weight.nbytes for layer in layers) < available_memory():
             for layer in layers:
                 layer.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 64)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -17,12 +18,15 @@ from nightschool.config.stages.sampling import Decoding
 from nightschool.core.console import progress
 from nightschool.core.errors import TransientError
 from nightschool.core.hashing import FileHashes
+from nightschool.core.nvidia import visible_gpu
 from nightschool.core.stages import MODELS
+from nightschool.core.versions import PARTS
 from nightschool.core.workspace import Workspace
 from nightschool.engines.cache import CachedEngine, cache_name
 from nightschool.engines.choose_engine import (
     EngineReuse,
     cpu_description,
+    has_int8_kernels,
     machine,
     sampled_with,
     start_engine,
@@ -30,6 +34,7 @@ from nightschool.engines.choose_engine import (
 from nightschool.engines.llama_cpp import llama_server, llama_server_version
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint, stage_checkpoint
+from nightschool.models.int8.scheme import has_w8a8_layers
 from nightschool.models.tokenizer_cache import CachedTokenizer
 from nightschool.rollouts.episodes import Episode, run_episodes
 from nightschool.rollouts.renderers import Renderer, ServedRenderer, TokenRenderer
@@ -124,8 +129,13 @@ def open_policy(
     prompt: PromptSettings,
     runtime: RuntimeSettings,
     reuse: EngineReuse | None = None,
+    *,
+    int8: bool = False,
 ) -> Iterator[Policy[Any]]:
-    """Open a model as a policy. Leaving the context frees its engine, unless `reuse` keeps it."""
+    """Open a model as a policy. Leaving the context frees its engine, unless `reuse` keeps it.
+
+    With `int8`, a checkpoint is rounded to int8 as it loads, and has a sample cache of its own.
+    """
     if isinstance(model, str):
         model = (stage_checkpoint if model in MODELS else named_checkpoint)(workspace, model)
     with ExitStack() as stack:
@@ -137,7 +147,7 @@ def open_policy(
             policy = _gguf(workspace, model, chat, runtime, stack)
         else:
             chat = _cached_chat(workspace, model, prompt, stack)
-            policy = _saved(workspace, model, chat, runtime, reuse)
+            policy = _saved(workspace, model, chat, runtime, reuse, int8=int8)
         with closing(policy.engine):
             yield policy
 
@@ -148,6 +158,8 @@ def _saved(
     chat: ChatFormat,
     runtime: RuntimeSettings,
     reuse: EngineReuse | None,
+    *,
+    int8: bool,
 ) -> Policy[Request]:
     check = _watching(
         [] if checkpoint.revision else Path(checkpoint.location).glob("*.safetensors")
@@ -156,14 +168,27 @@ def _saved(
     def start() -> Engine:
         # An engine only decodes and stops, for which it needs the real tokenizer and no tools.
         plain = ChatFormat.load(checkpoint, chat.system)
+        if int8:
+            return check(start_engine(checkpoint, plain, runtime, int8=True))
         return check((reuse or start_engine)(checkpoint, plain, runtime))
 
-    name = cache_name(checkpoint.content, chat.stop_tokens)
-    engine = CachedEngine(workspace.samples, name, start, chat.response)
+    def cached(*arithmetic: object) -> CachedEngine[Request]:
+        name = cache_name(checkpoint.content, chat.stop_tokens, *arithmetic)
+        return CachedEngine(workspace.samples, name, start, chat.response)
+
     placement = runtime.model_dump(
         mode="json", include={"engine", "device", "ray_address", "cluster"}
     )
     key = "sampled with", placement, _host(), find_spec("vllm") is not None
+    engine = cached()
+    if int8:
+        engine = cached("rounded to int8", PARTS["int8 kernels"].version)
+    elif has_w8a8_layers(checkpoint):
+        # The kernels do not give the samples that simulated rounding gives. Whether they would run
+        # is remembered, since finding out imports torch.
+        conditions = "int8 kernels", key, visible_gpu(), version("torch")
+        if engine.recorded(conditions, partial(has_int8_kernels, runtime)):
+            engine = cached("int8 kernels", PARTS["int8 kernels"].version)
     describe = partial(engine.recorded, key, partial(sampled_with, runtime))
     return Policy(
         engine, TokenRenderer(chat), describe, workspace.scratch, bool(runtime.ray_address)

@@ -33,3 +33,14 @@ def test_packed_weights_do_not_outlive_their_block():
                 torch.testing.assert_close(model(rows), rows @ model.weight.T + model.bias)
             model.weight.mul_(2)
             torch.testing.assert_close(model(rows), rows @ model.weight.T + model.bias)
+
+
+def test_an_inner_context_uses_and_leaves_the_outer_ones_copies():
+    layer = torch.nn.Linear(256, 256)
+    with onednn_inference(layer):
+        if (outer := getattr(layer, "packed", None)) is None:
+            pytest.skip("oneDNN is not used on this processor")
+        with onednn_inference(layer):
+            assert layer.packed is outer
+        assert layer.packed is outer
+    assert not hasattr(layer, "packed")

@@ -116,6 +116,9 @@ class SynthesizeSettings(Decoding, Switchable):
     teacher: ModelName | ServedModel | None = None
     """The model that writes traces: a hub name, a folder, or a section that names a model at
     `runtime.endpoint`. With `null`, the base model is its own teacher."""
+    int8: bool = False
+    """Whether a local teacher is rounded to int8 as it loads, and samples with integer kernels. It
+    needs the embedded engine and an x86 CPU. See docs/methods.md#a-teacher-in-int8."""
     routes: Annotated[list[Route], Field(min_length=1)] = ["learnable", "hard"]
     """The training problems that get a trace, by the route that the difficulty stage gave them."""
     samples: PositiveInt = 4
@@ -147,6 +150,8 @@ class SynthesizeSettings(Decoding, Switchable):
             raise ValueError("min_tokens must not exceed max_tokens")
         if self.self_training and self.teacher:
             raise ValueError("in self_training the policy teaches itself. Set teacher to null")
+        if self.int8 and isinstance(self.teacher, ServedModel):
+            raise ValueError("a served teacher's precision is its server's. Set int8 to false")
         return self
 
 
@@ -171,8 +176,9 @@ class EvaluateSettings(Decoding):
     """The temperature of the one answer that each model gives to each problem. 0 is greedy
     decoding."""
     speed_trials: NonNegativeInt = 3
-    """How many times an answer is timed to measure a model's speed. With 0, speed is not
-    measured."""
+    """How many trials a speed is measured in. The final model and the base model take at least 2
+    each, so that their figures have a spread. With 0, speed is not measured. See
+    docs/evaluation.md#speed."""
     scaling: ScalingSettings = ScalingSettings()
     """Test-time scaling: how accuracy grows when more tokens are spent on each problem. See
     docs/evaluation.md#what-more-tokens-buy."""

@@ -31,7 +31,7 @@ class CachedEndpoint(CachedEngine[ChatRequest]):
         name = digest(served.model, served.revision, served.extra)
         start = partial(EndpointEngine, served, settings, self._refusals)
         super().__init__(folder, name, start, sampler=_SAMPLER)
-        self._second_tries = CachedEngine(folder, digest(name, 2), self._started, sampler=_SAMPLER)
+        self._second_tries = CachedEngine(folder, digest(name, 2), self.started, sampler=_SAMPLER)
 
     def generate(
         self, requests: Sequence[ChatRequest], sampling: Sampling

@@ -23,6 +23,7 @@ class Sampler:
         stop_tokens: tuple[int, ...],
         runtime: RuntimeSettings,
         threads: int,
+        int8: bool = False,
     ) -> None:
         disable_telemetry()
         share_cores()
@@ -36,7 +37,7 @@ class Sampler:
         checkpoint = model.fetch()
         chat = ChatFormat.load(checkpoint, "")
         chat.stop_tokens = stop_tokens
-        self._engine = start_local_engine(checkpoint, chat, runtime)
+        self._engine = start_local_engine(checkpoint, chat, runtime, int8=int8)
 
     def begin(self, requests: Sequence[Request], sampling: Sampling, seconds: float) -> Samples:
         """Abandon any earlier batch, start this one, and return its first samples."""

@@ -122,13 +122,19 @@ class RayEngine:
     """Samples on a pool of workers. It starts with the first that is ready, and others join."""
 
     def __init__(
-        self, checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings, layout: Layout
+        self,
+        checkpoint: Checkpoint,
+        chat: ChatFormat,
+        runtime: RuntimeSettings,
+        layout: Layout,
+        *,
+        int8: bool = False,
     ) -> None:
         self._chat, self._runtime = chat, runtime
         self._most = REFILLS * runtime.batch_size
         theirs = {"ray_address": None, "engine": layout.engine, "device": layout.device}
         model = share_model(checkpoint, runtime)
-        load = model, chat.stop_tokens, runtime.model_copy(update=theirs), layout.threads
+        load = model, chat.stop_tokens, runtime.model_copy(update=theirs), layout.threads, int8
         self._new_worker = partial(Worker, layout, load)
         gc.collect()  # An earlier engine in a reference cycle would still hold the devices.
         self.workers = [self._new_worker() for _ in range(layout.workers)]

@@ -13,6 +13,8 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
+from nightschool.models.int8.kernel import Array
+
 ARCHITECTURES = frozenset(
     {
         "gemma3",
@@ -118,6 +120,7 @@ def forward(
             logits_to_keep=1,
             slot_parts=parts,
             slot_copies=copies,
+            attend_alone=parts[0].attend_alone if position_ids.numel() == 1 else None,
         )
     return copies.all(output.logits[:, -1])
 
@@ -156,6 +159,24 @@ class _Part:
         keys[self._slots, :, self.positions] = key[self.rows].transpose(1, 2).to(keys.dtype)
         values[self._slots, :, self.positions] = value[self.rows].transpose(1, 2)
         return keys, values
+
+    def attend_alone(
+        self,
+        layer: torch.nn.Module,
+        query: Array,
+        key: Array,
+        value: Array,
+        scaling: float,
+        sliding_window: int | None,
+    ) -> Array:
+        """`_attend` for an int8 layer's only token, whose arrays are (heads, head size)."""
+        store = self.cache.store(layer, torch.from_numpy(value[:, None])).numpy()
+        first = max(0, self.length - sliding_window) if sliding_window else 0
+        keys, values = store[:, :1, :, first : self.length]
+        keys[0, :, -1], values[0, :, -1] = key, value
+        folded = query.reshape(1, len(key), -1, key.shape[-1])
+        operands = map(torch.from_numpy, (folded, keys, values))
+        return scaled_dot_product_attention(*operands, scale=scaling).numpy()
 
     def mask(self, group: int, window: int | None) -> torch.Tensor:
         if (group, window) not in self._masks:
