@@ -4,8 +4,8 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
-from contextlib import chdir, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -61,16 +61,26 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
     return result, time.perf_counter() - started
 
 
-def main(description: str | None, measure: Callable[[Workload], dict[str, float]]) -> None:
-    disable_telemetry()
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", default=ModelSettings().name, help="a hub name or a folder")
     parser.add_argument("--json", action="store_true")
-    options = parser.parse_args()
-    name = str(Path(options.model).resolve()) if Path(options.model).is_dir() else options.model
+    return parser
 
+
+@contextmanager
+def opened(model: str) -> Iterator[Workload]:
+    """Work in a temporary directory, with whatever is printed going to the standard error."""
+    disable_telemetry()
+    name = str(Path(model).resolve()) if Path(model).is_dir() else model
     with TemporaryDirectory() as folder, chdir(folder), redirect_stdout(sys.stderr):
-        measured = measure(Workload(named_checkpoint(Workspace(Path(folder)), name)))
+        yield Workload(named_checkpoint(Workspace(Path(folder)), name))
+
+
+def main(description: str | None, measure: Callable[[Workload], dict[str, float]]) -> None:
+    options = argument_parser(description).parse_args()
+    with opened(options.model) as workload:
+        measured = measure(workload)
     figures = {name: round(value, 2) for name, value in measured.items()}
     lines = [f"{name:<32}{value:>10}" for name, value in figures.items()]
     print(json.dumps(figures) if options.json else "\n".join(lines))
