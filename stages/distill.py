@@ -33,6 +33,9 @@ from nightschool.training.trainer.checkpoints import checkpoints_for, mark_compl
 from nightschool.training.trainer.lora import load_for_training
 from nightschool.training.warm_start import at_warm_rate
 
+MOST_GROWTH = 0.1
+"""The share by which trimming may lengthen held-out text without a warning."""
+
 Record = dict[str, Any]
 """What the manifest says of one trained student."""
 
@@ -131,18 +134,18 @@ def _train(setup: DistillSetup, plan: StudentPlan, destination: Path) -> Record:
 
 def _trimmed(setup: DistillSetup, plan: StudentPlan, scratch: Path) -> tuple[DistillSetup, Record]:
     """The setup with the student's vocabulary trimmed, and the teacher's too if they share one."""
-    source, system, record = setup.tokenizer_source, setup.prompt.system, {}
-    if setup.is_warm:
-        kept = ids_in_teacher(setup.student, setup.teacher) if setup.shares_tokens else None
-    elif plan.trims(setup.student):
+    source, system = setup.tokenizer_source, setup.prompt.system
+    if plan.trims(setup.student):
         use, size = _token_use(setup), plan.vocabulary or 0
         kept, growth = use.kept(size), use.held_out_growth(size)
-        say(f"{len(kept):,} tokens are kept, which makes held-out text {growth:.1%} longer.")
-        record = {"held_out_growth": round(growth, 4)}
+    elif setup.is_warm and (kept := ids_in_teacher(setup.student, source)):
+        growth = _token_use(setup).growth(kept)
     else:
-        kept = None
-    if not kept:
-        return setup, record
+        return setup, {}
+    say(f"{len(kept):,} tokens are kept, which makes held-out text {growth:.1%} longer.")
+    if growth > MOST_GROWTH:
+        cure = "Start from the base model" if setup.is_warm else "Keep more tokens"
+        say(f"warning: new text is split in ways that the model has not learnt. {cure}.")
 
     student, teacher = setup.student, setup.teacher
     if not setup.is_warm:
@@ -151,7 +154,7 @@ def _trimmed(setup: DistillSetup, plan: StudentPlan, scratch: Path) -> tuple[Dis
         teacher = student
     elif setup.shares_tokens:
         teacher = save_trimmed(teacher, source, system, kept, scratch / "teacher")
-    return replace(setup, student=student, teacher=teacher), record
+    return replace(setup, student=student, teacher=teacher), {"held_out_growth": round(growth, 4)}
 
 
 def _token_use(setup: DistillSetup) -> TokenUse:

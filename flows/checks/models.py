@@ -33,6 +33,8 @@ def check_before(stage: str, workspace: Workspace, settings: Settings) -> None:
     if stage in ("difficulty", "synthesize", "sft", "prefer", "select", "rl"):
         check_models(workspace, settings)
     _warn_of_rounding(stage, workspace, settings)
+    if stage == "distill":
+        _warn_of_another_grid(settings)
     if stage == "sft" and settings.rl.enabled:
         _check_rl_problems(workspace, settings)
     if stage == "sft":
@@ -134,6 +136,18 @@ def _warn_of_rounding(stage: str, workspace: Workspace, settings: Settings) -> N
         say(
             f"{name} is quantized, so {stage} starts from its rounded weights, and saves a model "
             "of full size. Name the unquantized model instead, if you have it."
+        )
+
+
+def _warn_of_another_grid(settings: Settings) -> None:
+    distill, quantize = settings.distill, settings.quantize
+    schemes = listed(quantize.scheme) if "rtn" in listed(quantize.method) else []
+    written = [*schemes, *listed(quantize.gguf)] if quantize.enabled else []
+    if distill.enabled and (rounding := distill.rounding) and rounding not in written:
+        cure = "gguf=Q4_0" if rounding == "Q4_0" else f"scheme={rounding} and quantize.method=rtn"
+        say(
+            f"warning: the student trains with the rounding of {rounding}, which quantize does not "
+            f"write. Set quantize.{cure}, or distill.rounding=null."
         )
 
 

@@ -19,14 +19,19 @@ def can_trim(checkpoint: Checkpoint) -> bool:
     file = checkpoint.file("tokenizer.json")
     model = json.loads(file.read_bytes())["model"] if file else {}
     has_affixes = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
-    return "merges" in model and not has_affixes
+    has_more_tables = checkpoint.text_config().keys() & {
+        "text_config",
+        "vocab_size_per_layer_input",
+    }
+    return "merges" in model and not has_affixes and not has_more_tables
 
 
 def check_trimmable(checkpoint: Checkpoint) -> None:
     if not can_trim(checkpoint):
         raise InputError(
-            f"The vocabulary of {checkpoint.location} cannot be trimmed, since it has no "
-            "tokenizer.json with byte-level or SentencePiece BPE. Set distill.vocabulary=null."
+            f"The vocabulary of {checkpoint.location} cannot be trimmed. That takes a text "
+            "model with one table of embeddings, and a tokenizer.json with byte-level or "
+            "SentencePiece BPE. Set distill.vocabulary=null."
         )
 
 

@@ -43,19 +43,22 @@ class TokenUse:
 
         A tenth of the conversations is held out, and encoded by a vocabulary chosen without it.
         """
-        trimmed = Tokenizer.from_str(self._bpe.trimmed(self._bpe.choose(self._in_the_rest, size)))
+        return self.growth(self._bpe.choose(self._in_the_rest, size))
+
+    def growth(self, kept: Sequence[int]) -> float:
+        """The share by which the held-out conversations are longer in only the tokens `kept`."""
         texts = [self._tokenizer.decode(each, skip_special_tokens=False) for each in self._held_out]
         before, after = (
             sum(len(tokenizer.encode(text, add_special_tokens=False)) for text in texts)
-            for tokenizer in (self._tokenizer, trimmed)
+            for tokenizer in (self._tokenizer, Tokenizer.from_str(self._bpe.trimmed(kept)))
         )
         return after / before - 1
 
 
-def ids_in_teacher(student: Checkpoint, teacher: Checkpoint) -> list[int] | None:
-    """The teacher's ids of a trimmed student's tokens, or None if the student is not trimmed."""
+def ids_in_teacher(student: Checkpoint, teacher: Checkpoint) -> list[int]:
+    """The teacher's ids of a trimmed student's tokens. There are none if it is not trimmed."""
     ours, theirs = token_ids(student), token_ids(teacher)
-    return sorted(map(theirs.__getitem__, ours)) if ours.keys() < theirs.keys() else None
+    return sorted(map(theirs.__getitem__, ours)) if ours.keys() < theirs.keys() else []
 
 
 def save_trimmed(
@@ -64,7 +67,8 @@ def save_trimmed(
     """Save a copy of the model that has only the tokens `kept`, whose logits are unchanged."""
     chat, dtype = ChatFormat.load(tokenizer_of, system), stored_dtype(source)
     model, place = load_model(source, dtype=dtype), {old: new for new, old in enumerate(kept)}
-    _keep_rows(model, kept)
+    # Gemma 3 1B's tokenizer has a token without an embedding, which must not be likely either.
+    _keep_rows(model, [old if old < model.config.vocab_size else chat.pad_token for old in kept])
     for config in (model.config, model.generation_config):
         for name in [name for name in vars(config) if name.endswith("_token_id")]:
             ids = getattr(config, name)

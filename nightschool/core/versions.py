@@ -24,6 +24,9 @@ class Part:
 
 PARTS = {
     "local sampler": Part(libraries=("compressed-tensors", "tokenizers", "torch", "transformers")),
+    "int8 kernels": Part(
+        changes=("On an x86 CPU a W8A8 model runs with integer kernels, and is scored with them.",),
+    ),
     "endpoint sampler": Part(),
     "grader math": Part(
         changes=("A restated question is wrong, and more forms of answer and reasoning are read.",),

@@ -58,6 +58,13 @@ def _tools(stage: Stage, settings: Settings) -> Iterator[str]:
 
 
 def _samplers(stage: Stage, settings: Settings) -> Iterator[str]:
+    if stage.name == "synthesize" and settings.synthesize.int8:
+        yield "int8 kernels"
+    quantize = settings.quantize
+    if "W8A8" in listed(quantize.scheme):
+        compares = len(listed(quantize.scheme)) * len(listed(quantize.method)) > 1
+        if stage.name == "evaluate@quantize" or (stage.name == "quantize" and compares):
+            yield "int8 kernels"
     match stage.module:
         case "curate":
             yield from map(_sampler, settings.data.teachers())

@@ -117,10 +117,25 @@ def test_a_trimmed_model_gives_the_same_logits_in_plain_transformers(tokenizer, 
     assert (config["vocab_size"], config["pad_token_id"]) == (len(kept), None)
     assert ChatFormat.load(trimmed, "").stop_tokens == (last,)
     assert ids_in_teacher(trimmed, whole) == kept
-    assert ids_in_teacher(whole, whole) is None
+    assert ids_in_teacher(whole, whole) == []
 
 
-def test_a_tokenizer_that_is_not_bpe_is_refused(tmp_path):
-    Tokenizer(models.Unigram([("a", 0.0)], 0)).save(str(tmp_path / "tokenizer.json"))
+def test_a_token_without_an_embedding_is_kept(tokenizer, tmp_path):
+    whole = saved(tokenizer, tmp_path / "whole")
+    tokenizer.add_tokens([f"<image_{number}>" for number in range(4)], special_tokens=True)
+    tokenizer.save_pretrained(whole.location)
+    kept = Bpe.of(tokenizer).choose([], size=0)
+    assert kept[-1] == whole.config()["vocab_size"]
+    trimmed = save_trimmed(whole, whole, "", kept, tmp_path / "trimmed")
+    assert trimmed.config()["vocab_size"] == len(kept)
+
+
+@pytest.mark.parametrize(
+    ("model", "config"),
+    [(models.Unigram([("a", 0.0)], 0), {}), (models.BPE(), {"vocab_size_per_layer_input": 8})],
+)
+def test_what_cannot_be_trimmed_is_refused(model, config, tmp_path):
+    Tokenizer(model).save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(InputError, match=r"distill\.vocabulary=null"):
         check_trimmable(Checkpoint(str(tmp_path), None, ""))

@@ -174,6 +174,7 @@ def test_of_several_gguf_types_llama_server_finds_the_smallest_within_the_margin
     )
     assert manifest["gguf"]["type"] == "Q4_K_M"
     assert manifest["gguf"]["bytes"] == candidates["Q4_K_M"]["bytes"]
+    assert b"quantize.imatrix.entries" in (workspace.model("quantize") / "model.gguf").read_bytes()
     drawn = tally["generated"]
     assert run(workspace, "quantize") == manifest
     assert tally["generated"] == drawn

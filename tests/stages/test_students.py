@@ -14,9 +14,9 @@ from nightschool.core.errors import InputError
 from nightschool.core.hashing import file_hash
 from nightschool.core.records import read_manifest
 from nightschool.core.workspace import IN_A_RUN
-from nightschool.data.tables import write_rows
+from nightschool.data.tables import TRACES, stream_rows, write_rows
 from nightschool.data.training_set import TRAINED_PROBLEMS
-from nightschool.flows.checks.models import check_models
+from nightschool.flows.checks.models import check_before, check_models
 from nightschool.models.checkpoint import named_checkpoint, pass_on, stage_checkpoint
 from nightschool.models.io import load_model
 from nightschool.models.warm_start import STUDENT, TRAINED, Start
@@ -80,6 +80,23 @@ def test_the_loss_is_that_of_the_rounded_student(workspace):
     assert first_divergence("distill.rounding=Q4_0") > 1e-4
 
 
+def test_the_text_method_keeps_the_tokens_of_what_it_trains_on(workspace):
+    """The teacher's own answers take the place of the traces, whose tokens are then not needed."""
+    *_, last = stream_rows(workspace.traces)
+    write_rows(workspace.traces, [last | {"response": "xz"}], TRACES)
+    change(workspace, "distill.retries=64", "distill.temperature=1.5")
+    for method, tokens in {"logits": 263, "text": 262}.items():
+        manifest = run(workspace, "distill", f"distill.method={method}", "distill.vocabulary=1")
+        assert manifest["student"]["vocabulary"] == tokens
+
+
+def test_a_rounding_that_is_not_exported_gets_a_warning(workspace, capsys):
+    for exported, is_warned in {"Q8_0": True, "Q4_0": False}.items():
+        settings = change(workspace, "distill.rounding=Q4_0", f"quantize.gguf={exported}")
+        check_before("distill", workspace, settings)
+        assert ("quantize.gguf=Q4_0" in capsys.readouterr().err) == is_warned
+
+
 def test_a_warm_student_keeps_its_vocabulary_and_goes_on_learning(workspace):
     run(workspace, "distill", "distill.vocabulary=270", "distill.rounding=Q4_0")
     before, release = student_weight(workspace), workspace.starts / "first"
@@ -89,11 +106,15 @@ def test_a_warm_student_keeps_its_vocabulary_and_goes_on_learning(workspace):
     write_rows(release / TRAINED, [], TRAINED_PROBLEMS)
     start = Start("first", file_hash(release / TRAINED), student=student.content)
 
+    traces = [row | {"response": " ".join(["xz"] * 20)} for row in stream_rows(workspace.traces)]
+    write_rows(workspace.traces, traces, TRACES)
     settings = change(workspace)
     shutil.rmtree(workspace.model("distill"))
     sections = settings.distill, settings.budget, settings.prompt
     distill.run(workspace, *sections, 0, RuntimeSettings(), start)
-    assert read_manifest(workspace.artifacts("distill"))["student"]["vocabulary"] == 270
+    manifest = read_manifest(workspace.artifacts("distill"))
+    assert manifest["student"]["vocabulary"] == 270
+    assert manifest["held_out_growth"] > 0.1
     after = student_weight(workspace)
     assert is_rounded(after)
     assert ((after - before).abs() > 0.1 * before.std()).float().mean() > 0.003

@@ -23,7 +23,7 @@ from nightschool.config.stages.rl_objective import (
 )
 from nightschool.config.stages.rl_rescue import Replay, Retry
 from nightschool.config.stages.sampling import Share
-from nightschool.config.stages.training import Training
+from nightschool.config.stages.training import Schedule, Training
 from nightschool.config.stages.trl_arguments import Loss
 
 Group = Annotated[int, Field(ge=2)]
@@ -69,7 +69,7 @@ class Asynchronous(Section):
 class RlSettings(Training):
     learning_rate: PositiveFloat = 2e-6
     """The learning rate of the first step."""
-    schedule: Literal["linear", "cosine", "constant"] = "constant"
+    schedule: Schedule = "constant"
     """How the learning rate changes during RL. `linear` and `cosine` decay to 0 at the end."""
     steps: PositiveInt = 100
     """The number of RL steps. Each samples new rollouts and then trains on them."""

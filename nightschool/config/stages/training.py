@@ -18,6 +18,8 @@ from nightschool.config.stages.data import Source, Text
 from nightschool.config.stages.sampling import Decoding
 from nightschool.config.stages.trl_arguments import Loss, argument_fault
 
+Schedule = Literal["linear", "cosine", "constant"]
+
 
 class Training(Switchable):
     """The settings of every stage that trains a model."""
@@ -71,7 +73,7 @@ class Supervised(Training):
     warmup: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The share of the steps over which the learning rate rises from 0 to its peak. With `null` it
     is 0.05, or 0 in on-policy distillation."""
-    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    schedule: Schedule = "linear"
     """The learning rate after the warm-up. `linear` and `cosine` decay to 0 at the end."""
 
 

@@ -13,7 +13,7 @@ from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.sampling import Decoding
-from nightschool.core.spool import Spool, SpooledDict
+from nightschool.core.spool import Mapped, Spool, SpooledDict
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import trace_row
 from nightschool.data.training_set import TrainingSet
@@ -107,10 +107,23 @@ class DistillSetup:
         """The model whose tokenizer and chat template the student is trained and saved with."""
         return self.teacher if self.shares_tokens else self.student
 
+    def teacher_traces(self) -> tuple[Sequence[Mapping[str, Any]], int]:
+        """The traces, with the teacher's right answers in their place, and how many those are."""
+        workspace, chosen, from_teacher = self.workspace, self.training_set, 0
+        traces = SpooledDict(workspace.scratch(), ((row["id"], row) for row in chosen.traces()))
+        with (
+            open_graders(workspace, self.runtime) as graders,
+            open_policy(workspace, self.teacher, self.prompt, self.runtime) as teacher,
+        ):
+            for row in right_answers(teacher, graders, chosen.problems(), self.settings, self.seed):
+                traces[row["id"]] = row
+                from_teacher += 1
+        return Mapped(traces.__getitem__, sorted(traces)), from_teacher
+
     def conversations(self, chat: ChatFormat) -> Iterator[Sequence[int]]:
         """The tokens of each training problem: of its trace, or else of its prompt and answer."""
         traced = set()
-        for trace in self.training_set.traces():
+        for trace in self.training_set.traces() if self.shares_tokens else self.teacher_traces()[0]:
             traced.add(trace["id"])
             yield encode(trace, chat)["input_ids"]
         for problem in self.training_set.problems():
@@ -177,18 +190,9 @@ class FromLogits(_Supervised):
 
 class FromText(_Supervised):
     def __init__(self, setup: DistillSetup) -> None:
-        problems, rows = setup.training_set.problems(), setup.training_set.traces()
-        traces = SpooledDict(setup.workspace.scratch(), ((row["id"], row) for row in rows))
-        from_teacher = 0
-        with (
-            open_graders(setup.workspace, setup.runtime) as graders,
-            open_policy(setup.workspace, setup.teacher, setup.prompt, setup.runtime) as teacher,
-        ):
-            for row in right_answers(teacher, graders, problems, setup.settings, setup.seed):
-                traces[row["id"]] = row
-                from_teacher += 1
+        traces, from_teacher = setup.teacher_traces()
         chat = load_chat(setup.workspace.root, setup.student, setup.prompt)
-        super().__init__(setup, chat, (traces[problem] for problem in sorted(traces)), len(traces))
+        super().__init__(setup, chat, traces, len(traces))
         self.counts["from_teacher"] = from_teacher
 
 
