@@ -13,7 +13,7 @@ from itertools import islice, takewhile
 import torch
 from transformers import PreTrainedModel
 
-from nightschool.engines.torch.kv_cache import KVCache, forward
+from nightschool.engines.torch.kv_cache import INT8_BLOCK, KVCache, forward
 from nightschool.engines.torch.memory import PREFILL_TOKENS, MemoryBudget, prefill_width
 from nightschool.engines.torch.sequence import (
     MoreRows,
@@ -22,6 +22,7 @@ from nightschool.engines.torch.sequence import (
     longest_first,
     padding_is_cheap,
 )
+from nightschool.models.int8.load import runs_in_int8
 from nightschool.types.sampling import Tokens
 
 GROWTH = 64
@@ -51,6 +52,7 @@ class ContinuousBatch:
     ) -> None:
         self._model, self._budget = model, budget
         self._size = size
+        self._is_int8 = runs_in_int8(model)
         self._waiting = deque(longest_first(rows))
         self._buckets: list[Bucket] = []
         self._shared = _common_opening(list(map(_opening, rows)))
@@ -113,7 +115,8 @@ class ContinuousBatch:
     def _prefill(self, groups: list[list[SequenceState]]) -> None:
         """Prefill each distinct sequence once, and copy its KV cache to its other rows' slots."""
         rows = [group[0] for group in groups] + [row for group in groups for row in group[1:]]
-        bucket = Bucket(rows, cache := KVCache(len(rows), _capacity(rows)))
+        cache = KVCache(len(rows), _capacity(rows), INT8_BLOCK if self._is_int8 else 1)
+        bucket = Bucket(rows, cache)
         firsts, shared = range(len(groups)), len(self._shared)
         cache.copy(self._shared_cache, [0] * len(groups), firsts, shared)
         logits = self._read([group[0].sequence for group in groups], cache, start=shared)
@@ -138,7 +141,8 @@ class ContinuousBatch:
                 [each[position] for position in line]
                 for each, line in zip(sequences, positions, strict=True)
             ]
-            logits = forward(self._model, tokens, positions, [(cache, len(sequences))])
+            caches = [(cache, len(sequences))]
+            logits = forward(self._model, tokens, positions, caches, in_fp64=self._is_int8)
         return logits
 
     def _decode(self) -> None:

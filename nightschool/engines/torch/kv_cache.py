@@ -3,6 +3,10 @@
 The model stays transformers' own. Only its attention function is swapped, through the library's
 `AttentionInterface`, for one that reads and writes the slots. One forward pass can span several
 caches, so that short rows need not be padded to the length of long ones.
+
+An int8 model's attention must give the same bits in any batch. Rounding its activations would blow
+up a difference in the last bit, until a sample took another token. So prefill, whose shapes vary,
+attends in fp64, and decoding attends to whole blocks of positions, with those beyond a row masked.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -31,6 +35,9 @@ ARCHITECTURES = frozenset(
 )
 """The tested architectures whose layers mix positions only by plain or windowed attention."""
 
+INT8_BLOCK = 32
+"""Over any multiple of this many positions, vectorised sums add a row's terms in the same order."""
+
 _ATTENTION = "nightschool_slots"
 
 Lines = Sequence[Sequence[int]]
@@ -40,11 +47,16 @@ Lines = Sequence[Sequence[int]]
 class KVCache:
     """`slots` rows of `capacity` positions. A layer's part is allocated on its first write."""
 
-    def __init__(self, slots: int, capacity: int) -> None:
+    def __init__(self, slots: int, capacity: int, block: int = 1) -> None:
+        """Positions are allocated, and attended to, in multiples of `block`."""
+        self.block = block
         self.slots = slots
         self.capacity = capacity
         self._layers: dict[torch.nn.Module, torch.Tensor] = {}
         """Each layer's keys and values, as (2, slots, heads, capacity, head size)."""
+
+    def in_blocks(self, length: int) -> int:
+        return length + -length % self.block
 
     def resize(self, slots: int, capacity: int) -> None:
         """Change the size and keep what fits. Only one layer is held twice at a time."""
@@ -71,7 +83,7 @@ class KVCache:
         while other._layers:
             layer, theirs = other._layers.popitem()
             store = self._layers[layer] = self._resized(self._layers[layer])
-            store[:, first : first + count, :, : other.capacity] = theirs[:, :count]
+            store[:, first : first + count, :, : theirs.size(3)] = theirs[:, :count]
 
     def store(self, layer: torch.nn.Module, like: torch.Tensor) -> torch.Tensor:
         """The layer's keys and values. `like` gives a new store its heads, dtype and device."""
@@ -81,10 +93,12 @@ class KVCache:
 
     def _zeros(self, like: torch.Tensor) -> torch.Tensor:
         # Not `new_empty`: a masked position still spoils attention if it holds a NaN.
-        return like.new_zeros(2, self.slots, like.size(-3), self.capacity, like.size(-1))
+        return like.new_zeros(
+            2, self.slots, like.size(-3), self.in_blocks(self.capacity), like.size(-1)
+        )
 
     def _resized(self, store: torch.Tensor) -> torch.Tensor:
-        if (store.size(1), store.size(3)) == (self.slots, self.capacity):
+        if (store.size(1), store.size(3)) == (self.slots, self.in_blocks(self.capacity)):
             return store
         kept = store[:, : self.slots, :, : self.capacity]
         resized = self._zeros(store)
@@ -98,11 +112,14 @@ def forward(
     positions: Lines,
     caches: Sequence[tuple[KVCache, int]],
     kinds: Sequence[Hashable] = (),
+    *,
+    in_fp64: bool = False,
 ) -> torch.Tensor:
     """Run the rows through the model, and return each one's next-token logits.
 
     Each of `caches` comes with how many of the rows it holds, in order and from its first slot.
     Rows with equal `kinds` are the same sequence, so only attention is computed for each of them.
+    `in_fp64` applies to attention alone.
     """
     copies = _Copies(kinds, model.device)
     position_ids = torch.tensor(positions, device=model.device)
@@ -110,8 +127,9 @@ def forward(
     for cache, count in caches:
         rows = slice(first, first + count)
         length = max(line[-1] for line in positions[rows]) + 1
-        parts.append(_Part(cache, rows, position_ids[rows], length))
+        parts.append(_Part(cache, rows, position_ids[rows], cache.in_blocks(length)))
         first += count
+    is_alone = position_ids.numel() == 1 and not in_fp64
     with _slot_attention(model):
         output = model(
             input_ids=copies.distinct(torch.tensor(tokens, device=model.device)),
@@ -120,7 +138,8 @@ def forward(
             logits_to_keep=1,
             slot_parts=parts,
             slot_copies=copies,
-            attend_alone=parts[0].attend_alone if position_ids.numel() == 1 else None,
+            slot_fp64=in_fp64,
+            attend_alone=parts[0].attend_alone if is_alone else None,
         )
     return copies.all(output.logits[:, -1])
 
@@ -171,12 +190,17 @@ class _Part:
     ) -> Array:
         """`_attend` for an int8 layer's only token, whose arrays are (heads, head size)."""
         store = self.cache.store(layer, torch.from_numpy(value[:, None])).numpy()
-        first = max(0, self.length - sliding_window) if sliding_window else 0
-        keys, values = store[:, :1, :, first : self.length]
-        keys[0, :, -1], values[0, :, -1] = key, value
-        folded = query.reshape(1, len(key), -1, key.shape[-1])
-        operands = map(torch.from_numpy, (folded, keys, values))
-        return scaled_dot_product_attention(*operands, scale=scaling).numpy()
+        keys, values = store[:, :1, :, : self.length]
+        position = int(self.positions)
+        keys[0, :, position], values[0, :, position] = key, value
+        group = len(query) // len(key)
+        return scaled_dot_product_attention(
+            torch.from_numpy(query.reshape(1, len(key), group, -1)),
+            torch.from_numpy(keys),
+            torch.from_numpy(values),
+            self.mask(group, sliding_window),
+            scale=scaling,
+        ).numpy()
 
     def mask(self, group: int, window: int | None) -> torch.Tensor:
         if (group, window) not in self._masks:
@@ -196,6 +220,7 @@ def _attend(
     *,
     slot_parts: Sequence[_Part],
     slot_copies: _Copies,
+    slot_fp64: bool,
     scaling: float | None = None,
     sliding_window: int | None = None,
     **_: Any,
@@ -206,8 +231,9 @@ def _attend(
     # Grouped-query attention: query heads that share a key head are folded into the sequence
     # dimension, so that keys and values need not be repeated.
     folded = query.reshape(rows, -1, group * width, size).to(value.dtype)
+    attention: Any = _attention_in_fp64 if slot_fp64 else scaled_dot_product_attention
     results = [
-        scaled_dot_product_attention(
+        attention(
             folded[part.rows],
             *part.write(module, key, value),
             part.mask(group, sliding_window),
@@ -217,6 +243,17 @@ def _attend(
     ]
     attended = results[0] if len(results) == 1 else torch.cat(results)
     return slot_copies.distinct(attended.reshape(rows, heads, width, size)).transpose(1, 2), None
+
+
+def _attention_in_fp64(
+    query: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    mask: torch.Tensor,
+    scale: float | None,
+) -> torch.Tensor:
+    wide = query.double(), keys.double(), values.double()
+    return scaled_dot_product_attention(*wide, mask, scale=scale).float()
 
 
 @contextmanager

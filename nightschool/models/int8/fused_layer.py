@@ -25,7 +25,7 @@ Rotations = NDArray[np.complex64]
 
 def fuse_layers(model: Any, weights: Mapping[nn.Module, Int8Weight]) -> None:
     """Replace the decoder's layers, if the architecture suits and every linear one has a weight."""
-    if model.config.model_type not in ARCHITECTURES:
+    if model.config.model_type not in ARCHITECTURES or model.config.hidden_act != "silu":
         return
     decoder = model.get_decoder()
     if all(each in weights for each in decoder.layers.modules() if isinstance(each, nn.Linear)):
@@ -68,7 +68,6 @@ class FusedLayer(nn.Module):
             Int8Weight.stacked([weights[mlp.gate_proj], weights[mlp.up_proj]])
         )
         self._mlp_width: int = mlp.gate_proj.out_features
-        self._activation = mlp.act_fn.forward
         self._down = Int8Product(weights[mlp.down_proj])
 
         # transformers' attention functions read these from the module that calls them.
@@ -106,7 +105,7 @@ class FusedLayer(nn.Module):
 
         both = self._gate_up(*self._mlp_norm(hidden))
         gate, up = both[:, : self._mlp_width], both[:, self._mlp_width :]
-        hidden += self._down(self._activation(torch.from_numpy(gate)).numpy() * up)
+        hidden += self._down(_swiglu(gate, up))
         return torch.from_numpy(hidden.reshape(rows, width, features))
 
     def _attend(
@@ -130,6 +129,17 @@ class _RmsNorm:
 
     def __call__(self, rows: Array) -> tuple[Array, Array]:
         return rows * self._weight, np.sqrt(np.vecdot(rows, rows) + self._floor)[..., None]
+
+
+@np.errstate(over="ignore")
+def _swiglu(gate: Array, up: Array) -> Array:
+    """`silu(gate) * up`. PyTorch's last bit depends on how it divides a batch among threads."""
+    result = -gate
+    np.exp(result, out=result)
+    result += 1
+    np.divide(gate, result, out=result)
+    result *= up
+    return result
 
 
 def _as_rotations(_: Any, args: Any, cos_and_sin: tuple[Tensor, Tensor]) -> tuple[Rotations]:

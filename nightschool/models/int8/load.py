@@ -10,7 +10,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.host import keep_freed_memory
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import compute_dtype
-from nightschool.models.int8.fused_layer import fuse_layers
+from nightschool.models.int8.fused_layer import FusedLayer, fuse_layers
 from nightschool.models.int8.kernel import Int8Linear, Int8Weight, has_kernels
 from nightschool.models.int8.scheme import no_int8
 from nightschool.models.io import load_model
@@ -54,6 +54,10 @@ def use_kernels(model: PreTrainedModel, *, round_all: bool) -> None:
         for name, layer in list(_linear_layers(model)):
             if layer in weights:
                 model.set_submodule(name, Int8Linear(layer, weights[layer]))
+
+
+def runs_in_int8(model: nn.Module) -> bool:
+    return any(isinstance(each, FusedLayer | Int8Linear) for each in model.modules())
 
 
 def _linear_layers(model: nn.Module) -> Iterator[tuple[str, nn.Linear]]:

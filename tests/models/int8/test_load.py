@@ -24,7 +24,7 @@ from nightschool.engines import choose_engine, choose_local_engine
 from nightschool.engines.cache import cache_name
 from nightschool.engines.choose_engine import start_engine
 from nightschool.engines.torch.engine import TorchEngine
-from nightschool.engines.torch.kv_cache import KVCache, forward
+from nightschool.engines.torch.kv_cache import INT8_BLOCK, KVCache, forward
 from nightschool.examples.sums import digit_sum
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.int8.fused_layer import ARCHITECTURES, FusedLayer
@@ -132,7 +132,7 @@ def test_every_way_of_running_gives_the_logits_of_simulated_rounding(architectur
     if architecture == "lfm2":  # The engine leaves it to `generate`.
         return
     for rows in (5, 1):
-        caches = [(KVCache(rows, 8), rows)]
+        caches = [(KVCache(rows, 8, INT8_BLOCK), rows)]
         steps = [
             forward(model, tokens[:rows, n, None].tolist(), [[n]] * rows, caches) for n in range(8)
         ]
@@ -148,6 +148,19 @@ def test_longrope_switches_its_frequencies_in_fused_layers_too(chat):
         dict(TorchEngine(model, chat, 4).generate(requests, Sampling(7, 0.0))) for model in models
     )
     assert ours == expected
+
+
+@pytest.mark.parametrize("changes", [{}, {"sliding_window": 20}])
+def test_a_sample_has_the_same_bits_in_any_batch(changes, chat):
+    """In a large model, a difference in the last bit soon becomes another token."""
+    sizes = {"vocab_size": len(chat.tokenizer), "head_dim": 64, "num_attention_heads": 6}
+    model = random_model("mistral", **sizes | {"sliding_window": None} | changes)
+    use_kernels(model, round_all=True)
+    prompts = [(1, 2, *torch.randint(200, (length,)).tolist()) for length in (1, 2, 9, 25, 60, 300)]
+    requests = [Request(prompt, index) for prompt in prompts for index in range(2)]
+    engine, sampling = TorchEngine(model, chat, 8), Sampling(12, 1.0, logprobs=True)
+    alone = {r: sample for each in requests for r, sample in engine.generate([each], sampling)}
+    assert dict(engine.generate(requests, sampling)) == alone
 
 
 def test_a_checkpoint_runs_with_its_own_integers_and_scales(w8a8, chat):
