@@ -50,7 +50,7 @@ def test_it_is_the_loss_that_sft_would_take_and_is_computed_once(
     assert first.tokens == sum(label != NO_LOSS for label in example["labels"]) == 6 + 4
     assert (first.nats / first.tokens, first.bytes) == (pytest.approx(mean, rel=1e-4), 5 + 3)
 
-    monkeypatch.setattr("nightschool.models.cross_entropy.load_model", None)
+    monkeypatch.setattr("nightschool.models.cross_entropy.load_for_inference", None)
     assert loss(tiny) == first
     reasoned = HISTORY[0], Message("assistant", "<think>Hm.</think>\n\ntrois")
     assert loss(tiny, replace(CONVERSATION, history=reasoned)) == first
