@@ -101,8 +101,6 @@ class CachedEngine(Generic[AnyRequest]):
             self._engine, self._has_started = self._start(), True
         return self._engine
 
-    _started = started
-
     def _decoded(self, sample: Sample) -> Sample:
         return replace(sample, text=self._decode(sample.tokens)) if self._decode else sample
 
