@@ -148,7 +148,7 @@ class Timer:
         from nightschool.models.onednn import onednn_inference
 
         with open_policy(self.workspace, *each, self.runtime) as policy:
-            engine = policy.engine._started()
+            engine = policy.engine.started()
             # As in a server, the weights are laid out once, and not again for each answer.
             with (
                 onednn_inference(engine.model) if isinstance(engine, TorchEngine) else nullcontext()

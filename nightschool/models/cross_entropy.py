@@ -15,7 +15,7 @@ from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.context import context_length
 from nightschool.models.device import choose_device, compute_dtype, without_cudnn_attention
 from nightschool.models.gguf_model import load_gguf
-from nightschool.models.io import load_model
+from nightschool.models.int8.load import load_for_inference
 from nightschool.models.onednn import onednn_inference
 
 MOST_LOGITS = 2**27
@@ -34,7 +34,7 @@ def cross_entropies(
     """
     device = choose_device(runtime)
     dtype = compute_dtype(device)
-    model = load_gguf(gguf, checkpoint, dtype) if gguf else load_model(checkpoint, dtype=dtype)
+    model = load_gguf(gguf, checkpoint, dtype) if gguf else load_for_inference(checkpoint, device)
     torch.nn.Module.to(model.eval(), device)
     context = context_length(model.config)
     span = max(1, MOST_LOGITS // model.config.get_text_config().vocab_size)

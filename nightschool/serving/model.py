@@ -17,8 +17,8 @@ from nightschool.engines.llama_cpp import llama_server
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.device import choose_device, compute_dtype
-from nightschool.models.io import load_model
+from nightschool.models.device import choose_device
+from nightschool.models.int8.load import load_for_inference
 from nightschool.rollouts.policy import UNKNOWN_PROMPT_TOKENS, GgufFile
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.serving.text import unsettled_tokens
@@ -114,7 +114,7 @@ def _torch_engine(
     checkpoint: Checkpoint, chat: ChatFormat, runtime: RuntimeSettings
 ) -> TorchEngine:
     device = choose_device(runtime)
-    model = load_model(checkpoint, device, compute_dtype(device))
+    model = load_for_inference(checkpoint, device)
     # On the CPU the weights may be only mapped from their files, which a run may write over.
     for weight in model.parameters():
         if weight.is_cpu:
