@@ -108,9 +108,7 @@ def test_the_release_answers(script, pulled, problems, conversations, tmp_path):
     assert accuracy(problems[:20], replies) >= scores(pulled)["quantize"]["accuracy"] / 2
 
 
-def test_the_gguf_is_a_quarter_of_the_size_and_nearly_as_right(
-    pulled, problems, conversations, served
-):
+def test_a_quarter_of_the_bytes_is_nearly_as_right(pulled, problems, conversations, served):
     gguf, models = pulled[1] / "model.gguf", scores(pulled)
     assert gguf.stat().st_size <= models["base"]["bytes"] / 4
     with served(gguf) as post:

@@ -1,5 +1,9 @@
 """Probes of the two samplers, and of the stages that sample training problems."""
 
+import torch
+
+from nightschool.models.int8.kernel import Int8Product, Int8Weight, has_kernels
+
 from ..inputs import TRAIN, problem
 from ..server import completion, serving
 
@@ -81,7 +85,19 @@ def self_training(workspace):
     return _synthesized(workspace, seed=4, self_training=training, **settings)
 
 
+def int8_kernels(_):
+    """The product as the kernels give it on x86, and as plain integers give it elsewhere."""
+    layer = torch.nn.Linear(8, 3, bias=False)
+    layer.weight.data = (torch.arange(24.0).view(3, 8) * 7 % 11 - 3.1) / 9
+    tokens = (torch.arange(16.0).view(2, 8) * 5 % 13 - 5.9) / 7
+    weight, scales = Int8Weight.rounded(layer), tokens.abs().amax(1, keepdim=True) / 127
+    if has_kernels(torch.device("cpu")):
+        return Int8Product(weight)(tokens.numpy()).tolist()
+    return ((tokens / scales).round() @ weight.integers.float().T * scales * weight.scale).tolist()
+
+
 PROBES = {
+    "int8 kernels": int8_kernels,
     "local sampler": local_sampler,
     "endpoint sampler": endpoint_sampler,
     "stage difficulty": difficulty,
