@@ -16,6 +16,7 @@ from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.trials import TimedModel, Times, interleaved, plan_trials, summary
 from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.shape import ModelShape
 from nightschool.rollouts.policy import GgufFile, open_policy
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import Sampling
@@ -31,8 +32,8 @@ CPU_BATCH, CPU_BATCH_TOKENS = 16, 16
 
 GPU_BATCH_TOKENS = 64
 
-_MEMORY_PER_BYTE = {"cpu": 4, "cuda": 2, "mps": 2}
-"""The memory allowed for a running model, for each byte of its files. A CPU computes in fp32."""
+_BYTES_A_WEIGHT = {"cpu": 8, "cuda": 4, "mps": 4}
+"""The memory allowed for a running model. A CPU holds each weight twice, in fp32."""
 
 _WARM_UP = Problem("1", "")
 """An engine's first question, which is not timed and so spends no held-out prompt."""
@@ -41,6 +42,12 @@ _WARM_UP = Problem("1", "")
 class PromptedModel(NamedTuple):
     model: Checkpoint | GgufFile
     prompt: PromptSettings
+
+
+def _memory(model: Checkpoint | GgufFile, device: str) -> int:
+    """llama.cpp runs a file as it is, while the embedded engine unpacks a quantized model."""
+    weights = 0 if isinstance(model, GgufFile) else ModelShape.of(model.config()).weights
+    return max(2 * model.size(), _BYTES_A_WEIGHT[device] * weights)
 
 
 @dataclass(frozen=True)
@@ -100,8 +107,8 @@ class Timer:
             return None
 
         gc.collect()  # An earlier engine in a reference cycle would still hold its memory.
-        largest = max(each.model.size() for each in models.values())
-        fit = len(models) * largest * _MEMORY_PER_BYTE[device.type] < free_memory(device)
+        needed = sum(_memory(each.model, device.type) for each in models.values())
+        fit = needed < free_memory(device)
         # vLLM takes nearly all of a GPU's memory, whatever the size of its model.
         together = fit and all(each["engine"] != "vllm" for each in conditions.values())
         say(f"Timing {', '.join(map(printable, models))} in {len(trials)} trials.")

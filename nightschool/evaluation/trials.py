@@ -19,6 +19,9 @@ from nightschool.types.sampling import Engine, Request, Sample, Sampling
 TOKENS_A_TRIAL = 96
 """Short answers are timed several to a trial, up to this many tokens of the wordiest model."""
 
+FEWEST_TOKENS = 4
+"""A shorter answer gives no decoding rate, which the time for its prompt would swamp."""
+
 MOST_QUESTIONS = 3
 """The most whole answers in a trial."""
 
@@ -121,7 +124,9 @@ class TimedModel:
             turns.append(engine.turns[0])
         # A disturbance here would pass for faster decoding, so the quicker one counts.
         opening = min(self._timed([problem], 1)[1] for problem in trial.openings)
-        turns = [(length - 1, took - opening) for length, took in turns if took > opening]
+        turns = [
+            (n - 1, took - opening) for n, took in turns if n >= FEWEST_TOKENS and took > opening
+        ]
         return Times(
             len(trial.questions),
             tokens,

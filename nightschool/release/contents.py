@@ -6,6 +6,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from nightschool.config.settings import Settings
 from nightschool.core.records import record_text
 from nightschool.core.workspace import GGUF
 from nightschool.evaluation.report.model_card import card
@@ -66,6 +67,10 @@ def changes(champion: Mapping[str, Any], candidate: Candidate) -> list[dict[str,
     """How the candidate's data and settings differ from those in the champion's manifest."""
     now = _origins(candidate)
     then = {part: champion.get(part) for part in now}
+    if isinstance(then["settings"], dict):
+        then["settings"] = completed(
+            then["settings"], Settings().model_dump(mode="json", exclude=UNPINNED)
+        )
     return [{"key": key, "from": old, "to": new} for key, old, new in differences(then, now)]
 
 
@@ -73,6 +78,16 @@ def gguf_hash(manifest: Mapping[str, Any]) -> str | None:
     """The SHA-256 of a release's GGUF file, or None if it has none."""
     checksum: str | None = manifest["files"].get(GGUF, {}).get("sha256")
     return checksum
+
+
+def completed(settings: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """An earlier release's settings, in which those that it did not know have their defaults."""
+    nested = {
+        key: completed(value, defaults[key])
+        for key, value in settings.items()
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict)
+    }
+    return {**defaults, **settings, **nested}
 
 
 def _origins(candidate: Candidate) -> dict[str, Any]:

@@ -95,7 +95,7 @@ def test_in_a_checkout_editing_a_module_makes_the_stages_that_import_it_stale(fi
 
     assert changed_by("stages/sft.py", '"too_long"', '"long"') == {"sft"}
     assert changed_by("stages/sft.py", "\ndef run", "\n# A comment.\ndef run") == set()
-    assert changed_by("compression/quantize.py", "(128, 64,", "(64,") == {"quantize"}
+    assert changed_by("compression/quantize.py", '"FP8_DYNAMIC"', '"FP8"') == {"quantize"}
     assert changed_by("evaluation/report/report.html", "Nightschool report", "Report") == {"report"}
     assert changed_by("grading/exact.py", "different text", "other text") == set()
     assert changed_by("grading/judge.py", "\nPENDING", "\nEDITED = True\nPENDING") == set()

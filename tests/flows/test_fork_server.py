@@ -95,7 +95,7 @@ def test_disabled_stages_and_cached_samples_need_no_torch(finished, tmp_path):
         f"open({str(tmp_path / 'imported')!r}, 'w'); raise ImportError"
     )
     finished.environment["PYTHONPATH"] = str(tmp_path)
-    finished.set("quantize.enabled=false")
+    finished.set("quantize.enabled=false", "evaluate.speed_trials=0")  # Or distill would be timed.
     done = finished.run("difficulty", "evaluate", "--force")
     assert {"difficulty", "quantize", "evaluate@rl"} < set(done["ran"])
     assert not (tmp_path / "imported").exists()

@@ -13,6 +13,7 @@ import pytest
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.hashing import digest
+from nightschool.core.stages import TIMED_AGAINST
 from nightschool.core.versions import PARTS
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import count_rows
@@ -122,6 +123,12 @@ def test_its_pins_keep_their_bytes_until_a_version_is_raised(settings, old, rele
     with running(unchanged, old):
         after = pins()
     assert json.loads(after.pop("select.json"))["enabled"] is False
+    # The final model's evaluation runs again, to time that model against the base model.
+    (timed,) = (name for name in after if TIMED_AGAINST in after[name])
+    pin = json.loads(after.pop(timed))
+    del pin["inputs"][TIMED_AGAINST]
+    assert timed.startswith("evaluate@")
+    assert pin == json.loads(before.pop(timed))
     assert after == before
 
 
@@ -141,7 +148,9 @@ def test_its_checkpoint_is_kept_where_a_new_version_changes_only_tokens(stage, o
 @pytest.mark.first
 def test_a_finished_workspace_is_adopted_as_it_stands(old, release, unchanged):
     with running(release.parent, old):
-        old.set("rl.steps=4", "merge.method=linear", "quantize.method=rtn")
+        old.set(
+            "rl.steps=4", "merge.method=linear", "quantize.method=rtn", "evaluate.speed_trials=0"
+        )
         assert old.night()["decision"] == "promoted"
         champion = json.loads(old("nightschool", "releases", "--json").stdout)["champion"]
         answer = old("nightschool", "ask", "1 + 2 + 3").stdout

@@ -26,7 +26,7 @@ def test_gc_frees_earlier_runs_and_nothing_else(finished):
 
     assert finished("nightschool", "gc").stdout == planned.replace("Would free", "Freed")
     gone = before - stored()
-    assert len([path for path in gone if "runs" in path.parts]) == 3
+    assert len([path for path in gone if "runs" in path.parts]) == 4
     assert len([path for path in gone if path.suffix == ".sqlite"]) >= 1
     assert b"old" in [path.read_bytes() for path in stored() if "cache" in path.parts]
     shutil.rmtree(finished.root / "artifacts")

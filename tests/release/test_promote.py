@@ -10,6 +10,7 @@ from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.core.stages import ANSWERS_DEV
 from nightschool.core.versions import Part
 from nightschool.pins.parts import VERSIONED
+from nightschool.release.contents import completed
 from nightschool.release.gate.candidate import check_gate_split
 from nightschool.release.promote import decide
 from nightschool.release.registry.ledger import Entry
@@ -212,3 +213,12 @@ def test_dev_figures_and_baselines_leave_a_decision_standing(night, monkeypatch)
     later = replace(evaluate, changes=(*evaluate.changes, "Answers are read otherwise."))
     monkeypatch.setitem(VERSIONED, "stage evaluate", later)
     assert night.candidate("teacher").case != case
+
+
+def test_a_setting_that_an_older_release_did_not_know_is_no_change():
+    defaults = {"seed": 0, "distill": {"prune": 0.2, "vocabulary": 8}, "budget": {"candidates": 3}}
+    older = {"seed": 1, "distill": {"prune": 0.1}}
+    assert completed(older, defaults) == defaults | {
+        "seed": 1,
+        "distill": {"prune": 0.1, "vocabulary": 8},
+    }

@@ -9,7 +9,6 @@ from nightschool.evaluation.baselines import Baseline
 from nightschool.evaluation.report.audit import best_without_solving
 from nightschool.evaluation.report.stored import Scores
 from nightschool.evaluation.scores import Answer, score
-from nightschool.evaluation.trials import speed_of
 from nightschool.types.measure import leading_measure
 
 Answers = Mapping[str, Sequence[Answer]]
@@ -48,7 +47,7 @@ def collect_metrics(
         "baselines": {each.name: each.figures(*rivals) for each in baselines},
         "gguf": gguf,
         "audit": best_without_solving(manifests["curate"], leading_measure(models["base"])),
-        "speed": _speeds(evaluations, timing),
+        "speed": _speeds(evaluations),
         "scaling": {n: each["scaling"] for n, each in evaluations.items() if each.get("scaling")},
         "timing": timing,
         "budget": _budget(answers, dev, manifests),
@@ -56,10 +55,9 @@ def collect_metrics(
     return {name: part for name, part in metrics.items() if part}
 
 
-def _speeds(evaluations: Manifests, timing: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Each model's decoding rate. The base model's is taken from beside the final model's."""
+def _speeds(evaluations: Manifests) -> dict[str, Any]:
+    """Each model's decoding rate, from its own evaluation, so that no later stage changes it."""
     speeds = {name: each.get("speed") for name, each in evaluations.items()}
-    speeds["base"] = (timing and speed_of(timing, "base")) or speeds["base"]
     for name, each in evaluations.items():
         if (like := each.get("same_shape_as")) and (theirs := speeds[like]):
             speeds[name] = theirs | {"same_shape_as": like}

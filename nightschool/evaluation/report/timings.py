@@ -17,12 +17,13 @@ def speed_claim(timing: Timing | None, name: str) -> str:
     """The verdict's words on a whole answer. Only interleaved trials that agree give any."""
     if not timing or not timing["interleaved"]:
         return ""
-    figures = timing["models"][name]
+    figures, first = timing["models"][name], next(iter(timing["models"].values()))
+    where = "" if _engine(figures) == _engine(first) else f" in {_engine(figures)}"
     match _direction(figures, "speed_up"):
         case 1:
-            return f"answers {_times(figures['speed_up'])} as fast"
+            return f"answers {_times(figures['speed_up'])} as fast{where}"
         case -1:
-            return f"takes {_times(1 / figures['speed_up'])} as long to answer"
+            return f"takes {_times(1 / figures['speed_up'])} as long to answer{where}"
     return ""
 
 

@@ -79,6 +79,7 @@ def timing(tokens, seconds, engine="torch", interleaved=True):
     [
         (timing(20, [1, 3]), "the same size, and answers 5.0 times as fast."),
         (timing(100, [15, 25]), "the same size, and takes 2.0 times as long to answer."),
+        (timing(20, [1, 3], "llama.cpp 9"), "answers 5.0 times as fast in llama-server."),
         (timing(20, [1, 11]), "the same size."),
         (timing(100, [9.5, 9.5]), "the same size."),
         (timing(20, [1, 3], interleaved=False), "the same size."),
