@@ -122,7 +122,7 @@ def _train(setup: DistillSetup, plan: StudentPlan, destination: Path) -> Record:
                 "layers": student.config.num_hidden_layers,
                 "layers_dropped": len(cuts.dropped),
             }
-            record = {"counts": counts, "device": device.type, "dropped": cuts.dropped}
+            record: Record = {"counts": counts, "device": device.type, "dropped": cuts.dropped}
             if plan != StudentPlan(plan.prune):
                 record["teacher"] = shape_record(teacher.text_config())
                 record["student"] = shape_record(student.config.to_dict())

@@ -148,8 +148,8 @@ def _quantized_layers(model: Any) -> list[nn.Linear]:
 
 def _weights_with_updates(model: nn.Module) -> Iterator[tuple[Tensor, Tensor | None]]:
     """This rank's part of each matrix to be rounded, with what its LoRA adapter adds to it."""
-    adapters = {m.get_base_layer(): m for m in model.modules() if isinstance(m, LoraLayer)}
+    adapters: Any = {m.get_base_layer(): m for m in model.modules() if isinstance(m, LoraLayer)}
     for layer in _quantized_layers(model):
         weights, adapter = layer.weight.data, adapters.get(layer)
-        update = adapter.get_delta_weight("default") if adapter else None  # type: ignore[attr-defined]
+        update = adapter.get_delta_weight("default") if adapter else None
         yield weights.to_local() if isinstance(weights, DTensor) else weights, update

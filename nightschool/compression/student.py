@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from transformers import PreTrainedModel, TrainerCallback
@@ -33,7 +32,7 @@ def cut(
     calibration: Sequence[Sequence[int]],
     device: torch.device,
     measures: bool,
-    broadcast: Callable[[Any], Any],
+    broadcast: Callable[[Cuts], Cuts],
 ) -> Cuts:
     """Prune the model in place. One rank `measures` what to cut, and the others copy its cuts."""
     cuts = Cuts()

@@ -79,9 +79,8 @@ def save_trimmed(
         model.config.save_pretrained(draft)
         _save_tokenizer(chat, kept, Path(draft))
         tokenizer = load_tokenizer(Checkpoint(draft, None, content=""))
-        if tokenizer.convert_ids_to_tokens(range(len(tokenizer))) != (
-            chat.tokenizer.convert_ids_to_tokens(kept)
-        ):
+        tokens = chat.tokenizer.convert_ids_to_tokens(list(kept))
+        if tokenizer.get_vocab() != {token: new for new, token in enumerate(tokens)}:
             raise NightschoolError(
                 f"The trimmed tokenizer of {source.location} does not read back with the same "
                 "tokens. Set distill.vocabulary=null and budget.size=null."
