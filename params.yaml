@@ -61,23 +61,23 @@ rl:
 
 merge:
   enabled: true
-  method: linear
-  weights: [0.5]
   max_tokens: 96
 
 distill:
   enabled: true
-  student: null # The merged model, without the share of its layers that `prune` gives.
-  prune: 0.1
-  learning_rate: 2.0e-4
-  epochs: 1
+  prune: 0 # The vocabulary and 4 bits are enough for a quarter of the bytes.
+  vocabulary: 8192
+  rounding: Q4_0
+  label_weight: 0
+  learning_rate: 5.0e-5
+  epochs: 0.4
   batch_size: 4
 
 quantize:
   enabled: true
   scheme: W8A8
   method: rtn
-  gguf: Q8_0
+  gguf: Q4_0
 
 evaluate:
   max_tokens: 256

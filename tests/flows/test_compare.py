@@ -131,7 +131,7 @@ def test_models_that_cannot_be_loaded_together_are_timed_in_turn(finished, monke
 
     monkeypatch.setattr(policy, "start_engine", one_at_a_time)
     if obstacle == "memory":
-        monkeypatch.setattr(timing, "_MEMORY_PER_BYTE", {"cpu": 10**12})
+        monkeypatch.setattr(timing, "_BYTES_A_WEIGHT", {"cpu": 10**12})
     else:
         monkeypatch.setattr(policy, "_host", lambda: ("a machine with vLLM", None))
         monkeypatch.setattr(policy, "sampled_with", lambda *_, **__: {"engine": "vllm"})

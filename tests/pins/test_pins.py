@@ -80,7 +80,7 @@ def test_the_settings_of_a_disabled_stage_do_not_matter(stage, workspace):
     ("file", "text", "stages"),
     [
         ("models/teacher/config.json", "{}", {"synthesize"}),
-        ("models/base/config.json", "{}", {"reference"}),
+        ("models/base/config.json", "{}", {"reference", "evaluate@quantize"}),
         ("data/raw/more.csv", "question,answer\n", {"ingest"}),
         ("expectations.yaml", "traces: [{type: expect_column_to_exist}]", {"synthesize"}),
     ],
@@ -106,7 +106,8 @@ def test_the_base_models_template_is_pinned_where_it_teaches(teacher, stages, wo
     (workspace.root / "chat.jinja").write_text("{{ messages }}")
     before = pins(workspace, **changes)
     (workspace.root / "chat.jinja").write_text("{{ messages }}!")
-    assert differing(before, pins(workspace, **changes)) == {"reference", *stages}
+    timed = "evaluate@quantize"  # It times the base model.
+    assert differing(before, pins(workspace, **changes)) == {"reference", timed, *stages}
 
 
 def test_sft_follows_the_dev_split_only_if_it_reads_it(workspace):
