@@ -31,6 +31,9 @@ LARGEST_PAIR = 128
 _PRODUCT = "linear_with_input_q_dq_qweight_dq_output_fp32"
 _TINY = 1e-30
 
+_CACHED_TOKENS = 24
+"""The sparse product transposes its input and output, which is slow once they outgrow the cache."""
+
 Array = NDArray[np.float32]
 
 
@@ -126,8 +129,10 @@ class _SparseProduct:
     def add_to(self, sums: Array, tokens: Array) -> None:
         if len(tokens) == 1:  # SciPy's `@` takes longer to check its arguments than to multiply.
             coo_matvec(*self._entries, tokens, sums)
-        else:
-            sums += (self._matrix @ tokens.T).T
+            return
+        for start in range(0, len(tokens), _CACHED_TOKENS):
+            part = slice(start, start + _CACHED_TOKENS)
+            sums[part] += (self._matrix @ tokens[part].T).T
 
 
 class Int8Linear(nn.Module):

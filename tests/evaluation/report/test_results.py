@@ -55,7 +55,7 @@ def test_the_final_model_is_timed_against_the_base_model_and_everything_shows_it
     assert (timing["trials"], timing["interleaved"], timing["batch"]) == (3, True, 16)
     assert list(timing["models"]) == ["base", "sft"]
     assert metrics["speed"]["sft"]["tokens_per_second"] == round(final["tokens_per_second"], 1)
-    for figures in timing["models"].values():
+    for name, figures in timing["models"].items():
         mean = metrics["models"][name]["mean_tokens"]
         assert figures["tokens_per_answer"] == pytest.approx(mean, rel=0.15)
 
