@@ -77,7 +77,7 @@ quantize:
   enabled: true
   scheme: W8A8
   method: rtn
-  gguf: Q4_0
+  gguf: Q4_0 # Without distill, 4 bits cost accuracy. Choose Q8_0 then.
 
 evaluate:
   max_tokens: 256
