@@ -21,7 +21,8 @@ from nightschool.flows.checks.models import check_before
 from nightschool.models.chat_template import Target
 from nightschool.models.checkpoint import pass_on
 from nightschool.models.cross_entropy import cross_entropies
-from nightschool.models.io import load_model
+from nightschool.models.int8.load import load_for_inference
+from nightschool.models.io import CPU, load_model
 from nightschool.training.trainer.examples import encode
 
 from .models import FAMILIES
@@ -93,7 +94,7 @@ def evaluate(w, stage="base"):
         f"evaluate@{stage}", None if stage == "base" else {stage: {}}, max_tokens=10, speed_trials=0
     )
     rows = read_rows(w.workspace.artifacts(f"evaluate@{stage}") / "answers.parquet")
-    model = w.published() if stage == "base" else load_model(w.checkpoint(stage))
+    model = w.published() if stage == "base" else load_for_inference(w.checkpoint(stage), CPU)
     expected = {each.id: greedy(model, w, each.question, 10) for each in w.problems}
     assert {row["id"]: row["response"] for row in rows} == expected
 
@@ -161,6 +162,8 @@ def quantize(w, method, schemes=("W4A16", "W8A8")):
         w.run("quantize", method=method, scheme=scheme, samples=2)
         ours = load_model(w.checkpoint("quantize"))
         assert 0 < error(ours, w.published(), w) < MOST_ERROR[scheme]
+        as_run = load_for_inference(w.checkpoint("quantize"), CPU)
+        assert error(as_run, w.published(), w) < MOST_ERROR[scheme]
         assert w.checkpoint("quantize").size() < 0.85 * w.base.size()
         if "num_experts" in w.family.config and scheme in ("W8A8", "W4A16_ASYM"):
             with pytest.raises(RuntimeError, match="conversion of the weights"):

@@ -45,6 +45,7 @@ def test_a_second_run_does_nothing_and_never_starts_prefect(finished, tmp_path):
     assert not (tmp_path / "unused").exists()
 
 
+@pytest.mark.slow
 def test_a_setting_reruns_what_follows_it_and_going_back_reruns_nothing(finished):
     before = finished.metrics()
     finished.set("quantize.scheme=W4A16")
@@ -124,6 +125,7 @@ def test_what_shapes_no_result_reruns_nothing(finished):
     assert finished.status()["stale"] == {"rl": "rl.dev_every changed from 20 to 7"}
 
 
+@pytest.mark.slow
 def test_a_new_test_problem_reruns_no_training_and_is_the_only_thing_sampled(finished):
     first = json.loads((finished.root / "first run.json").read_text())
     before = sum(first["samples"]["evaluate@base"].values())
@@ -138,6 +140,7 @@ def test_a_new_test_problem_reruns_no_training_and_is_the_only_thing_sampled(fin
     assert done["samples"]["evaluate@base"] == {"generated": 1, "reused": before}
 
 
+@pytest.mark.slow
 def test_dvc_works_by_itself_and_agrees(finished):
     assert finished("dvc", "repro").stdout.count("Running stage") == 1  # Only pin.
     assert '"quantize" -> "evaluate@quantize"' in finished("dvc", "dag", "--dot").stdout

@@ -94,8 +94,9 @@ def test_disabled_stages_and_cached_samples_need_no_torch(finished, tmp_path):
     (tmp_path / "torch.py").write_text(
         f"open({str(tmp_path / 'imported')!r}, 'w'); raise ImportError"
     )
+    finished.set("quantize.enabled=false")
+    finished.run()  # Distill's model is now the final one, and is timed once.
     finished.environment["PYTHONPATH"] = str(tmp_path)
-    finished.set("quantize.enabled=false", "evaluate.speed_trials=0")  # Or distill would be timed.
-    done = finished.run("difficulty", "evaluate", "--force")
+    done = finished.run("difficulty", "quantize", "evaluate", "--force")
     assert {"difficulty", "quantize", "evaluate@rl"} < set(done["ran"])
     assert not (tmp_path / "imported").exists()

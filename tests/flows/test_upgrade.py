@@ -144,7 +144,7 @@ def test_its_checkpoint_is_kept_where_a_new_version_changes_only_tokens(stage, o
     assert checkpoints.folder.name == digest(before, ["the same examples"])[:32]
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 @pytest.mark.first
 def test_a_finished_workspace_is_adopted_as_it_stands(old, release, unchanged):
     with running(release.parent, old):
