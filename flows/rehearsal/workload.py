@@ -11,7 +11,6 @@ from nightschool.config.stages.compression import listed
 from nightschool.config.stages.merge_grid import merge_grid
 from nightschool.config.stages.sampling import Example
 from nightschool.core.records import read_manifest
-from nightschool.core.stages import MODELS
 from nightschool.data.tables import read_rows
 from nightschool.evaluation import speed, timing
 
@@ -254,7 +253,7 @@ class Workload:
 
     def _timing(self, model: str, one: Sampling) -> Iterator[Sampling]:
         """The trials of speed, given `one` answer of the model."""
-        how, final = self.settings.evaluate, [*filter(self.settings.enabled, MODELS)][-1]
+        how, final = self.settings.evaluate, self.settings.final_model
         if how.speed_trials and model == final != "base":
             trials, batch = max(timing.FEWEST_TRIALS, how.speed_trials), timing.CPU_BATCH
             limit = min(timing.CPU_BATCH_TOKENS, how.max_tokens)

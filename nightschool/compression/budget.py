@@ -8,7 +8,7 @@ from typing import Any
 
 from nightschool.compression.bpe import can_trim
 from nightschool.compression.gguf.architectures import pruning_fault
-from nightschool.compression.schemes import GROUP_SIZES
+from nightschool.compression.schemes import GGUF_BLOCK, SMALLEST_GROUP, group_size
 from nightschool.compression.student_shape import (
     StudentPlan,
     can_drop_layers,
@@ -111,8 +111,8 @@ class Budget:
         """The model's shape, and the bytes of each weight as it is stored."""
         config = model.text_config()
         shape = ModelShape.of(config)
-        block = 32 if self.format == "gguf" else min(GROUP_SIZES)
-        if not shape.is_exact or shape.experts > 1 or any(n % block for n in _input_widths(shape)):
+        block = GGUF_BLOCK if self.format == "gguf" else SMALLEST_GROUP
+        if not shape.is_exact or shape.experts > 1 or any(n % block for n in shape.input_widths):
             raise InputError(
                 f"A budget cannot plan for {model.location}. It needs dense layers of Llama's "
                 f"kind, whose widths divide by {block}. Set budget.size=null, and choose "
@@ -130,7 +130,7 @@ def file_bytes(shape: ModelShape, format: str, bits: int, itemsize: int) -> int:
     if format == "gguf":  # Each block of 32 weights has a scale of 2 bytes.
         tokens = shape.embedding_weights * 34 // 32 + _GGUF_TOKEN_BYTES * shape.vocabulary
         return matrices * (4 * bits + 2) // 32 + tokens + others
-    group = next(n for n in GROUP_SIZES if all(width % n == 0 for width in _input_widths(shape)))
+    group = group_size(TYPES[format][bits], shape.input_widths) or 1
     return matrices * bits // 8 + itemsize * (matrices // group + shape.embedding_weights) + others
 
 
@@ -153,10 +153,6 @@ def _least_cut(fitting: list[ModelShape], whole: ModelShape) -> list[ModelShape]
         lambda shape: sorted([shape.layers / whole.layers, shape.inner_width / whole.inner_width]),
     )
     return list(dict.fromkeys(max(fitting, key=order) for order in orders)) if fitting else []
-
-
-def _input_widths(shape: ModelShape) -> tuple[int, int, int]:
-    return shape.width, shape.query_width, shape.inner_width
 
 
 def _megabytes(size: int) -> str:

@@ -14,9 +14,7 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 from transformers import TrainerCallback
 
-from nightschool.compression.schemes import group_size
-
-Q4_0_BLOCK = 32
+from nightschool.compression.schemes import GGUF_BLOCK, group_size
 
 
 class Rounded(NamedTuple):
@@ -35,7 +33,7 @@ class Rounding:
     @classmethod
     def of(cls, model: nn.Module, scheme: str, stored_as: torch.dtype) -> "Rounding":
         widths = {layer.in_features for layer in _quantized_layers(model)}
-        group = Q4_0_BLOCK if scheme == "Q4_0" else group_size(scheme, widths)
+        group = GGUF_BLOCK if scheme == "Q4_0" else group_size(scheme, widths)
         return cls(scheme, group or 0, stored_as)
 
     def __call__(self, weights: Tensor) -> Tensor:

@@ -11,6 +11,9 @@ GROUPED = ("W8A16", "W4A16", "W4A16_ASYM")
 GROUP_SIZES = (128, 64, 32, 16)
 SMALLEST_GROUP = GROUP_SIZES[-1]
 
+GGUF_BLOCK = 32
+"""The weights that share a scale in `Q4_0` and `Q8_0`."""
+
 
 def check_widths(scheme: str, widths: Collection[int]) -> None:
     uneven = [width for width in widths if width % SMALLEST_GROUP]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from nightschool.compression.schemes import GGUF_BLOCK, SMALLEST_GROUP
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
@@ -85,9 +86,9 @@ def narrowed_width(config: Mapping[str, Any], share: float) -> int:
 
 def check_rounding(model: Checkpoint, scheme: str) -> None:
     config = model.text_config()
-    shape, block = ModelShape.of(config), 32 if scheme == "Q4_0" else 16
-    widths = shape.width, shape.query_width, shape.inner_width
-    if shape.experts > 1 or config.get("model_type") == "gpt2" or any(n % block for n in widths):
+    shape, block = ModelShape.of(config), GGUF_BLOCK if scheme == "Q4_0" else SMALLEST_GROUP
+    uneven = any(width % block for width in shape.input_widths)
+    if shape.experts > 1 or config.get("model_type") == "gpt2" or uneven:
         raise InputError(
             f"{model.location} cannot be trained with the rounding of {scheme}, which needs linear "
             f"layers whose widths divide by {block}, and no experts. Set distill.rounding=null."

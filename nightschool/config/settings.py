@@ -29,7 +29,7 @@ from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.config.suggestions import suggestion
 from nightschool.config.yaml import read_yaml
 from nightschool.core.errors import InputError
-from nightschool.core.stages import TRAINING
+from nightschool.core.stages import MODELS, TRAINING
 
 
 class Settings(Section):
@@ -92,6 +92,11 @@ class Settings(Section):
     def enabled(self, stage: str) -> bool:
         """Whether a stage does its work. `evaluate@rl` does so when `rl` does."""
         return getattr(getattr(self, stage.rpartition("@")[2], None), "enabled", True)
+
+    @property
+    def final_model(self) -> str:
+        """The last enabled stage that makes a model, or `base` if there is none."""
+        return [*filter(self.enabled, MODELS)][-1]
 
     def switch_of(self, stage: str) -> str:
         """The section whose `enabled` keeps a disabled stage from its work."""

@@ -58,6 +58,11 @@ class ModelShape:
         return replace(self, layers=layers, recurrent_layers=recurrent)
 
     @property
+    def input_widths(self) -> tuple[int, int, int]:
+        """The widths of the linear layers' inputs, which a quantizer's groups must divide."""
+        return self.width, self.query_width, self.inner_width
+
+    @property
     def head_weights(self) -> int:
         return self.vocabulary * self.width
 

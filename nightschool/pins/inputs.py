@@ -12,7 +12,7 @@ from nightschool.config.stages.data import HUB, DataSettings, Source
 from nightschool.config.tools import ToolSettings
 from nightschool.core.hashing import FileHashes, digest
 from nightschool.core.plugins import plugin_digest
-from nightschool.core.stages import MODELS, TIMED_AGAINST, Stage
+from nightschool.core.stages import TIMED_AGAINST, Stage
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.by_grader import find_databases
 from nightschool.data.sources import hub, local
@@ -52,7 +52,7 @@ def stage_inputs(
         inputs |= tool_inputs(workspace, tools, called=called, as_legacy=as_legacy)
     if stage.name == "rl":
         inputs |= {name: plugin_digest(workspace.root, name) for name in settings.rl.plugins}
-    final = [model for model in MODELS if settings.enabled(model)][-1]
+    final = settings.final_model
     if stage.name == f"evaluate@{final}" and final != "base" and settings.evaluate.speed_trials:
         inputs[TIMED_AGAINST] = base_checkpoint(workspace, settings).content
     # A GGUF file is evaluated only where there is something to run it.
