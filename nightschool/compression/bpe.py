@@ -2,17 +2,13 @@
 
 import json
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
+from nightschool.compression.gguf.sentence_piece import BYTES, SPACE
 from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
-
-_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
-_SPACE = "▁"
-"""SentencePiece's mark for a space. Spelt in bytes, it would not be decoded as one."""
 
 
 def can_trim(checkpoint: Checkpoint) -> bool:
@@ -84,9 +80,8 @@ class Bpe:
             return True
         if not model.get("byte_fallback"):
             return len(token) == 1
-        return (
-            bool(_BYTE.fullmatch(token)) or token == _SPACE or (len(token) == 1 and token < "\x80")
-        )
+        # Spelt in bytes, the mark for a space would not be decoded as one.
+        return token in BYTES or token == SPACE or (len(token) == 1 and token < "\x80")
 
     def _with_parts(self, number: int) -> set[int]:
         """A token's id, with those of all the tokens that BPE passes through to form it."""
