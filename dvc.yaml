@@ -3,7 +3,7 @@
 # A stage depends on its pin, which holds its settings and the versions of what it uses, and
 # on the files that it reads. See docs/architecture.md.
 vars:
-  - nightschool: {format: 4, pins: 2}
+  - nightschool: {format: 5, pins: 2}
 
 params:
   - params.yaml
@@ -97,6 +97,16 @@ stages:
     outs:
       - artifacts/select
 
+  scorer:
+    cmd: nightschool-stage scorer
+    deps:
+      - artifacts/pin/scorer.json
+      - artifacts/prefer/model
+      - artifacts/curate/train.parquet
+      - artifacts/curate/dev.parquet
+    outs:
+      - artifacts/scorer
+
   rl:
     cmd: nightschool-stage rl
     deps:
@@ -106,6 +116,7 @@ stages:
       - artifacts/curate/dev.parquet
       - artifacts/difficulty/difficulty.parquet
       - artifacts/select/table.hash
+      - artifacts/scorer/ready
       - artifacts/synthesize/traces.parquet
     outs:
       - artifacts/rl
@@ -155,6 +166,17 @@ stages:
       outs:
         - artifacts/evaluate/${item}
 
+  search:
+    cmd: nightschool-stage search
+    deps:
+      - artifacts/pin/search.json
+      - artifacts/scorer/manifest.json
+      - artifacts/quantize/model
+      - artifacts/curate/dev.parquet
+      - artifacts/curate/test.parquet
+    outs:
+      - artifacts/search
+
   report:
     cmd: nightschool-stage report
     deps:
@@ -169,6 +191,7 @@ stages:
       - artifacts/prefer/manifest.json
       - artifacts/select/manifest.json
       - artifacts/select/table.hash
+      - artifacts/scorer/manifest.json
       - artifacts/rl/manifest.json
       - artifacts/merge/manifest.json
       - artifacts/distill/manifest.json
@@ -180,6 +203,7 @@ stages:
       - artifacts/evaluate/merge
       - artifacts/evaluate/distill
       - artifacts/evaluate/quantize
+      - artifacts/search/manifest.json
     outs:
       - artifacts/report
       - reports/report.html

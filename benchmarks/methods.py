@@ -23,10 +23,13 @@ from typing import Any
 import torch
 from seeds import interval, run_methods
 
+from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.rl import RlSettings
 from nightschool.config.stages.sampling import DifficultySettings
+from nightschool.config.stages.scorer import ScorerSettings
 from nightschool.config.stages.training import SftSettings
+from nightschool.core.console import tally
 from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import ROUTES, route
 from nightschool.engines.torch.engine import TorchEngine
@@ -34,11 +37,17 @@ from nightschool.examples.sums import digit_sums
 from nightschool.examples.tiny_model import write_tiny_models
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
-from nightschool.models.checkpoint import Checkpoint
+from nightschool.models.checkpoint import Checkpoint, folder_checkpoint
 from nightschool.models.io import load_model, save_model
+from nightschool.models.scorer import save_scorer
+from nightschool.models.scorer_format import ScorerDescription, ScorerFormat
+from nightschool.rollouts.policy import open_policy
+from nightschool.rollouts.search.labelled_samples import LabelledSamples
 from nightschool.training.rl.best_checkpoint import greedy_accuracy
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
+from nightschool.training.scorer.rows import ScorerRows
+from nightschool.training.scorer.train import train_scorer
 from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.examples import encode
@@ -51,6 +60,9 @@ RUNTIME = RuntimeSettings(device="cpu", engine="torch", batch_size=256, micro_ba
 
 SFT_TRACES = 160
 SFT = SftSettings(learning_rate=3e-4, epochs=1.0, batch_size=16)
+SCORER = ScorerSettings(
+    kind="process", separator=" ", max_tokens=24, learning_rate=5e-4, epochs=3.0, batch_size=32
+)
 COMMON: dict[str, Any] = {"steps": 24, "problems_per_step": 16, "rollouts": 8, "max_tokens": 24}
 COMMON |= {"routes": list(ROUTES)}
 PLAIN = {"method": "grpo", "select": "uniform", "updates": 1, "learning_rate": 1e-4}
@@ -88,6 +100,9 @@ METHODS: dict[str, dict[str, Any]] = {
         f"retry_{name}": PLAIN | {"retry": {"method": name, "max_tokens": 24}}
         for name in ("hint", "scaffold", "critique")
     },
+    "pure": PLAIN | {"process": {"credit": "pure"}},
+    "progress": PLAIN | {"process": {"credit": "progress"}},
+    "scorer_reward": PLAIN | {"rewards": {"scorer": {"scorer": True}}},
     "majority": PLAIN | {"majority_reward": 1.0},
     "cluster": PLAIN | {"cluster_reward": 1.0},
 }
@@ -121,6 +136,20 @@ class Task:
         with redirect_stdout(StringIO()):
             fine_tune(model, self.chat, examples, SFT, RUNTIME, seed=0)
         return save_model(model, self.chat, folder, torch.float32)
+
+    def train_scorer(self) -> None:
+        """A process scorer, from the starting model's samples of RL's own problems."""
+        started, drawn = time.perf_counter(), tally["generated"]
+        start = folder_checkpoint(self.workspace, Path(self.start.location))
+        form = ScorerFormat(self.chat, ScorerDescription(system="", **dict(SCORER)))
+        with open_policy(self.workspace, start, PromptSettings(system=""), RUNTIME) as policy:
+            samples = LabelledSamples(policy, self.graders, SCORER, seed=0)
+            rows = ScorerRows.of(samples.by_steps(self.train_set.problems), form, SCORER)
+        with redirect_stdout(StringIO()):
+            model, _ = train_scorer(start, form, rows, SCORER, RUNTIME, seed=0)
+        save_scorer(model, form, self.workspace.model("scorer"), torch.float32)
+        seconds, count = time.perf_counter() - started, tally["generated"] - drawn
+        print(f"The scorer took {seconds:.0f} s and {count:,} samples, which no row counts.")
 
     def _select(self, problems: Sequence[Problem]) -> dict[str, tuple[int, int]]:
         asked = {Request(self.chat.prompt(p.question), n): p for p in problems for n in range(8)}
@@ -203,7 +232,13 @@ def mean_curve(runs: Sequence[Run]) -> list[tuple[float, float]]:
     return [(fmean(s for s, _ in moment), fmean(a for _, a in moment)) for moment in moments]
 
 
+def _prepare(task: Task, names: Sequence[str]) -> None:
+    if any(RlSettings.model_validate(METHODS[name]).uses_scorer for name in names):
+        task.train_scorer()
+
+
 def compare(task: Task, names: Sequence[str], workers: Executor) -> None:
+    _prepare(task, names)
     print(f"Before RL: {task.accuracy(load_model(task.start)):.1%} of {len(task.held_out)}.\n")
     print(
         "| Method | Accuracy | Against grpo | Flat | Tokens | Seconds | Time to grpo's accuracy |"
@@ -233,6 +268,7 @@ def compare(task: Task, names: Sequence[str], workers: Executor) -> None:
 
 
 def tune(task: Task, names: Sequence[str], workers: Executor) -> None:
+    _prepare(task, names)
     for name in names:
         for rate in RATES:
             changes = METHODS[name] | {"learning_rate": rate}

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,6 +20,9 @@ from nightschool.release.gate.prompts import accepting
 from nightschool.rollouts.episodes import verdicts_on
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import GgufFile, Policy, open_policy
+from nightschool.rollouts.search.plan import SearchPlan
+from nightschool.rollouts.search.strategies import Searcher
+from nightschool.rollouts.search.verifier import Verifier
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
 from nightschool.types.trajectory import UNGRADED, Trajectory
@@ -27,14 +30,29 @@ from nightschool.types.verdict import Verdict
 
 from .references import ResolvedModel, last_made, open_reference
 from .references.read_only import read_only
+from .references.search import planned_search
 
 BATCHES_AT_ONCE = 8
 """How many of the engine's batches are sampled before their answers are given out."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Searched:
+    confidence: float | None = None
+    """After a search, the calibrated probability that the response is right."""
+    abstained: bool | None = None
+    """After a search, whether the confidence is below the threshold that was set on dev."""
+
+    def as_json(self) -> dict[str, Any]:
+        """The fields, of which those two come last, and only after a search."""
+        fields = asdict(self)
+        searched = {name: fields.pop(name) for name in ("confidence", "abstained")}
+        return fields if self.confidence is None else fields | searched
+
+
 @dataclass(frozen=True)
-class Reply:
-    """A model's greedy reply to one question."""
+class Reply(_Searched):
+    """A model's reply to one question."""
 
     model: str
     response: str
@@ -42,7 +60,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Answer(_Searched):
     """What became of one row of a file. It has either a `response` or an `error`."""
 
     file: str
@@ -70,6 +88,8 @@ def ask_question(
     model: str | None = None,
     system: str = "",
     cwd: Path | None = None,
+    *,
+    search: bool = False,
 ) -> Reply:
     """Ask any model reference, by default the last model made. `system` follows its own."""
     settings = read_settings(workspace.params)
@@ -77,14 +97,17 @@ def ask_question(
         raise InputError('The question is empty. Give one, as in `nightschool ask "What is 2+3?"`.')
     problem = _with_system(Problem(question, ""), system)
     with ExitStack() as stack:
-        resolved, policy = _open(stack, workspace, settings, model, cwd, [problem])
-        ((trajectory,),) = policy.sample([problem], _greedy(settings), seed=0)
+        asker = _open(stack, workspace, settings, model, cwd, [problem], search=search)
+        resolved = asker.resolved
+        ((trajectory, judged),) = asker.replies(
+            [asker.plan.posed(problem) if asker.plan else problem]
+        )
     if fault := _unanswered(trajectory, resolved.name):
         raise InputError(f"{fault} Shorten the question.")
     if trajectory.finish == "length":
         limits = "evaluate.max_tokens" + (" or prompt.tools.calls" if resolved.prompt.tools else "")
         console.print(f"The answer was cut off by {limits}, or by the model's context.")
-    return Reply(resolved.name, trajectory.text, _finish(trajectory))
+    return Reply(resolved.name, trajectory.text, _finish(trajectory), **judged)
 
 
 def ask_file(
@@ -96,6 +119,7 @@ def ask_file(
     source: str | None = None,
     column: str | None = None,
     cwd: Path | None = None,
+    search: bool = False,
 ) -> Generator[Answer]:
     """Yield an `Answer` for every row, in the file's order. The model is open until the last.
 
@@ -112,12 +136,30 @@ def ask_file(
         if not questions:
             raise InputError(f"{file} has no rows. Put questions in it.")
         problems = (_with_system(each.problem, system) for each in questions if each.problem)
-        resolved, policy = _open(stack, workspace, settings, model, cwd, problems)
-        graders = stack.enter_context(open_graders(workspace, settings.runtime))
+        asker = _open(stack, workspace, settings, model, cwd, problems, search=search)
         share = 1 / (BATCHES_AT_ONCE * settings.runtime.batch_size)
         for batch in batches(questions, lambda _: share):
-            posed = [_posed(each, system, settings, resolved, policy) for each in batch]
-            yield from _answers(posed, settings, resolved, policy, graders)
+            posed = [_posed(each, system, settings, asker.resolved, asker.policy) for each in batch]
+            yield from _answers(posed, asker)
+
+
+@dataclass(frozen=True)
+class _Asker:
+    resolved: ResolvedModel
+    policy: Policy[Any]
+    graders: Graders
+    max_tokens: int
+    plan: SearchPlan | None = None
+    searcher: Searcher | None = None
+
+    def replies(self, problems: Sequence[Problem]) -> list[tuple[Trajectory, dict[str, Any]]]:
+        """Each greedy reply, or the one that the search finds with its confidence."""
+        policy, plan = self.policy, self.plan
+        if plan and self.searcher:
+            found = self.searcher.run(policy.engine, policy.renderer, problems, plan.strategy)
+            return [(each.trajectory, plan.judge(each.score)) for each in found]
+        greedy = Decoding(max_tokens=self.max_tokens, temperature=0.0)
+        return [(each, {}) for (each,) in policy.sample(problems, greedy, seed=0)]
 
 
 def _open(
@@ -127,15 +169,24 @@ def _open(
     reference: str | None,
     cwd: Path | None,
     problems: Iterable[Problem],
-) -> tuple[ResolvedModel, Policy[Any]]:
+    *,
+    search: bool,
+) -> _Asker:
     reference = reference or last_made(workspace)
     resolved = stack.enter_context(open_reference(workspace, settings, reference, cwd))
     console.print(f"Asking the {printable(reference)} model.", style="dim")
+    planned = planned_search(workspace, resolved) if search else None
+    max_tokens = planned.plan.settings.max_tokens if planned else settings.evaluate.max_tokens
     model = resolved.model
     if isinstance(model, GgufFile):
-        model = resolved.sized_for(list(problems), settings.evaluate.max_tokens)
-    policy = open_policy(workspace, model, resolved.prompt, settings.runtime)
-    return resolved, stack.enter_context(policy)
+        model = resolved.sized_for(list(problems), max_tokens)
+    policy = stack.enter_context(open_policy(workspace, model, resolved.prompt, settings.runtime))
+    graders = stack.enter_context(open_graders(workspace, settings.runtime))
+    if not planned:
+        return _Asker(resolved, policy, graders, max_tokens)
+    plan, verifier = planned.plan, Verifier(planned.scorer, settings.runtime, workspace.samples)
+    searcher = Searcher(verifier, graders, plan.settings, plan.seed)
+    return _Asker(resolved, policy, graders, max_tokens, plan, searcher)
 
 
 def _questions(
@@ -169,22 +220,16 @@ def _posed(
     return row._replace(problem=problem)
 
 
-def _answers(
-    rows: Sequence[Question],
-    settings: Settings,
-    resolved: ResolvedModel,
-    policy: Policy[Any],
-    graders: Graders,
-) -> Generator[Answer]:
-    problems = [row.problem for row in rows if row.problem]
-    trajectories = [each for (each,) in policy.sample(problems, _greedy(settings), seed=0)]
-    outcomes = zip(trajectories, _verdicts(trajectories, graders), strict=True)
+def _answers(rows: Sequence[Question], asker: _Asker) -> Generator[Answer]:
+    replies = asker.replies([row.problem for row in rows if row.problem])
+    verdicts = _verdicts([trajectory for trajectory, _ in replies], asker.graders)
+    outcomes = zip(replies, verdicts, strict=True)
     for file, line, own_id, problem, error in rows:
         if problem is None:
             yield Answer(file, line, own_id, error=error)
             continue
-        trajectory, verdict = next(outcomes)
-        if fault := _unanswered(trajectory, resolved.name):
+        (trajectory, judged), verdict = next(outcomes)
+        if fault := _unanswered(trajectory, asker.resolved.name):
             yield Answer(file, line, own_id, problem.question, error=fault)
             continue
         yield Answer(
@@ -198,6 +243,7 @@ def _answers(
             reference=problem.answer or None,
             correct=verdict.correct if problem.labelled and not verdict.failed else None,
             reason=verdict.reason if problem.labelled else None,
+            **judged,
         )
 
 
@@ -233,10 +279,6 @@ def _unanswered(trajectory: Trajectory, model: str) -> str | None:
 
 def _finish(trajectory: Trajectory) -> Literal["stop", "length"]:
     return "stop" if trajectory.finish == "stop" else "length"
-
-
-def _greedy(settings: Settings) -> Decoding:
-    return Decoding(max_tokens=settings.evaluate.max_tokens, temperature=0.0)
 
 
 def _with_system(problem: Problem, system: str) -> Problem:

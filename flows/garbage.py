@@ -43,7 +43,7 @@ def find_garbage(workspace: Workspace, settings: Settings, registry: Registry) -
 
 def _leftovers(workspace: Workspace) -> list[Path]:
     folders = [workspace.state / "scratch", workspace.experiments]
-    for stage in ("synthesize", *MODELS):
+    for stage in ("synthesize", "scorer", *MODELS):
         saved = list(workspace.checkpoints(stage).glob("*/*"))
         if saved and plan_stages(workspace, only=stage)[stage].action == "nothing":
             folders += saved
@@ -70,7 +70,7 @@ def _old_samples(workspace: Workspace, settings: Settings, registry: Registry) -
     kept = retention.kept(ledger, settings.release.keep)
     manifests = [manifest for entry, manifest in registry.manifests(ledger) if entry.id in kept]
     models = [each["content"] for each in manifests] + list(filter(None, map(gguf_hash, manifests)))
-    for stage in MODELS:
+    for stage in (*MODELS, "scorer"):
         with suppress(InputError):
             models.append(stage_checkpoint(workspace, stage).content)
     if (gguf := workspace.model("quantize") / GGUF).is_file():

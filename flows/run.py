@@ -19,7 +19,7 @@ from nightschool.pins.parts import libraries_used
 from nightschool.pins.pins import current_pins, update_revisions, write_pins
 
 from .checks.machine import quick_checks
-from .checks.models import check_before, check_pairs
+from .checks.models import check_before, check_given_rows
 from .dvc import remote, repo
 from .dvc.plan import StagePlan, plan_stages
 from .dvc.reasons import why
@@ -89,8 +89,8 @@ class Run:
             self._warm_start = None
             self._write_pins()
         self._advance(needed)
-        if "prefer" in needed:
-            check_pairs(self.workspace, self.settings)
+        if "prefer" in needed:  # The scorer comes after it.
+            check_given_rows(self.workspace, self.settings)
 
     def _upstream(self, targets: Collection[str]) -> dict[str, list[str]]:
         """The part of the graph that holds the targets and all that they depend on."""
@@ -107,7 +107,8 @@ class Run:
             return
         plans = plan_stages(self.workspace)
         if due := [s for s in waiting if s in self.forced or not plans[s].is_cached]:
-            console.print(f"{len(due)} of the stages may have to run.", style="dim")
+            count = sum(not self._is_idle(plans[stage]) for stage in due)
+            console.print(f"{count} of the stages may have to run.", style="dim")
             quick_checks(self.workspace, self.settings, due)
             rest = {stage: [s for s in graph[stage] if s in waiting] for stage in waiting}
             try:
@@ -147,6 +148,9 @@ class Run:
             plan = self._plan(stage)
         if stage in self.forced:
             self._execute(stage, "forced", server)
+        elif plan.action == "run" and self._is_idle(plan):
+            self._reproduce(stage, server)
+            self.cached.append(stage)
         elif plan.action == "run" and stage not in self.kept:
             self._execute(stage, why(plan, self.workspace, self.pins), server)
         else:
@@ -156,6 +160,11 @@ class Run:
             elif plan.action == "run":
                 self._keep(stage)
             self.cached.append(stage)
+
+    def _is_idle(self, plan: StagePlan) -> bool:
+        """Whether it is a stage of a scorer that is still off. A run says nothing of its turn."""
+        is_off = plan.stage in ("scorer", "search") and not self.settings.enabled(plan.stage)
+        return is_off and {"never run", f"artifacts/pin/{plan.stage}.json"}.isdisjoint(plan.changed)
 
     def _plan(self, stage: str) -> StagePlan:
         """The stage's plan, for which every byte that would be restored has just been read."""

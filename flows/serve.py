@@ -3,7 +3,7 @@
 import gc
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from threading import Event, Thread
 
@@ -17,12 +17,15 @@ from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 from nightschool.release.registry.ledger import RELEASE_ID
 from nightschool.release.registry.registry import Registry, open_store
+from nightschool.rollouts.search.plan import PlannedSearch
 from nightschool.serving.access import listen
 from nightschool.serving.app import build_app, serving_http
 from nightschool.serving.model import LoadedModel, load_for_serving
+from nightschool.serving.search import with_search
 from nightschool.serving.service import Service
 
 from .references import CHAMPION, ResolvedModel, last_made, open_reference, open_release
+from .references.search import planned_search
 
 POLL_SECONDS = 2.0
 
@@ -40,10 +43,12 @@ def serving(
     key: str | None = None,
     store: str | None = None,
     cwd: Path,
+    search: bool = False,
 ) -> Iterator[str]:
     """Serve a model on other threads, and give the base URL. Leaving finishes what is running.
 
     By default the model is the last made, or with `store` its champion. That needs no workspace.
+    With `search`, each reply is chosen with the scorer.
     """
     settings = read_settings(workspace.params) if workspace else Settings()
     root = workspace.root if workspace else cwd
@@ -54,14 +59,17 @@ def serving(
         runtime = settings.runtime
         if _is_release(reference):
             opened = open_store(store, cwd) if store else open_store(settings.release.store, root)
-            releases = _Releases(Registry(opened), root, settings, follows=reference == CHAMPION)
+            releases = _Releases(
+                Registry(opened), root, settings, follows=reference == CHAMPION, search=search
+            )
             service = stack.enter_context(releases.service(reference))
         elif store or not workspace:
             raise InputError(f"A store holds only releases. Name {CHAMPION} or a release's id.")
         else:
             resolved = stack.enter_context(open_reference(workspace, settings, reference, cwd))
+            planned = planned_search(workspace, resolved) if search else None
             model = stack.enter_context(
-                _loaded(resolved, root, runtime, settings.evaluate.max_tokens)
+                _loaded(resolved, root, runtime, settings.evaluate.max_tokens, planned)
             )
             service = Service(reference, model, runtime.batch_size)
         stack.callback(service.threads.shutdown, wait=False)
@@ -74,10 +82,16 @@ class _Releases:
     """Loads a store's releases into a service, and if it `follows`, each new champion in turn."""
 
     def __init__(
-        self, registry: Registry, root: Path, settings: Settings, *, follows: bool
+        self,
+        registry: Registry,
+        root: Path,
+        settings: Settings,
+        *,
+        follows: bool,
+        search: bool = False,
     ) -> None:
         self._registry, self._root, self._settings = registry, root, settings
-        self._follows = follows
+        self._follows, self._searches = follows, search
         self._runtime = runtime = settings.runtime
         if follows:  # vLLM takes its whole share at once, and during a change there are two.
             vllm = runtime.vllm.model_copy(update={"memory": runtime.vllm.memory / 2})
@@ -110,7 +124,8 @@ class _Releases:
             resolved = stack.enter_context(opened)
             released = registry.manifest(resolved.release or reference).get("settings", {})
             limit = released.get("evaluate", {}).get("max_tokens", settings.evaluate.max_tokens)
-            model = stack.enter_context(_loaded(resolved, self._root, self._runtime, limit))
+            search = planned_search(None, resolved) if self._searches else None
+            model = stack.enter_context(_loaded(resolved, self._root, self._runtime, limit, search))
             self._current = stack.pop_all()
         return model
 
@@ -143,14 +158,24 @@ class _Releases:
         _say(f"{name} has finished its requests, and is unloaded.")
 
 
+@contextmanager
 def _loaded(
-    resolved: ResolvedModel, root: Path, runtime: RuntimeSettings, max_tokens: int
-) -> AbstractContextManager[LoadedModel]:
+    resolved: ResolvedModel,
+    root: Path,
+    runtime: RuntimeSettings,
+    max_tokens: int,
+    search: PlannedSearch | None,
+) -> Iterator[LoadedModel]:
     if isinstance(resolved.model, ServedModel):
         raise InputError(f"{resolved.name} is on a server already. Send your requests there.")
     name = resolved.release or resolved.name
     _say(f"Loading {name}.")
-    return load_for_serving(name, resolved.model, resolved.prompt, root, runtime, max_tokens)
+    limit = search.plan.settings.max_tokens if search else max_tokens
+    with (
+        load_for_serving(name, resolved.model, resolved.prompt, root, runtime, limit) as model,
+        with_search(model, search, root, runtime) if search else nullcontext(model) as served,
+    ):
+        yield served
 
 
 def _is_release(name: str) -> bool:

@@ -17,6 +17,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report import figures, tables, timings
 from nightschool.evaluation.report.audit import without_solving
 from nightschool.evaluation.report.budget import budget_sentences
+from nightschool.evaluation.report.search import search_sentences
 from nightschool.evaluation.report.stored import baseline_scores, every_form, read_metrics
 from nightschool.types.measure import AGREEMENT, leading_measure
 
@@ -56,6 +57,8 @@ def print_scores(workspace: Workspace) -> None:
         print_timing(timing)
     if budget := budget_sentences(metrics.get("budget")):
         results.print("\n".join([*budget, ""]), soft_wrap=True)
+    if searching := search_sentences(metrics):
+        results.print("\n".join([*searching, ""]), soft_wrap=True)
     for caution in tables.cautions(listed):
         results.print(caution, soft_wrap=True)
     if (audit := metrics.get("audit")) and audit[measure.key]:

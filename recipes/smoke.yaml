@@ -45,6 +45,13 @@ select:
   samples: 4
   problems: 256
 
+scorer:
+  enabled: false
+  separator: " "
+  learning_rate: 5.0e-4
+  epochs: 3
+  batch_size: 32
+
 rl:
   enabled: true
   method: dapo

@@ -20,7 +20,7 @@ from nightschool.core.hashing import FileHashes
 from nightschool.core.records import read_record, write_manifest, write_record
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import folder_checkpoint, named_checkpoint, stage_checkpoint
-from nightschool.models.device import choose_device
+from nightschool.models.device import choose_device, free_training_memory
 from nightschool.models.io import save_model, stored_dtype
 from nightschool.models.warm_start import STUDENT, Start
 from nightschool.rollouts.judge_model import open_graders
@@ -28,7 +28,6 @@ from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distill.methods import METHODS, DistillSetup
 from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.distributed.ranks import broadcast, is_main_process
-from nightschool.training.dpo_rounds import free_training_memory
 from nightschool.training.trainer.checkpoints import checkpoints_for, mark_complete, round_folder
 from nightschool.training.trainer.lora import load_for_training
 from nightschool.training.warm_start import at_warm_rate

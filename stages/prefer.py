@@ -16,7 +16,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.training_set import TrainingSet
 from nightschool.models.checkpoint import Checkpoint, folder_checkpoint, pass_on, stage_checkpoint
-from nightschool.models.device import choose_device
+from nightschool.models.device import choose_device, free_training_memory
 from nightschool.models.io import save_model, stored_dtype
 from nightschool.models.warm_start import Start
 from nightschool.rollouts.pair_sampler import PairSampler
@@ -25,7 +25,7 @@ from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.distributed.ranks import is_main_process
 from nightschool.training.dpo import train_on_pairs
-from nightschool.training.dpo_rounds import Round, free_training_memory, round_seed, write_outputs
+from nightschool.training.dpo_rounds import Round, round_seed, write_outputs
 from nightschool.training.trainer.checkpoints import checkpoints_for, mark_complete, round_folder
 from nightschool.training.trainer.loop import History
 

@@ -58,6 +58,8 @@ def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> Non
         write_manifest(workspace.output(stage), {})
         if stage == "select":
             workspace.select_hash.touch()
+    if stage == "scorer":
+        workspace.scorer_ready.touch()
     amend_manifest(workspace.artifacts(stage), pin=spelt_out(STAGES[stage], pinned))
     samples = {name: tally[name] - before[name] for name in ("generated", "reused")}
     if not pinned["enabled"] or pinned["settings"].get(stage) == {"enabled": False}:

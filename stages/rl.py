@@ -49,6 +49,7 @@ def run(
     rows = [problem_row(problem) for problem in (*train_set.problems, *dev)]
     inputs: tuple[object, ...] = given.content, rows, train_set.measured, train_set.traces
     inputs += (file_hash(workspace.traces),) if rl.sft_term else ()
+    inputs += (stage_checkpoint(workspace, "scorer").content,) if rl.uses_scorer else ()
     checkpoints = checkpoints_for(workspace, "rl", runtime, inputs)
     graders = open_graders(workspace, runtime)
 

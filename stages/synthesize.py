@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from nightschool.config.expectations import Expectations
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
-from nightschool.config.stages.sampling import Example, SynthesizeSettings
+from nightschool.config.stages.sampling import SynthesizeSettings
 from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest
@@ -29,10 +29,11 @@ from nightschool.rollouts.rejection_sampling import (
     each_worked_solution,
     shortest,
 )
+from nightschool.rollouts.search.teacher import SearchingTeacher
 from nightschool.rollouts.streaming import Rollouts
 from nightschool.rollouts.tools.toolbox import Toolbox
 from nightschool.rollouts.verdict_cache import VerdictCache
-from nightschool.types.message import as_turns
+from nightschool.types.message import Message, as_turns
 from nightschool.types.problem import Problem
 
 
@@ -51,8 +52,9 @@ def run(
     toolbox = Toolbox.load(workspace.root, prompt.tools) if prompt.tools else None
     sampled_with: dict[str, str] = {}
     faults = Counter(samples_refused=0, grader_failures=0)
+    searched: dict[str, int] = {}
 
-    def ask(teacher: Policy[Any], places: list[int], shots: list[Example]) -> None:
+    def ask(teacher: Policy[Any], places: list[int], shots: list[Message]) -> None:
         rollouts = Rollouts(
             policy=teacher,
             graders=graders,
@@ -60,10 +62,7 @@ def run(
             seed=seed,
             lenient=False,
             summarize=partial(best_of, min_tokens=synthesize.min_tokens),
-            examples=as_turns(
-                (shot.question, toolbox.worked(shot.response) if toolbox else shot.response)
-                for shot in shots
-            ),
+            examples=shots,
             cache=VerdictCache.of(workspace, "synthesize", synthesize.min_tokens),
             section="synthesize",
         )
@@ -72,12 +71,15 @@ def run(
             for place in places
         )
         results = rollouts.run((problems[place] for place in places), budgets)
-        for place, (_, best) in zip(places, results, strict=True):
+        keep(places, (best for _, best in results))
+        sampled_with.update(teacher.sampled_with())
+
+    def keep(places: list[int], results: Iterable[dict[str, Any]]) -> None:
+        for place, best in zip(places, results, strict=True):
             if best["response"] is not None:
                 rival = traces[place] if synthesize.solutions == "compete" else None
                 traces[place] = shortest([rival, Trace(best["response"], "teacher")])
             faults.update({name: best[name] for name in faults})
-        sampled_with.update(teacher.sampled_with())
 
     def missing() -> list[int]:
         return [place for place, trace in enumerate(traces) if not trace]
@@ -94,9 +96,16 @@ def run(
 
         asked = missing() if synthesize.solutions == "first" else list(range(len(problems)))
         if synthesize.enabled and asked:
-            model = _teacher(workspace, synthesize)
+            model, shots = _teacher(workspace, synthesize), _shots(synthesize, toolbox)
+            search = synthesize.search and SearchingTeacher(workspace, synthesize.search, runtime)
             with open_policy(workspace, model, prompt, runtime, int8=synthesize.int8) as teacher:
-                ask(teacher, asked, synthesize.few_shot)
+                ask(teacher, asked, shots)
+                if search and (asked := missing()):
+                    say(f"Searching for the {len(asked):,} problems without a trace.")
+                    unsolved = (problems[place] for place in asked)
+                    beams = search.run(teacher, graders, unsolved, synthesize, seed, shots)
+                    keep(asked, (best_of(each, synthesize.min_tokens) for each in beams))
+                    searched["by_search"] = len(asked) - len(missing())
 
         training = synthesize.self_training
         for number in range(1, 1 + (training.rounds if training else 0)):
@@ -134,8 +143,16 @@ def run(
         "without_trace": without_trace,
         "solutions_refused": refused,
         **faults,
+        **searched,
     }
     write_manifest(workspace.output("synthesize"), counts, **sampled_with)
+
+
+def _shots(synthesize: SynthesizeSettings, toolbox: Toolbox | None) -> list[Message]:
+    return as_turns(
+        (shot.question, toolbox.worked(shot.response) if toolbox else shot.response)
+        for shot in synthesize.few_shot
+    )
 
 
 def _teacher(workspace: Workspace, synthesize: SynthesizeSettings) -> ModelReference:

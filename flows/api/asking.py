@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from nightschool.core.console import console
@@ -30,11 +29,13 @@ def sweep(workspace: Workspace, grid: Mapping[str, Sequence[object]], model: str
     return Sweep(run_sweep(workspace, grid, model).as_json())
 
 
-def ask(workspace: Workspace, question: str, model: str | None, system: str, cwd: Path) -> Reply:
+def ask(
+    workspace: Workspace, question: str, model: str | None, system: str, cwd: Path, search: bool
+) -> Reply:
     _silence_libraries()
     from ..ask import ask_question
 
-    return Reply(asdict(ask_question(workspace, question, model, system, cwd)))
+    return Reply(ask_question(workspace, question, model, system, cwd, search=search).as_json())
 
 
 def ask_rows(
@@ -45,12 +46,15 @@ def ask_rows(
     source: str | None,
     column: str | None,
     cwd: Path,
+    search: bool,
 ) -> list[Answer]:
     _silence_libraries()
     from ..ask import ask_file
 
-    answers = ask_file(workspace, file, model, system, source=source, column=column, cwd=cwd)
-    return [Answer(asdict(answer)) for answer in answers]
+    answers = ask_file(
+        workspace, file, model, system, source=source, column=column, cwd=cwd, search=search
+    )
+    return [Answer(answer.as_json()) for answer in answers]
 
 
 def _silence_libraries() -> None:

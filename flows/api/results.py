@@ -125,6 +125,8 @@ class Metrics(Record):
     audit: Audit | None
     speed: dict[str, Speed]
     scaling: dict[str, dict[str, Any]]
+    scorer: dict[str, Any]
+    search: dict[str, Any]
     timing: Timing | None
     budget: Budget | None
 
@@ -250,6 +252,9 @@ class Reply(Record):
     model: str
     response: str
     finish: Literal["stop", "length"]
+    confidence: float | None
+    """Only after a search, as is `abstained`."""
+    abstained: bool | None
 
 
 class Answer(Record):
@@ -266,3 +271,6 @@ class Answer(Record):
     correct: bool | None
     reason: str | None
     error: str | None
+    confidence: float | None
+    """Only after a search, as is `abstained`."""
+    abstained: bool | None

@@ -18,6 +18,7 @@ _TABLES = {
     "synthesize": ("traces",),
     "prefer": ("pairs",),
     "select": ("select",),
+    "search": ("choices",),
 }
 _ANSWERS, _DEV = "answers.parquet", "dev.parquet"
 _GGUF_ANSWERS, _GGUF_DEV = "gguf.parquet", "gguf_dev.parquet"

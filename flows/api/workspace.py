@@ -141,10 +141,10 @@ class Workspace:
         return self._call(asking.sweep, lists, model)
 
     def ask(
-        self, question: str, *, model: StrPath | None = None, system: str = ""
+        self, question: str, *, model: StrPath | None = None, system: str = "", search: bool = False
     ) -> results.Reply:
         """Ask a model reference, by default the last model made. Each call loads it anew."""
-        return self._call(asking.ask, question, _reference(model), system, Path.cwd())
+        return self._call(asking.ask, question, _reference(model), system, Path.cwd(), search)
 
     def ask_file(
         self,
@@ -154,10 +154,11 @@ class Workspace:
         system: str = "",
         source: str | None = None,
         column: str | None = None,
+        search: bool = False,
     ) -> list[results.Answer]:
         """Answer every row of a file. A row that gets no answer has an `error`, and raises none."""
         arguments = os.fspath(file), _reference(model), system, source, column, Path.cwd()
-        return self._call(asking.ask_rows, *arguments)
+        return self._call(asking.ask_rows, *arguments, search)
 
     def nightly(self) -> results.Night:
         """Do one night now: train, judge the model, and release it if it passes the gate."""

@@ -21,8 +21,17 @@ def footprint(workspace: Workspace, settings: Settings) -> Footprint:
     base = student = named_shape(workspace, settings.model.name).weights
     if settings.distill.enabled and settings.distill.student:
         student = named_shape(workspace, settings.distill.student).weights
-    trained = (settings.sft, base), (settings.prefer, base), (settings.rl, base)
+    scorer = base
+    if settings.scorer.enabled and settings.scorer.model:
+        scorer = named_shape(workspace, settings.scorer.model).weights
+    trained = (
+        (settings.sft, base),
+        (settings.prefer, base),
+        (settings.scorer, scorer),
+        (settings.rl, base),
+    )
     disk = dict.fromkeys(MODELS[1:], 2 * base) | {"distill": 2 * student, "quantize": student}
+    disk["scorer"] = 2 * scorer
     saved = [
         24 * count
         for how, count in (*trained, (settings.distill, student))

@@ -17,7 +17,7 @@ from nightschool.core.disk import FULL_BYTES
 from nightschool.core.errors import NightschoolError
 from nightschool.core.host import total_memory
 from nightschool.core.nvidia import visible_gpu
-from nightschool.core.stages import MODELS, TRAINING
+from nightschool.core.stages import MODELS, OPTIONAL, TRAINING
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.report.figures import size
 from nightschool.grading.sandbox.run import require_sandbox
@@ -40,7 +40,7 @@ def quick_checks(workspace: Workspace, settings: Settings, stages: Collection[st
     with suppress(DoubtError):
         check_sandbox(settings)
     working = {stage.partition("@")[0] for stage in stages if settings.enabled(stage)}
-    if not working & {"difficulty", "synthesize", "select", "evaluate", *MODELS}:
+    if not working & {"difficulty", "synthesize", "evaluate", *OPTIONAL, *MODELS}:
         return
     for stage, warning in length_warnings(settings):
         if stage in stages:
@@ -55,7 +55,7 @@ def quick_checks(workspace: Workspace, settings: Settings, stages: Collection[st
         check_triton(settings, stages)
         if working & {*TRAINING}:
             check_trackers(settings)
-    if not set(stages) & {"difficulty", "synthesize", "select", *MODELS}:
+    if not set(stages) & {"difficulty", "synthesize", "select", "scorer", *MODELS}:
         return
     if not on_other_machines(runtime):  # A cluster is joined only by `doctor` and the stages.
         check_training(workspace, settings)

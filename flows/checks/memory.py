@@ -77,7 +77,7 @@ def check_memory(
 def needs(
     settings: Settings, device: Device, shape_of: Callable[[str], ModelShape]
 ) -> Iterator[Need]:
-    """The needs of the enabled stages. Judges and reward models are left out."""
+    """The needs of the enabled stages. Judges, reward models and a scorer in use are left out."""
     estimate = _Estimate(settings, device)
     base = student = shape_of(settings.model.name)
     synthesize, rl, distill = settings.synthesize, settings.rl, settings.distill
@@ -96,6 +96,10 @@ def needs(
         yield estimate.training("prefer", prefer, base, prefer.max_length, sequences=2)
     if settings.select.enabled and samples_here:
         yield estimate.sampling("select", base, settings.select.max_tokens)
+    if (scorer := settings.scorer).enabled:
+        shape = shape_of(scorer.model) if scorer.model else base
+        sequences = 2 if scorer.kind == "pairwise" else 1
+        yield estimate.training("scorer", scorer, shape, scorer.max_length, sequences=sequences)
     if rl.enabled:
         # An adapter's reference is the model without it.
         reference = 4 * base.weights if rl.keeps_reference and not rl.lora else 0

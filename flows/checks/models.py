@@ -30,7 +30,7 @@ from nightschool.models.vocabulary import check_student
 
 
 def check_before(stage: str, workspace: Workspace, settings: Settings) -> None:
-    if stage in ("difficulty", "synthesize", "sft", "prefer", "select", "rl"):
+    if stage in ("difficulty", "synthesize", "sft", "prefer", "select", "scorer", "rl"):
         check_models(workspace, settings)
     _warn_of_rounding(stage, workspace, settings)
     if stage == "distill":
@@ -41,8 +41,8 @@ def check_before(stage: str, workspace: Workspace, settings: Settings) -> None:
         from .templates import check_conversations  # Slow to import.
 
         check_conversations(workspace, settings)
-    if stage in ("sft", "prefer"):
-        check_pairs(workspace, settings)
+    if stage in ("sft", "prefer", "scorer"):
+        check_given_rows(workspace, settings)
 
 
 def _check_rl_problems(workspace: Workspace, settings: Settings) -> None:
@@ -54,15 +54,25 @@ def _check_rl_problems(workspace: Workspace, settings: Settings) -> None:
     read_rl_problems(workspace, settings.rl.model_copy(update=any_route), "difficulty")
 
 
-def check_pairs(workspace: Workspace, settings: Settings) -> None:
-    """Refuse preference pairs whose questions are held out.
+def check_given_rows(workspace: Workspace, settings: Settings) -> None:
+    """Refuse preference pairs and labelled responses whose questions are held out.
 
-    This is also checked after each run, because a new gate problem does not make prefer stale.
+    This is also checked after each run, because a new gate problem makes neither stage stale.
     """
-    if settings.prefer.enabled and settings.prefer.pairs:
-        from nightschool.data.curation.preferences import check_not_held_out
+    pairs = settings.prefer.pairs if settings.prefer.enabled else None
+    labels = settings.scorer.labels if settings.scorer.enabled else None
+    if not (pairs or labels):
+        return
+    from nightschool.data.curation.preferences import check_not_held_out  # Slow to import.
+    from nightschool.data.ingest.labelled_responses import read_labelled
+    from nightschool.data.ingest.preferences import read_preferences
 
-        check_not_held_out(workspace, settings.prefer.pairs)
+    if pairs:
+        prompts = (each.messages for each in read_preferences(workspace.root, pairs))
+        check_not_held_out(workspace, pairs, prompts, "pairs")
+    if labels:
+        prompts = (each.messages for each in read_labelled(workspace.root, settings.scorer))
+        check_not_held_out(workspace, labels, prompts, "labels")
 
 
 def check_models(workspace: Workspace, settings: Settings) -> None:
@@ -115,8 +125,8 @@ def _check_adapters(workspace: Workspace, settings: Settings, base: Checkpoint) 
         if (lora := section.lora) and (lora.targets or lora.dropout):
             from nightschool.training.trainer.lora import check_adapter  # This imports torch.
 
-            student = settings.distill.student if name == "distill" else None
-            check_adapter(named_checkpoint(workspace, student) if student else base, lora, name)
+            own = {"distill": settings.distill.student, "scorer": settings.scorer.model}.get(name)
+            check_adapter(named_checkpoint(workspace, own) if own else base, lora, name)
 
 
 def _check_awq(model: Checkpoint) -> None:
@@ -128,7 +138,7 @@ def _check_awq(model: Checkpoint) -> None:
 
 def _warn_of_rounding(stage: str, workspace: Workspace, settings: Settings) -> None:
     """Warn, before the stage that would first train it, that a model is quantized."""
-    first = next(filter(settings.enabled, TRAINING), None)
+    first = next((name for name in TRAINING if name != "scorer" and settings.enabled(name)), None)
     name = settings.model.name if stage == first else None
     if stage == "distill" and settings.distill.enabled:
         name = settings.distill.student or name
@@ -154,8 +164,9 @@ def _warn_of_another_grid(settings: Settings) -> None:
 def _check_reward(workspace: Workspace, reward: AddedReward) -> None:
     if reward.function:
         load_plugin(workspace.root, reward.function)
+    if not reward.model:
         return
-    model = named_checkpoint(workspace, reward.model or "")
+    model = named_checkpoint(workspace, reward.model)
     kinds = model.config().get("architectures") or []
     if kinds and not any(kind.endswith("ForSequenceClassification") for kind in kinds):
         raise InputError(

@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from ..ask import Answer
 
 MODEL_HELP = "A stage, champion, a release's id, a folder and more. By default, the last made."
+SEARCH_HELP = "Choose among samples with the scorer, and give a confidence."
 
 ERRORS_SHOWN = 10
 
@@ -41,6 +41,7 @@ def ask(
     column: Annotated[
         str | None, Option(metavar="NAME", help="The file's column of questions, or a template.")
     ] = None,
+    search: Annotated[bool, Option("--search", help=SEARCH_HELP)] = False,
 ) -> None:
     """Ask a model a question, or every question in a file."""
     if (question is None) == (file is None):
@@ -54,11 +55,18 @@ def ask(
 
     workspace, cwd = Workspace.find(), Path.cwd()
     if file is not None:
-        _print(ask_file(workspace, file, model, system, source=source, column=column, cwd=cwd))
+        _print(
+            ask_file(
+                workspace, file, model, system, source=source, column=column, cwd=cwd, search=search
+            )
+        )
     elif question is not None:
         with stdout_to_stderr():
-            reply = ask_question(workspace, question, model, system, cwd)
+            reply = ask_question(workspace, question, model, system, cwd, search=search)
         print(printable(reply.response))
+        if reply.confidence is not None:
+            doubt = ", which is too low to rely on" if reply.abstained else ""
+            console.print(f"The confidence is {reply.confidence:.0%}{doubt}.")
 
 
 def silence_libraries() -> None:
@@ -82,10 +90,11 @@ def _print(answers: "Generator[Answer]") -> None:
             if answer is None:
                 break
             # JSON's escapes keep a model's control characters from the terminal.
-            print(json.dumps(asdict(answer)), flush=True)
+            print(json.dumps(answer.as_json()), flush=True)
             if answer.error is None:
                 counts.update(answered=1, cut_off=answer.finish == "length")
                 counts.update(graded=answer.correct is not None, right=bool(answer.correct))
+                counts.update(abstained=bool(answer.abstained))
             elif answer.error.startswith(LEFT_OUT):
                 counts["left_out"] += 1
             else:
@@ -95,6 +104,7 @@ def _print(answers: "Generator[Answer]") -> None:
     summary = {
         "answered": "{answered:,} answered",
         "graded": "{right:,} right of the {graded:,} with a verdict",
+        "abstained": "{abstained:,} too doubtful to rely on",
         "cut_off": "{cut_off:,} cut off",
         "left_out": "{left_out:,} left out by the transform",
     }

@@ -15,7 +15,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 
 from ..terminal import stdout_to_stderr
-from .ask import MODEL_HELP, silence_libraries
+from .ask import MODEL_HELP, SEARCH_HELP, silence_libraries
 
 
 def serve(
@@ -27,6 +27,7 @@ def serve(
     store: Annotated[
         str | None, Option(metavar="ADDRESS", help="A folder or s3://…, in place of release.store.")
     ] = None,
+    search: Annotated[bool, Option("--search", help=SEARCH_HELP)] = False,
 ) -> None:
     """Serve a model behind an OpenAI-compatible API. `champion` follows each new one."""
     workspace = _workspace(is_optional=bool(store))
@@ -42,7 +43,14 @@ def serve(
             key = os.environ.pop(KEY_VARIABLE, "").strip()  # No tool or child process needs it.
             url = stack.enter_context(
                 serving(
-                    workspace, model, host=host, port=port, key=key, store=store, cwd=Path.cwd()
+                    workspace,
+                    model,
+                    host=host,
+                    port=port,
+                    key=key,
+                    store=store,
+                    cwd=Path.cwd(),
+                    search=search,
                 )
             )
         stack.callback(console.print, "Finishing the requests that are running.")

@@ -13,7 +13,7 @@ from nightschool.core.workspace import Workspace
 
 from .template import template_folder
 
-FORMAT = 4
+FORMAT = 5
 
 DROPPED_DEPS = {2: [("rl", "artifacts/sft/model")]}
 """The dependencies that each format took from a stage. The shipped file has the added ones."""

@@ -20,10 +20,10 @@ from dvc_data.hashfile.tree import Tree
 from nightschool.core.records import record_text
 from nightschool.core.workspace import Workspace
 
+from .added_dependencies import MD5_OF_EMPTY
 from .integrity import in_cache, needs_storing
 from .recovery import check_lock_file, paths_being_written
 from .repo import ordered_stages, repository
-from .select_dependency import MD5_WHILE_DISABLED
 
 Action = Literal["nothing", "store", "restore", "run", "wait", "running"]
 
@@ -57,8 +57,9 @@ def plan_stages(
     """
     with repository(workspace, reread=reread) as repo:
         future = _Future(repo, pins or {}, paths_being_written(workspace))
+        future.foreseen[workspace.scorer_ready] = MD5_OF_EMPTY
         if _is_select_disabled(workspace, pins or {}):
-            future.foreseen[workspace.select_hash] = MD5_WHILE_DISABLED
+            future.foreseen[workspace.select_hash] = MD5_OF_EMPTY
         plans = {
             stage.addressing: future.of(stage)
             for stage in ordered_stages(repo)

@@ -17,10 +17,10 @@ from nightschool.core.errors import NightschoolError, UnreachableError
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
 
+from .added_dependencies import copy_entries, earlier_keys
 from .integrity import drop_if_damaged, store_again
 from .recovery import mend_run_cache
 from .repo import repository
-from .select_dependency import copy_entries, earlier_key
 
 
 def default_remote(workspace: Workspace) -> str | None:
@@ -53,7 +53,7 @@ def fetch(workspace: Workspace, name: str) -> bool:
             if _can_hash(stage) and all(dep.exists for dep in stage.deps):
                 stage.save_deps()
                 _fetch_entries(repo, _get_stage_hash(stage))
-                if key := earlier_key(to_single_stage_lockfile(stage)):
+                for key in earlier_keys(to_single_stage_lockfile(stage)):
                     _fetch_entries(repo, key)
                     copy_entries(repo, Path(repo.stage_cache._get_cache_dir(key)).glob("*"))
                 _pull(repo, _objects(repo, stage))

@@ -26,10 +26,10 @@ from nightschool.core.workspace import IN_A_RUN, Workspace
 
 from ..fork_client import ForkServer
 from ..guardian import ending_new_children
+from .added_dependencies import carry_over
 from .integrity import in_cache, store_again, verifying
 from .migration import FORMAT, migrate
 from .recovery import check_lock_file, mend_run_cache, sparing_lock_file
-from .select_dependency import carry_over
 from .template import template_folder
 
 _GRAPH_CURE = "put back a copy, as `git restore dvc.yaml` does."
@@ -73,7 +73,7 @@ def repository(workspace: Workspace, *, reread: bool = False) -> Iterator[Any]:
 def prepare(workspace: Workspace) -> None:
     """Bring dvc.yaml to the present format, and tell DVC whether git is there for it."""
     _tell_of_git(workspace)
-    carried_over = workspace.root / ".dvc/tmp/select-dependency"
+    carried_over = workspace.root / f".dvc/tmp/carried-over-to-{FORMAT}"
     if read_marker(workspace.root / "dvc.yaml")["format"] != FORMAT:
         carried_over.unlink(missing_ok=True)  # First, in case the migration is cut short.
         migrate(workspace)

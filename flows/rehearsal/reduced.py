@@ -31,6 +31,9 @@ STEPS = 3
 
 CALIBRATION_TRACES = 4
 
+SPOILING_TOKENS = 32
+"""Room for what a scorer reads beside a trace: the words that spoil it, and its own question."""
+
 Changes = dict[str, Any]
 
 
@@ -96,6 +99,28 @@ class Reducer:
         problems = self._write_rl_problems()
         samples = min(self.settings.select.samples, math.ceil(SAMPLES / problems))
         return {"samples": samples, "problems": None} | self._as_long_as_traces("select")
+
+    def scorer(self) -> Changes:
+        """On traces and spoilt copies of them, since a few samples may have one verdict."""
+        scorer, rows = self.settings.scorer, self._rows_per_step(self.settings.scorer)
+        traces = self._examples(STEPS * rows, scorer.max_length - SPOILING_TOKENS)
+        texts = [(each.problem.question, each.response) for each in traces]
+        texts = texts or [(each.question, "Yes.") for each in self._train(STEPS * rows)]
+        lines = [
+            {"prompt": question, "completions": [text], "labels": [text == right]}
+            for question, right in texts
+            for text in (right, f"No. {right}")
+        ]
+        file = self.workspace.output("labels") / "labels.jsonl"
+        file.write_text("".join(json.dumps(line) + "\n" for line in lines))
+        sides = 2 if scorer.kind == "pairwise" else 1
+        self.trained_on["scorer"] = [sides * self.material.tokens_in("\n".join(t)) for t in texts]
+        return {"labels": str(file)} | _for_steps(rows, len(lines) // sides)
+
+    def search(self) -> Changes:
+        for split in ("dev", "test"):
+            self._write(split, few(self.material.checked(split), 1))
+        return {"samples": 2, "precision": None, "tokens": None} | self._as_long_as_traces("search")
 
     def rl(self) -> Changes:
         rl, problems = self.settings.rl, self._write_rl_problems()

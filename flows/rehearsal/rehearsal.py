@@ -21,7 +21,7 @@ from nightschool.pins.parts import libraries_used
 from nightschool.pins.pins import current_pins, write_pins
 
 from ..checks.machine import quick_checks
-from ..checks.models import check_models, check_pairs
+from ..checks.models import check_given_rows, check_models
 from ..checks.templates import check_conversations
 from ..checks.traces import check_traces
 from ..fork_client import ForkServer, fork_server
@@ -65,7 +65,7 @@ class Rehearsal:
         self.material = Material(workspace, settings, thinning)
         check_traces(workspace, settings, self.material.splits["train"])
         check_conversations(workspace, settings)
-        check_pairs(workspace, settings)
+        check_given_rows(workspace, settings)
         self.reducer = reducer = Reducer(workspace, settings, self.material)
         self._run("difficulty", reducer.difficulty())
         self._run("synthesize", reducer.synthesize())
@@ -76,12 +76,13 @@ class Rehearsal:
         reducer.traces = self.material.traces(taught, lengths)
         if settings.sft.enabled and settings.sft.dev_every:
             self._run("sft", reducer.sft_with_checks(), name=SFT_CHECKS)
-        for stage in (name for name in STAGES if name in (*MODELS, "select")):
+        for stage in (name for name in STAGES if name in (*MODELS, "select", "scorer")):
             self._run(stage, getattr(reducer, stage)() if settings.enabled(stage) else {})
         for model in MODELS:
             self._run(f"evaluate@{model}", reducer.evaluate(model))
         for role, baseline in self.baselines.items():
             self._run("evaluate@base", reducer.baseline(baseline), name=role)
+        self._run("search", reducer.search())
         self._run("report", reducer.report())
 
     @property

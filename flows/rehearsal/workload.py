@@ -11,6 +11,7 @@ from nightschool.config.stages.compression import listed
 from nightschool.config.stages.merge_grid import merge_grid
 from nightschool.config.stages.sampling import Example
 from nightschool.core.records import read_manifest
+from nightschool.data.ingest.labelled_responses import read_labelled
 from nightschool.data.tables import read_rows
 from nightschool.evaluation import speed, timing
 
@@ -53,6 +54,8 @@ class Workload:
             case "prefer":
                 passes = settings.prefer.epochs * (2 if settings.prefer.pre_dpo else 1)
                 return passes * self.pair_tokens
+            case "scorer":
+                return settings.scorer.epochs * self._scorer_tokens
             case "rl":
                 rl = settings.rl
                 rollouts = (rl.keep_rollouts or rl.rollouts) * rl.problems_per_step * rl.steps
@@ -83,8 +86,12 @@ class Workload:
                 return self._sft_checks * share * checked * mean
             case "prefer":  # The reference model scores each pair.
                 return self.pair_tokens * (2 if settings.prefer.pre_dpo else 1)
-            case "rl":  # For the old log-probabilities, and the reference model's.
-                passes = (settings.rl.updates_per_step > 1) + settings.rl.keeps_reference
+            case "search":
+                answers = sum(each.tokens for each in self._search())
+                return answers + self._searched * material.prompt_tokens
+            case "rl":  # For the old log-probabilities, the reference model's, and the scorer.
+                rl = settings.rl
+                passes = (rl.updates_per_step > 1) + rl.keeps_reference + rl.uses_scorer
                 return passes * self.trained_tokens(stage)
             case "distill" if settings.distill.method == "on_policy":
                 return self.trained_tokens(stage)
@@ -137,7 +144,7 @@ class Workload:
         """The problems that prefer samples in each round."""
         prefer, material = self.settings.prefer, self.material
         routed = self.on_routes(prefer.routes)
-        if prefer.chosen == "sample":
+        if prefer.chosen != "solution":
             return self._labelled * routed
         shown = material.count("train") - material.count("train", material.checked("train"))
         return shown + routed * (material.count("train", [*material.written]) - shown)
@@ -179,12 +186,48 @@ class Workload:
         how = self.settings.prefer
         if not how.pairs:
             work = self._asking("base", self._paired, how.samples, how.max_tokens)
-            yield replace(work, calls=how.rounds, is_graded=how.chosen == "sample")
+            yield replace(work, calls=how.rounds, is_graded=how.chosen != "solution")
 
     def _select(self) -> Iterator[Sampling]:
         how = self.settings.select
         problems = min(self._labelled, how.problems or self._labelled)
         yield self._asking("base", problems, how.samples, how.max_tokens)
+
+    def _scorer(self) -> Iterator[Sampling]:
+        how = self.settings.scorer
+        if how.labels:
+            return
+        problems = min(self._labelled, how.problems or self._labelled)
+        for count in (problems, min(how.dev_problems, self._dev)):
+            yield self._asking("base", count, how.samples, how.max_tokens)
+        if (
+            how.kind == "process"
+        ):  # Half are taken to be wrong, each with two probes of half length.
+            yield self._asking("base", problems * how.samples / 2, how.completions, how.max_tokens)
+
+    @cached_property
+    def _scorer_tokens(self) -> float:
+        """The tokens of one epoch, as if no two samples were alike."""
+        how, material = self.settings.scorer, self.material
+        if how.labels:
+            groups = read_labelled(self.rehearsal.workspace.root, how)
+            texts = (each.text for group in groups for each in group.responses)
+            return sum(material.prompt_tokens + material.tokens_in(text) for text in texts)
+        problems = min(self._labelled, how.problems or self._labelled)
+        return problems * how.samples * (material.prompt_tokens + self._mean_answer(how.max_tokens))
+
+    def _search(self) -> Iterator[Sampling]:
+        how = self.settings.search
+        yield self._asking("quantize", self._searched, how.samples, how.max_tokens)
+        if "beam" in how.strategies:  # Each width is a search of its own, and they add up to twice.
+            work = self._asking("quantize", self._searched, how.samples, how.max_tokens)
+            yield replace(work, calls=2)
+
+    @cached_property
+    def _searched(self) -> float:
+        most, material = self.settings.search.problems, self.material
+        counts = self._dev, material.count("test", material.checked("test"))
+        return sum(min(each, most or each) for each in counts)
 
     def _rl(self) -> Iterator[Sampling]:
         rl = self.settings.rl

@@ -97,6 +97,8 @@ def _combination(params: Path, values: dict[str, Any], model: str | None) -> Com
 def _what_shapes(model: str, settings: Settings) -> dict[str, Any]:
     """The stages and the settings on which the model's dev answers depend."""
     stages = sorted(filter(settings.enabled, stages_needed(f"evaluate@{model}")))
+    if "scorer" in stages and not (settings.rl.enabled and settings.rl.uses_scorer):
+        stages.remove("scorer")
     sections = {"model", *(section for stage in stages for section in STAGES[stage].settings)}
     values = pinned_settings(settings, sections)
     # Speed, scaling and baselines are not measured on this model's dev answers.
@@ -126,6 +128,8 @@ def _check_matters(key: str, every: Sequence[Combination]) -> None:
         cause = f"No stage's result depends on the {section} settings. Give it one value at most."
     elif not first.settings.enabled(section):
         cause = f"{section} is disabled. Add {first.settings.switch_of(section)}.enabled=true."
+    elif section in ("scorer", "search"):
+        cause = "A sweep ranks greedy answers, which the scorer changes only as a reward in RL."
     elif section == "select" and "rl" not in lineage(first.model):
         cause = "select comes after it. Add --model rl."
     elif section in MODELS and section not in lineage(first.model):

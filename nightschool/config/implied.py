@@ -37,9 +37,11 @@ def with_implied(settings: "Settings") -> "Settings":
     if not any(source.role in ("split", "train") for source in checked) and checked != sources:
         # Demonstrations have no reward and no right samples, so these stages have nothing to do.
         implied["rl"] = settings.rl.model_copy(update={"enabled": False})
-        if not settings.prefer.pairs and settings.prefer.chosen == "sample":
+        if not settings.prefer.pairs and settings.prefer.chosen != "solution":
             implied["prefer"] = settings.prefer.model_copy(update={"enabled": False})
-    settings = settings.model_copy(update=implied | _under_budget(settings))
+    settings = settings.model_copy(
+        update=implied | _under_budget(settings) | _with_scorer(settings)
+    )
     return settings.model_copy(update={"select": _before(settings.rl, settings.select)})
 
 
@@ -59,6 +61,22 @@ def _under_budget(settings: "Settings") -> dict[str, Section]:
         "distill": distill.model_copy(update=uncut),
         "quantize": quantize.model_copy(update=widest),
     }
+
+
+def _with_scorer(settings: "Settings") -> dict[str, Section]:
+    """Search follows the scorer's switch, and both allow answers as long as evaluate does."""
+    scorer, search = settings.scorer, settings.search
+    if not scorer.enabled:
+        return {"search": search.model_copy(update={"enabled": False})}
+
+    def implied(section: Section, **values: object) -> Section:
+        values["max_tokens"] = settings.evaluate.max_tokens
+        left_out = {
+            key: each for key, each in values.items() if key not in section.model_fields_set
+        }
+        return section.model_copy(update=left_out)
+
+    return {"scorer": implied(scorer), "search": implied(search, enabled=True)}
 
 
 def _before(rl: RlSettings, select: SelectSettings) -> SelectSettings:

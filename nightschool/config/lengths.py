@@ -13,7 +13,7 @@ PROMPT_ROOM = 1536
 """What a `max_length` adds for the prompt. It is the gap between the two defaults, 2048 and 512."""
 
 _SAMPLING = ("difficulty", "synthesize", "prefer", "rl", "merge", "distill", "quantize", "evaluate")
-_TRAINING = ("sft", "prefer", "distill", "quantize")
+_TRAINING = ("sft", "prefer", "scorer", "distill", "quantize")
 
 
 def with_lengths(values: Any) -> Any:
@@ -91,6 +91,7 @@ def length_warnings(settings: "Settings") -> Iterator[tuple[str, str]]:
         "sft": (settings.sft, traces),
         "synthesize.self_training": (settings.synthesize.self_training, traces),
         "prefer": (None if settings.prefer.pairs else settings.prefer, "prefer"),
+        "scorer": (None if settings.scorer.labels else settings.scorer, "scorer"),
         "distill": (distill, traces if distill.method == "logits" else "distill"),
         "quantize": (None if listed(quantize.method) == ["rtn"] else quantize, traces),
     }

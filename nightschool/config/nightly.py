@@ -47,6 +47,8 @@ class ReleaseSettings(Section):
     keep_weights: bool = False
     """Whether a release also keeps what a warm start needs: its unquantized weights, and the
     problems that it was trained on. `model.start: champion` keeps them whatever this says."""
+    scorer: bool = True
+    """Whether a release also holds the run's scorer, if there is one, for `--search`."""
     gate: GateSettings = GateSettings()
     """The thresholds that a candidate must meet to replace the champion. See docs/gate.md."""
 

@@ -25,6 +25,8 @@ from nightschool.config.stages.sampling import (
     SelectSettings,
     SynthesizeSettings,
 )
+from nightschool.config.stages.scorer import ScorerSettings, SearchSettings
+from nightschool.config.stages.scorer_faults import scorer_faults
 from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.config.suggestions import suggestion
 from nightschool.config.yaml import read_yaml
@@ -60,6 +62,9 @@ class Settings(Section):
     select: SelectSettings = SelectSettings()
     """The select stage measures each training problem's pass rate under the model that RL starts
     from. `rl.routes` and `rl.select` then go by those. See docs/methods.md#select."""
+    scorer: ScorerSettings = ScorerSettings()
+    """The scorer stage trains a verifier or a reward model, for RL and for search. See
+    docs/scorer.md."""
     rl: RlSettings = RlSettings()
     """The rl stage trains the model by reinforcement learning, with rewards from the grader. See
     docs/rl.md."""
@@ -80,6 +85,9 @@ class Settings(Section):
     """The evaluate stage asks each model the test and benchmark problems. The gate samples its
     answers with the same settings, and `nightschool ask` uses `max_tokens`. See
     docs/evaluation.md."""
+    search: SearchSettings = SearchSettings()
+    """The search stage has the final model choose among its samples with the scorer. It picks a
+    strategy and a threshold on dev, for `ask --search` and `serve --search`. See docs/search.md."""
     runtime: RuntimeSettings = RuntimeSettings()
     """Where and how the work runs. Changing these settings reruns no stage."""
     release: ReleaseSettings = ReleaseSettings()
@@ -100,7 +108,8 @@ class Settings(Section):
 
     def switch_of(self, stage: str) -> str:
         """The section whose `enabled` keeps a disabled stage from its work."""
-        return "rl" if stage == "select" and not self.rl.enabled else stage.rpartition("@")[2]
+        served = {"select": "rl", "search": "scorer"}.get(stage)
+        return served if served and not self.enabled(served) else stage.rpartition("@")[2]
 
 
 def read_params(path: Path, *, keep_comments: bool = False) -> Any:
@@ -127,7 +136,7 @@ def read_section(path: Path, name: str) -> Settings:
 def parse_whole(values: object, origin: str) -> Settings:
     """Validate each section of params.yaml, and then that the sections agree with each other."""
     settings = with_implied(parse_settings(with_lengths(values), origin))
-    if faults := list(_disagreements(settings)):
+    if faults := [*_disagreements(settings), *scorer_faults(settings)]:
         raise _to_correct(origin, faults)
     return settings
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 Place = tuple[str, ...]
 """A setting's keys from the top of params.yaml, such as `("sft", "lora", "rank")`."""
 
-MOST_SUGGESTED = 4
+MOST_SUGGESTED = 5
 
 _ALIASES = {
     "learning_rate": "lr actor_lr",

@@ -22,6 +22,14 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return read_record(folder / "manifest.json", cure)
 
 
+def is_stage_output(folder: Path) -> bool:
+    """Whether one of our stages wrote the folder. In an older graph, a user's may have its name."""
+    try:
+        return "pin" in read_manifest(folder)
+    except (InputError, OSError):
+        return False
+
+
 def amend_manifest(folder: Path, **details: object) -> None:
     write_record(folder / "manifest.json", read_manifest(folder) | details)
 

@@ -34,6 +34,9 @@ _DIFFICULTY, _TRACES = "difficulty/difficulty.parquet", "synthesize/traces.parqu
 SELECT_HASH = "select/table.hash"
 """The hash of select's table, by which later stages depend on it. It is empty while select is
 disabled: a Parquet file names the library that wrote it, and so has no constant bytes."""
+SCORER_READY = "scorer/ready"
+"""An empty file, which only puts rl after the scorer. RL's pin says whether it uses the scorer, and
+what that is made from, so a scorer that RL does not use never retrains it."""
 
 _MODEL_LIBRARIES = ("compressed-tensors", "tokenizers", "torch", "transformers")
 _TRAINING_LIBRARIES = (*_MODEL_LIBRARIES, "datasets", "peft", "trl")
@@ -109,9 +112,17 @@ _DATA_AND_TRAINING = (
         since_format=4,
     ),
     Stage(
+        "scorer",
+        settings=("scorer", "prompt", "seed"),
+        inputs=("prefer/model", _TRAIN, _DEV),
+        grades=("train", "dev"),
+        libraries=(*_TRAINING_LIBRARIES, "chardet", "openpyxl"),
+        since_format=5,
+    ),
+    Stage(
         "rl",
         settings=("rl", "prompt", "seed"),
-        inputs=("prefer/model", _TRAIN, _DEV, _DIFFICULTY, SELECT_HASH, _TRACES),
+        inputs=("prefer/model", _TRAIN, _DEV, _DIFFICULTY, SELECT_HASH, SCORER_READY, _TRACES),
         parent="prefer",
         changes=(_PROMPTED,),
         grades=("train", "dev"),
@@ -149,8 +160,11 @@ _DATA_AND_TRAINING = (
 MODELS = ("base", *(stage.name for stage in _DATA_AND_TRAINING if stage.parent))
 """Every model of a run, each after its parent."""
 
-TRAINING = ("sft", "prefer", "rl", "distill")
+TRAINING = ("sft", "prefer", "scorer", "rl", "distill")
 """The stages that train a model, in the order in which they run."""
+
+OPTIONAL = ("select", "scorer", "search")
+"""The stages that make no policy, and that do nothing at all while they are disabled."""
 
 ANSWERS_DEV = "Each model answers the dev problems too."
 """A change to evaluate that leaves the gate's decisions as they were."""
@@ -172,6 +186,14 @@ _EVALUATIONS = tuple(
     for model in MODELS
 )
 
+_SEARCH = Stage(
+    "search",
+    settings=("search", "prompt", "seed"),
+    inputs=("scorer/manifest.json", "quantize/model", _DEV, "curate/test.parquet"),
+    grades=("dev", "test"),
+    since_format=5,
+)
+
 _REPORT = Stage(
     "report",
     changes=(
@@ -179,6 +201,7 @@ _REPORT = Stage(
         "It gives the mean score, each grader's own figures and the count of overlong prompts.",
         "It gives dev figures, baselines, SFT's dev checks and the failures by their reason.",
         "It gives the time of a whole answer, the throughput under load, and a budget's cost.",
+        "It gives the scorer's figures, and what searching and abstaining gain.",
     ),
     settings=("model",),
     inputs=(
@@ -187,10 +210,11 @@ _REPORT = Stage(
         _DIFFICULTY,
         SELECT_HASH,
         *(f"evaluate/{model}" for model in MODELS),
+        "search/manifest.json",
     ),
 )
 
-STAGES = {stage.name: stage for stage in (*_DATA_AND_TRAINING, *_EVALUATIONS, _REPORT)}
+STAGES = {stage.name: stage for stage in (*_DATA_AND_TRAINING, *_EVALUATIONS, _SEARCH, _REPORT)}
 """Our own stages, in the order in which they run. `pin` writes their pins, and has none itself."""
 
 

@@ -1,8 +1,9 @@
 """Estimates and 95% intervals. In each, the unit is the problem and never the sample."""
 
 from collections.abc import Sequence
-from math import comb, sqrt
+from math import comb, log, sqrt, tanh
 from statistics import NormalDist
+from typing import NamedTuple
 
 Z = NormalDist().inv_cdf(0.975)
 
@@ -42,3 +43,27 @@ def gain_interval(
     centre = (won - lost) / total
     radius = z * sqrt(won + lost - (won - lost) ** 2 / total) / total
     return max(-1.0, centre - radius), min(1.0, centre + radius)
+
+
+def powers_of_two(most: int) -> list[int]:
+    """1, 2, 4 and so on up to `most`, and `most` itself."""
+    return sorted({2**power for power in range(most.bit_length())} | {most})
+
+
+def sigmoid(log_odds: float) -> float:
+    return (1 + tanh(log_odds / 2)) / 2  # Unlike exp, tanh cannot overflow.
+
+
+class Platt(NamedTuple):
+    """Platt scaling: a line in the log-odds, which turns a score into a calibrated probability."""
+
+    slope: float
+    shift: float
+
+    def __call__(self, score: float) -> float:
+        return sigmoid(self.slope * self.log_odds(score) + self.shift)
+
+    @staticmethod
+    def log_odds(score: float) -> float:
+        """The score is drawn in by a thousandth, so that 0 and 1 stay finite."""
+        return log((score + 0.001) / (1.001 - score))

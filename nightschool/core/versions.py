@@ -67,6 +67,10 @@ PARTS = {
     "tool python": Part(package="nightschool.rollouts.tools.python"),
     "tool search": Part(libraries=("bm25s",), package="nightschool.rollouts.tools.search"),
     "synthesize.self_training": Part(libraries=("datasets", "peft", "trl")),
+    "synthesize.search": Part(),
+    "prefer.chosen step": Part(),
+    "verifier": Part(libraries=("tokenizers", "torch", "transformers")),
+    "rl.process": Part(),
     "rl.method grpo": Part(),
     "rl.method dr_grpo": Part(),
     "rl.method dapo": Part(),
@@ -111,4 +115,5 @@ PARTS = {
     ),
     "importance matrix": Part(),
 }
-"""By the name that pins and `status` give each. A sampler's version also keys the sample cache."""
+"""By the name that pins and `status` give each. A sampler's version also keys the sample cache,
+and the verifier's keys the cache of scores."""

@@ -7,7 +7,7 @@ from typing import Self
 
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
-from nightschool.core.stages import SELECT_HASH
+from nightschool.core.stages import SCORER_READY, SELECT_HASH
 
 IN_A_RUN = "NIGHTSCHOOL_IN_A_RUN"
 """Set for a stage that `run` starts. The run then prints its error and deletes its checkpoints."""
@@ -90,6 +90,10 @@ class Workspace:
     @property
     def select_hash(self) -> Path:
         return self.outputs / "artifacts" / SELECT_HASH
+
+    @property
+    def scorer_ready(self) -> Path:
+        return self.outputs / "artifacts" / SCORER_READY
 
     @property
     def samples(self) -> Path:

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nightschool.core.batches import batches
+from nightschool.core.hashing import unit_interval
+from nightschool.core.spool import Mapped
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
 
@@ -116,6 +118,13 @@ def problem_row(problem: Problem) -> dict[str, Any]:
         "grader": problem.grader,
         "extra": json.dumps(extra, sort_keys=True) if extra else "{}",
     }
+
+
+def sample_by_hash(problems: Sequence[Problem], most: int | None, salt: str) -> Sequence[Problem]:
+    """At most that many of the problems, chosen by the hash of their ids, in their own order."""
+    ranks = [unit_interval(salt, problem.id) for problem in problems]
+    chosen = sorted(range(len(ranks)), key=ranks.__getitem__)[:most]
+    return Mapped(problems.__getitem__, sorted(chosen))
 
 
 def row_problem(row: Mapping[str, Any]) -> Problem:

@@ -8,7 +8,7 @@ from typing import Any
 from nightschool.config.stages.sampling import EvaluateSettings, ScalingSettings
 from nightschool.core.hashing import unit_interval
 from nightschool.core.spool import Mapped, SpooledDict
-from nightschool.core.stats import mean_interval, pass_at_k
+from nightschool.core.stats import mean_interval, pass_at_k, powers_of_two
 from nightschool.evaluation.evaluate import answering, as_answer
 from nightschool.evaluation.scores import Answer, column, rounded
 from nightschool.grading.graders import Graders
@@ -68,7 +68,7 @@ def _sampled_curves(
         return {name: column(answers, name) for name in ("correct", "extracted", "tokens")}
 
     decoding = rollouts.decoding.model_copy(update={"temperature": settings.temperature})
-    ks = sorted({2**power for power in range(n.bit_length())} | {n})
+    ks = powers_of_two(n)
     passes: dict[int, list[float]] = {k: [] for k in ks}
     majorities: dict[int, list[float]] = {k: [] for k in ks}
     spent = 0

@@ -11,9 +11,9 @@ from torch.nn.functional import cross_entropy
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from nightschool.examples.sums import digit_sums
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat_template import NO_LOSS, ChatFormat
 from nightschool.models.io import save_model
-from nightschool.training.trainer.examples import NO_LOSS, encode
+from nightschool.training.trainer.examples import encode
 
 SKILL = {"base": 0.12, "teacher": 0.7}
 """The probability of writing a whole correct solution at which each model is saved.

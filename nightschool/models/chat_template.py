@@ -27,6 +27,9 @@ from nightschool.types.sampling import Tokens
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+NO_LOSS = -100
+"""The label of a token that takes no loss."""
+
 
 class Target(NamedTuple):
     """Tokens that a model is trained on."""
@@ -108,6 +111,11 @@ class ChatFormat:
         else:
             tokens = self._reply(self.template.as_text(self._frame.after_opening(response)))
         return Target(tokens, (True,) * len(tokens))
+
+    @cached_property
+    def after_last_reply(self) -> Tokens:
+        """What the template writes after the stop token of a conversation's last reply."""
+        return self._around_stop(self.template.apply([ASKED, ANSWERED]).rpartition(REPLY)[2])[1]
 
     def as_reply(self, text: str) -> str:
         """`text` as a response whose prose is not taken for the steps of a worked solution."""

@@ -1,5 +1,6 @@
 """Where a model runs, and in what precision."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -60,6 +61,12 @@ def compute_dtype(device: torch.device) -> torch.dtype:
     if device.type == "mps" and torch.backends.mps.is_macos_or_newer(14, 0):
         return torch.bfloat16
     return torch.float32
+
+
+def free_training_memory() -> None:
+    """Give back what a finished training run holds, which the next model may need."""
+    gc.collect()  # A trainer and its model are in reference cycles.
+    torch.cuda.empty_cache()
 
 
 def is_out_of_memory(error: BaseException) -> bool:

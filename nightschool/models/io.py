@@ -116,6 +116,21 @@ def save_model(
     model: PreTrainedModel, chat: ChatFormat, folder: Path, dtype: torch.dtype
 ) -> Checkpoint:
     """Round `model` to `dtype` in place, save it, and check that what was saved is that model."""
+    round_weights(model, dtype)
+    model.config.use_cache = True
+    model.generation_config = GenerationConfig(
+        bos_token_id=model.generation_config.bos_token_id,
+        eos_token_id=list(chat.stop_tokens),
+        pad_token_id=chat.pad_token,
+    )
+    write_model(model, chat, folder)
+    saved = Checkpoint(str(folder), None, content="")
+    _check(saved, chat, dtype)
+    return saved
+
+
+def round_weights(model: PreTrainedModel, dtype: torch.dtype) -> None:
+    """Move the model to the host, and round it to `dtype` in place."""
     model.cpu()
     # The weights of a quantized layer are already on its grid, and are packed as they are saved.
     quantized = (m for m in model.modules() if hasattr(m, "quantization_scheme"))
@@ -129,21 +144,15 @@ def save_model(
                 )
             parameter.data = round_without_bias(parameter.data, dtype)
     model.config.dtype = dtype
-    model.config.use_cache = True
-    model.generation_config = GenerationConfig(
-        bos_token_id=model.generation_config.bos_token_id,
-        eos_token_id=list(chat.stop_tokens),
-        pad_token_id=chat.pad_token,
-    )
+
+
+def write_model(model: PreTrainedModel, chat: ChatFormat, folder: Path) -> None:
     model.save_pretrained(folder)
     # safetensors ignores the umask, which would hide the weights from a server with its own user.
     for weights in folder.glob("*.safetensors"):
         with suppress(OSError):  # Some file systems have no modes.
             shutil.copymode(folder / "config.json", weights)
     chat.tokenizer.save_pretrained(folder)
-    saved = Checkpoint(str(folder), None, content="")
-    _check(saved, chat, dtype)
-    return saved
 
 
 def round_without_bias(weights: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

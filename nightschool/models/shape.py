@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+MOST_LOGITS = 2**26
+"""The most logits that a loss holds at once, which in fp32 are 256 MiB."""
+
 
 @dataclass(frozen=True)
 class ModelShape:

@@ -43,9 +43,10 @@ def stage_inputs(
         inputs["the base model"] = base_checkpoint(workspace, settings).content
     if stage.name == "ingest":
         inputs |= fingerprint(workspace.root, settings.data, FileHashes(workspace.state))
-    if stage.name == "prefer" and settings.prefer.pairs:
-        pairs = DataSettings(sources=[Source(path=settings.prefer.pairs)])
-        inputs |= fingerprint(workspace.root, pairs, FileHashes(workspace.state))
+    given = {"prefer": settings.prefer.pairs, "scorer": settings.scorer.labels}.get(stage.name)
+    if given:
+        rows = DataSettings(sources=[Source(path=given)])
+        inputs |= fingerprint(workspace.root, rows, FileHashes(workspace.state))
     prompts = settings.enabled(stage.name) or stage.name == "synthesize"
     if (tools := settings.prompt.tools) and "prompt" in stage.settings and prompts:
         called = stage.name != "sft" or bool(settings.sft.dev_every)
@@ -79,7 +80,8 @@ def outside_models(stage: str, settings: Settings) -> dict[str, str]:
     if stage == "synthesize" and settings.synthesize.enabled:
         teacher = settings.synthesize.teacher or settings.model.name
         if not isinstance(teacher, ServedModel):
-            return {"the teacher": teacher}
+            search = settings.synthesize.search
+            return {"the teacher": teacher} | ({"the scorer": search.scorer} if search else {})
         # A served model is pinned by its settings alone, but it too must be there to be found.
         require_url("teacher", teacher, settings.runtime.endpoint)
     if stage == BASELINES_STAGE:
@@ -87,6 +89,8 @@ def outside_models(stage: str, settings: Settings) -> dict[str, str]:
         for served in (each for each in baselines if isinstance(each, ServedModel)):
             require_url("baseline", served, settings.runtime.endpoint)
         return {f"the baseline {name}": name for name in baselines if isinstance(name, str)}
+    if stage == "scorer" and settings.scorer.enabled and settings.scorer.model:
+        return {"the model that it starts from": settings.scorer.model}
     if stage == "merge" and settings.merge.enabled:
         return {f"the partner {name}": name for name in settings.merge.outsiders()}
     if stage == "distill" and settings.distill.enabled and settings.distill.student:

@@ -39,6 +39,8 @@ def libraries_used(stages: Iterable[str], settings: Settings) -> set[str]:
 def _grades(stage: Stage, settings: Settings) -> bool:
     if stage.name == "prefer":
         return not settings.prefer.pairs
+    if stage.name == "scorer":
+        return not settings.scorer.labels
     return stage.name != "distill" or settings.distill.method == "text" or "dev" in stage.grades
 
 
@@ -63,7 +65,7 @@ def _samplers(stage: Stage, settings: Settings) -> Iterator[str]:
     quantize = settings.quantize
     if "W8A8" in listed(quantize.scheme):
         compares = len(listed(quantize.scheme)) * len(listed(quantize.method)) > 1
-        if stage.name == "evaluate@quantize" or (stage.name == "quantize" and compares):
+        if stage.name in ("evaluate@quantize", "search") or (stage.name == "quantize" and compares):
             yield "int8 kernels"
     match stage.module:
         case "curate":
@@ -72,13 +74,15 @@ def _samplers(stage: Stage, settings: Settings) -> Iterator[str]:
             yield _sampler(settings.synthesize.teacher)
         case "prefer" if not settings.prefer.pairs:
             yield "local sampler"
+        case "scorer" if not settings.scorer.labels:
+            yield "local sampler"
         case "distill" if settings.distill.method != "logits" or settings.budget.compares:
             yield "local sampler"
         case "sft" if settings.sft.dev_every:
             yield "local sampler"
         case "evaluate" if stage.name == "evaluate@base":
             yield from map(_sampler, [None, *settings.evaluate.baselines])
-        case "difficulty" | "select" | "rl" | "merge" | "quantize" | "evaluate":
+        case "difficulty" | "select" | "rl" | "merge" | "quantize" | "evaluate" | "search":
             yield "local sampler"
 
 
@@ -94,6 +98,11 @@ def _methods(stage: Stage, settings: Settings) -> Iterator[str]:
             yield from ("distill.prune_width", "distill.vocabulary", "distill.rounding")
     if stage.name == "quantize" and any(map(is_k_quant, listed(settings.quantize.gguf))):
         yield "importance matrix"
+    scores = {"synthesize": settings.synthesize.search, "rl": settings.rl.uses_scorer}
+    if scores.get(stage.name) or stage.name in ("scorer", "search"):
+        yield "verifier"
+    if stage.name == "prefer" and settings.prefer.chosen == "step":
+        yield "prefer.chosen step"
     section = getattr(settings, stage.name, None)
     for key, value in section or ():
         if value and f"{stage.name}.{key}" in PARTS:

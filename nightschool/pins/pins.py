@@ -10,7 +10,7 @@ from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 from nightschool.core.records import read_record, record_text, replace_text
-from nightschool.core.stages import MODELS, STAGES, Stage
+from nightschool.core.stages import MODELS, OPTIONAL, STAGES, Stage
 from nightschool.core.versions import PARTS
 from nightschool.core.workspace import Workspace
 from nightschool.models import hub
@@ -38,7 +38,7 @@ def current_pins(workspace: Workspace, settings: Settings) -> dict[Path, str]:
     data: list[dict[str, Any]] = []
     choosing_on_dev = {"sft": settings.sft.dev_every, "distill": settings.budget.compares}
     for name, stage in STAGES.items():
-        if not settings.enabled(name) and name.rpartition("@")[2] in (*MODELS, "select"):
+        if not settings.enabled(name) and name.rpartition("@")[2] in (*MODELS, *OPTIONAL):
             pins[workspace.pin(name)] = record_text(
                 {"enabled": False} | lock.pinned(name, settings)
             )
@@ -65,6 +65,9 @@ def current_pins(workspace: Workspace, settings: Settings) -> dict[Path, str]:
         elif reads_dev:
             # As a dependency in dvc.yaml, dev would rerun the stage even where it is not read.
             pin["inputs"] |= {"what the dev split is made from": digest(data)[:16]}
+        if name == "rl" and settings.rl.uses_scorer:
+            # The scorer's other inputs are RL's own too.
+            pin["inputs"] |= {"the scorer": digest(pins[workspace.pin("scorer")])[:16]}
         pins[workspace.pin(name)] = record_text(pin | lock.pinned(name, settings))
     if checkout:
         checkout.remember()

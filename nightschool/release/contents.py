@@ -10,12 +10,14 @@ from nightschool.config.settings import Settings
 from nightschool.core.records import record_text
 from nightschool.core.workspace import GGUF
 from nightschool.evaluation.report.model_card import card
+from nightschool.evaluation.report.search import search_sentences
 from nightschool.evaluation.report.stored import read_metrics, read_scores
 from nightschool.pins.pins import differences
 from nightschool.release.gate.candidate import Candidate
 from nightschool.release.kept_weights import assemble_start, keeps_weights
 from nightschool.release.registry import records
 from nightschool.release.registry.download import DECISION, START
+from nightschool.rollouts.search.plan import PLAN, RELEASED_SCORER, SearchPlan
 
 UNPINNED = {"runtime", "release", "nightly"}
 """The sections of the settings that a release's manifest leaves out."""
@@ -28,11 +30,8 @@ def assemble(
     workspace, model = candidate.workspace, Path(candidate.checkpoint.location)
     scores = read_scores(workspace)
     files: dict[str, Path | bytes] = {
-        path.relative_to(model).as_posix(): path
-        for path in sorted(model.rglob("*"))
-        if path.is_file()
-    }
-    files |= {
+        **_files_in(model),
+        **{f"{RELEASED_SCORER}/{name}": path for name, path in _scorer_files(candidate).items()},
         "README.md": model_card(release, candidate, decision).encode(),
         DECISION: records.encode(decision),
         "run/params.yaml": candidate.params,
@@ -61,6 +60,22 @@ def assemble(
         kept, about[START] = assemble_start(candidate)
         files |= kept
     return files, about
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path for path in paths}
+
+
+def _scorer_files(candidate: Candidate) -> dict[str, Path]:
+    """The scorer, with the plan of its search if that was chosen for the model that is released."""
+    if not candidate.has_scorer:
+        return {}
+    workspace = candidate.workspace
+    files, plan = _files_in(workspace.model("scorer")), workspace.artifacts("search") / PLAN
+    if plan.is_file() and SearchPlan.read(plan).model == candidate.checkpoint.content:
+        files[PLAN] = plan
+    return files
 
 
 def changes(champion: Mapping[str, Any], candidate: Candidate) -> list[dict[str, Any]]:
@@ -106,4 +121,6 @@ def model_card(release: str, candidate: Candidate, decision: Mapping[str, Any]) 
     text = card(
         candidate.workspace, candidate.settings, candidate.stage, metrics, release, decision["why"]
     )
+    if PLAN in _scorer_files(candidate):
+        text += f"\n`{RELEASED_SCORER}/` holds a scorer. {' '.join(search_sentences(metrics))}\n"
     return f"{text}\n`run/` holds the report, the settings and the gate's decision.\n"

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from nightschool.config.yaml import read_yaml
@@ -15,14 +16,17 @@ from nightschool.models.checkpoint import stage_checkpoint
 _md5 = partial(hashlib.md5, usedforsecurity=False)
 
 
-def check_outputs(workspace: Workspace, stage: str, kept: Collection[str] = ()) -> None:
+def check_outputs(
+    workspace: Workspace, stage: str, kept: Collection[str] = (), *, with_scorer: bool = False
+) -> None:
     """Refuse to judge or release the model of `stage` if anything that is read for it has changed.
 
     `kept` names the other stages whose models go into the release.
     Every byte is read. No remembered hash is trusted, since damage need not change a file's times.
     """
     recorded = _recorded(workspace)
-    for maker, path in _read_for_release(workspace, stage, kept):
+    scorer = [(name, workspace.artifacts(name)) for name in ("scorer", "search") if with_scorer]
+    for maker, path in chain(_read_for_release(workspace, stage, kept), scorer):
         # The user's dvc.yaml may declare a folder's files one by one.
         parts = [path] if path in recorded else [p for p in recorded if p.is_relative_to(path)]
         if not parts or any(_dvc_hash(part) != recorded[part] for part in parts):

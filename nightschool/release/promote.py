@@ -73,7 +73,8 @@ def decide(candidate: Candidate, registry: Registry) -> Outcome:
 
 
 def _check_outputs(candidate: Candidate) -> None:
-    check_outputs(candidate.workspace, candidate.stage, kept_stages(candidate).values())
+    kept = kept_stages(candidate).values()
+    check_outputs(candidate.workspace, candidate.stage, kept, with_scorer=candidate.has_scorer)
 
 
 def _publish(

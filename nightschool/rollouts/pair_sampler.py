@@ -15,9 +15,10 @@ from nightschool.data.training_set import TrainingSet
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.rollouts.judge_model import open_graders
-from nightschool.rollouts.policy import open_policy
-from nightschool.rollouts.preference_pairs import Pair, graded_pairs, solution_pairs
+from nightschool.rollouts.policy import open_policy, sampling_of
+from nightschool.rollouts.preference_pairs import Pair, graded_pairs, solution_pairs, step_pairs
 from nightschool.rollouts.rejection_sampling import each_worked_solution
+from nightschool.rollouts.search.first_error import Bisection
 from nightschool.rollouts.streaming import Rollouts
 from nightschool.rollouts.tools.chat_template import ToolChat
 from nightschool.types.problem import DEMONSTRATIONS, Problem
@@ -47,24 +48,33 @@ class PairSampler:
                 decoding=prefer,
                 seed=seed,
                 lenient=False,
-                summarize=self._paired,
+                summarize=list,
                 section="prefer",
                 judge_apart=True,
             )
-            for _, pairs in rollouts.run(problems, prefer.samples):
-                yield from pairs
+            groups = (group for _, group in rollouts.run(problems, prefer.samples))
+            if prefer.chosen == "step":
+                sampling = sampling_of(prefer, seed)
+                bisection = Bisection(
+                    policy.engine, self.chat, graders, sampling, prefer, judge_apart=True
+                )
+                for _, errors in bisection.run(groups):
+                    yield from step_pairs(errors, self.chat, prefer.separator)
+            else:
+                for group in groups:
+                    yield from self._paired(group)
 
-    def _paired(self, group: list[Trajectory]) -> list[Pair]:
+    def _paired(self, group: list[Trajectory]) -> Iterator[Pair]:
         if self.prefer.chosen == "solution":
-            return list(solution_pairs(group, self.chat))
-        return list(graded_pairs(group, self.prefer.longer))
+            return solution_pairs(group, self.chat)
+        return graded_pairs(group, self.prefer.longer)
 
     @cached_property
     def _problems(self) -> Sequence[Problem]:
         workspace = self.training_set.workspace
         routed = routed_problems(workspace, self.prefer.routes, "prefer.routes")
         labelled = Spool(workspace.scratch(), (each for each, _ in routed if each.labelled))
-        if self.prefer.chosen == "sample":
+        if self.prefer.chosen != "solution":
             return labelled
         if solved := Spool(workspace.scratch(), self._demonstrations(labelled)):
             return solved

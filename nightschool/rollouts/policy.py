@@ -109,7 +109,7 @@ class Policy(Generic[AnyRequest]):
             for problem, count in zip(problems, counts, strict=True)
             for index in range(count)
         ]
-        sampling = Sampling(decoding.max_tokens, decoding.temperature, decoding.top_p, seed)
+        sampling = sampling_of(decoding, seed)
         with progress("sampling", len(episodes)) as advance:
             trajectories = run_episodes(
                 self.engine, self.renderer, episodes, sampling, on_finish=partial(advance, 1)
@@ -120,6 +120,10 @@ class Policy(Generic[AnyRequest]):
     def machine(self) -> str:
         """Describes this machine's processor and GPU. Call it after sampling."""
         return cast(str, self.engine.recorded(("machine", _host()), machine))
+
+
+def sampling_of(decoding: Decoding, seed: int) -> Sampling:
+    return Sampling(decoding.max_tokens, decoding.temperature, decoding.top_p, seed)
 
 
 @contextmanager

@@ -12,17 +12,19 @@ from nightschool.core.spool import Spool
 from nightschool.data.ingest.preferences import Preference
 from nightschool.models.chat_template import ChatFormat, Target
 from nightschool.rollouts.length_warnings import warn_of_dropped
-from nightschool.types.message import Message
+from nightschool.rollouts.search.first_error import FirstError
 from nightschool.types.sampling import Tokens
+from nightschool.types.steps import step_ends
 from nightschool.types.trajectory import Trajectory
 
 PAIRS = pa.schema([(name, pa.string()) for name in ("question", "chosen", "rejected", "reason")])
 
-Reason = Literal["right", "shorter", "given", "solution"]
+Reason = Literal["right", "shorter", "given", "solution", "step"]
 
 NO_PAIRS = {
     "sample": "No problem has both a right sample and a worse one",
     "solution": "No sample differs from its problem's solution",
+    "step": "No problem has both a right sample and a wrong one",
 }
 """Why sampling gave no pair, for each value of `prefer.chosen`."""
 
@@ -61,8 +63,7 @@ class Pair:
 
 
 def written_pair(preference: Preference, chat: ChatFormat) -> Pair:
-    question, chosen, rejected, history = preference
-    messages = *history, Message("user", question)
+    (question, chosen, rejected, _), messages = preference, preference.messages
     responses = chat.target(chosen, messages), chat.target(rejected, messages)
     return Pair(question, chat.prompt(messages), *responses, "given", (chosen, rejected))
 
@@ -103,6 +104,28 @@ def solution_pairs(group: Sequence[Trajectory], chat: ChatFormat) -> Iterator[Pa
             seen.add(each.text.strip())
             rejected, texts = Target(each.tokens, each.loss_mask), (problem.answer, each.text)
             yield Pair(problem.question, each.prompt, chosen, rejected, "solution", texts)
+
+
+def step_pairs(errors: Sequence[FirstError], chat: ChatFormat, separator: str) -> Iterator[Pair]:
+    """Pair each distinct first wrong step with the step that a right response takes in its place.
+
+    The steps that the two share join the prompt, as in Step-DPO.
+    """
+    pairs = {}
+    for error in errors:
+        shared, wrong = error.prefix(error.good), error.prefix(error.good + 1)
+        ends = (
+            end for end in step_ends(error.right, chat.response, separator) if end > len(shared)
+        )
+        right = error.right[: next(ends)]
+        # A right response may take the same step, if the completions were only unlucky.
+        if error.bad == error.good + 1 and right != wrong != shared:
+            steps = (each[len(shared) :] for each in (right, wrong))
+            chosen, rejected = (Target(each, (True,) * len(each)) for each in steps)
+            sample, texts = error.wrong, (chat.response(right), chat.response(wrong))
+            prompt = sample.prompt + shared
+            pairs[wrong] = Pair(sample.problem.question, prompt, chosen, rejected, "step", texts)
+    return iter(pairs.values())
 
 
 def fitting_pairs(

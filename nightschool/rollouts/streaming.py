@@ -19,7 +19,7 @@ from nightschool.engines.sample_file import CacheFile
 from nightschool.grading.graders import Graders
 from nightschool.rollouts.episodes import Episode, finishing_episodes, text_to_grade, verdicts_on
 from nightschool.rollouts.length_warnings import warn_of_cut_off
-from nightschool.rollouts.policy import Policy
+from nightschool.rollouts.policy import Policy, sampling_of
 from nightschool.rollouts.verdict_cache import VerdictCache
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
@@ -93,8 +93,7 @@ class Rollouts(Generic[T]):
 
     @property
     def _sampling(self) -> Sampling:
-        decoding = self.decoding
-        return Sampling(decoding.max_tokens, decoding.temperature, decoding.top_p, self.seed)
+        return sampling_of(self.decoding, self.seed)
 
     def _job(self, problem: Problem, samples: int, file: CacheFile | None) -> _Job:
         if not (self.cache and file and samples):

@@ -1,6 +1,6 @@
 """One of a request's replies: an episode, run as in evaluation, that can be read as it goes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,8 @@ class Finished(NamedTuple):
     text: str
     finish_reason: Literal["stop", "length"]
     tokens: int
+    further: Mapping[str, object] = {}
+    """Fields of the choice beyond OpenAI's."""
 
 
 class _TurnKeeper(TokenRenderer):

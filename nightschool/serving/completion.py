@@ -12,6 +12,7 @@ from nightschool.rollouts.episodes import Episode
 from nightschool.serving.choice import Choice, Finished
 from nightschool.serving.model import LoadedModel
 from nightschool.serving.protocol import ApiError, CompletionRequest
+from nightschool.serving.search import SearchedChoice
 from nightschool.serving.service import Service
 from nightschool.types.sampling import Sampling
 
@@ -40,7 +41,12 @@ class Completion:
             "model": model.name,
         }
         problem, sampling = request.problem(), request.sampling(model.max_tokens)
-        self._choices = [Choice(model, Episode(problem, n), request.stop) for n in range(request.n)]
+        self._choices: list[Choice | SearchedChoice]
+        if model.search:
+            self._choices = [SearchedChoice(model, request)]
+        else:
+            episodes = (Episode(problem, n) for n in range(request.n))
+            self._choices = [Choice(model, each, request.stop) for each in episodes]
         self._results = [
             asyncio.wrap_future(service.threads.submit(_attempt, choice, sampling))
             for choice in self._choices
@@ -54,9 +60,9 @@ class Completion:
         await asyncio.wait(self._results)
         choices = []
         for index in range(len(self._choices)):
-            text, finish_reason, _ = self._finished(index)
+            text, finish_reason, _, further = self._finished(index)
             message = {"role": "assistant", "content": text}
-            choices.append(_choice(index, finish_reason, message=message))
+            choices.append(_choice(index, finish_reason, message=message, **further))
         body = {"object": "chat.completion", "choices": choices, "usage": self._usage()}
         return self._heading | body
 
@@ -72,7 +78,7 @@ class Completion:
             for index in list(sent):
                 choice, text, finish_reason = self._choices[index], "", None
                 if self._results[index].done():
-                    text, finish_reason, _ = self._finished(index)
+                    text, finish_reason, *_ = self._finished(index)
                 elif (progress := choice.progress) != seen[index]:
                     text, seen[index] = choice.text_so_far(), progress
                 if new := text[sent[index] :]:
@@ -98,7 +104,8 @@ class Completion:
     def _chunk(
         self, index: int, delta: dict[str, str], finish_reason: str | None = None
     ) -> dict[str, Any]:
-        choices = [_choice(index, finish_reason, delta=delta)]
+        further = self._finished(index).further if finish_reason else {}
+        choices = [_choice(index, finish_reason, delta=delta, **further)]
         usage = {"usage": None} if self._request.stream_options.include_usage else {}
         return {**self._heading, "object": "chat.completion.chunk", "choices": choices, **usage}
 
@@ -129,7 +136,7 @@ def checked_prompt_length(model: LoadedModel, request: CompletionRequest) -> int
     )
 
 
-def _attempt(choice: Choice, sampling: Sampling) -> Finished | ApiError:
+def _attempt(choice: Choice | SearchedChoice, sampling: Sampling) -> Finished | ApiError:
     try:
         return choice.run(sampling)
     except Exception as error:

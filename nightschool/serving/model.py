@@ -20,6 +20,8 @@ from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.int8.load import load_for_inference
 from nightschool.rollouts.policy import UNKNOWN_PROMPT_TOKENS, GgufFile
+from nightschool.rollouts.search.plan import SearchPlan
+from nightschool.rollouts.search.strategies import Searcher
 from nightschool.rollouts.tools.chat_template import load_chat
 from nightschool.serving.text import unsettled_tokens
 from nightschool.types.sampling import Request, Sampling
@@ -42,6 +44,8 @@ class LoadedModel:
     """How many of a reply's latest tokens are held back from a stream."""
     jobs: JobQueue
     thread: Thread
+    search: tuple[SearchPlan, Searcher] | None = None
+    """How each reply is searched for, if it is."""
 
 
 @contextmanager

@@ -31,6 +31,8 @@ class Service:
     def admit(self, replies: int) -> Iterator[LoadedModel]:
         """Give the current model, which stays loaded until the context ends."""
         with self._changed:
+            if search := self.model.search:
+                replies = min(search[0].strategy.samples, self.capacity)
             if self._replies.total() + replies > self.capacity:
                 raise ApiError(
                     429,

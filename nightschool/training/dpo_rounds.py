@@ -1,6 +1,5 @@
 """The rounds of the prefer stage: each one's seed and record, and the outputs of them all."""
 
-import gc
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,7 +7,6 @@ from statistics import fmean
 from typing import Any, Self
 
 import pyarrow as pa
-import torch
 
 from nightschool.core.hashing import digest
 from nightschool.core.records import read_record, write_manifest, write_record
@@ -22,12 +20,6 @@ _RECORD, _TABLE = "round.json", "pairs.parquet"
 def round_seed(seed: int, number: int) -> int:
     """A seed for each round, or a model that changed little would repeat its samples."""
     return seed if number == 1 else int(digest(seed, number)[:7], 16)
-
-
-def free_training_memory() -> None:
-    """Give back what a finished round holds, which the next round's engine may need."""
-    gc.collect()  # A trainer and its model are in reference cycles.
-    torch.cuda.empty_cache()
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,7 @@ benchmarks/memory.py holds them to the real trainers on fake tensors, and `make 
 from dataclasses import dataclass
 
 from nightschool.config.stages.training import Training
-from nightschool.models.shape import ModelShape
-
-MOST_LOGITS = 2**26
-"""The most logits that a loss holds at once, which in fp32 are 256 MiB."""
+from nightschool.models.shape import MOST_LOGITS, ModelShape
 
 USABLE = 0.9
 """The share of free memory that passes are sized for. The allocator loses some to fragments."""

@@ -30,9 +30,11 @@ def fine_tune(
     trainer: Callable[..., Any] = CompletionTrainer,
     checkpoints: Checkpoints | None = None,
     checks: DevChecks | None = None,
+    order: Sequence[int] | None = None,
 ) -> History:
+    """`order` lists the examples of all epochs. By default each epoch is shuffled."""
     tokens: Mapped[list[int]] = Mapped(itemgetter("input_ids"), examples)
-    order = schedule(tokens, math.ceil(settings.epochs * len(examples)), seed)
+    order = order or schedule(tokens, math.ceil(settings.epochs * len(examples)), seed)
     order = by_length_within_steps(order, list(map(len, tokens)), settings.batch_size)
     config = SFTConfig(
         **arguments(settings, runtime, seed, settings.batch_size),

@@ -31,6 +31,7 @@ def test_every_length_follows_unless_it_is_set_or_is_a_judges():
         data={"sources": [source]},
         synthesize={"self_training": {}},
         select={"enabled": True},
+        scorer={"enabled": True},
         merge={"max_tokens": 100},
         sft=None,
     )
@@ -66,7 +67,7 @@ def test_only_the_stages_whose_own_values_change_get_another_pin():
     assert changed(parsed(), parsed(prompt={"max_tokens": 512})) == set()
     own = {"difficulty": {"max_tokens": 64}, "sft": {"max_length": 2048}}
     kept = {*STAGES} - changed(parsed(**own), parsed(**own, prompt={"max_tokens": 900}))
-    assert kept == {"ingest", "curate", "difficulty", "sft", "select", "report"}
+    assert kept == {"ingest", "curate", "difficulty", "sft", "select", "search", "report"}
 
 
 def test_raising_only_the_visible_lengths_warns_of_the_others():

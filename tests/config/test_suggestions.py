@@ -39,7 +39,7 @@ from nightschool.config.suggestions import _ALIASES, _places, suggestion
         ("sft.per_device_train_batch_size", "runtime.micro_batch_size"),
         ("sft.seed", "seed"),
         ("model.system_prompt", "prompt.system"),
-        ("model.lora", "sft.lora or prefer.lora or rl.lora or distill.lora"),
+        ("model.lora", "sft.lora or prefer.lora or scorer.lora or rl.lora or distill.lora"),
     ],
 )
 def test_the_setting_that_was_meant_is_suggested(key, meant):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nightschool.config.yaml import read_yaml
-from nightschool.core.stages import MODELS, STAGES, lineage
+from nightschool.core.stages import MODELS, STAGES, TRAINING, lineage
 
 GRAPH = read_yaml(Path(__file__).parents[2] / "dvc.yaml")["stages"]
 
@@ -39,7 +39,8 @@ def test_a_models_lineage_leads_from_the_base_model():
 
 
 def test_a_stage_that_only_handles_data_or_samples_imports_no_torch():
-    light = ["process", *sorted({each.module for each in STAGES.values() if not each.parent})]
+    heavy = {*MODELS, *TRAINING}
+    light = ["process", *sorted({each.module for each in STAGES.values()} - heavy)]
     script = "".join(f"import nightschool.stages.{name}\n" for name in light)
     script += "import sys; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

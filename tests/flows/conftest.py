@@ -63,7 +63,7 @@ class Shell:
     def status(self):
         """For each state but `cached`, its stages and their reasons. prefer is off in smoke."""
         states = defaultdict(dict)
-        off_by_default = ("prefer.enabled is false", "select.enabled is false")
+        off_by_default = [f"{name}.enabled is false" for name in ("prefer", "select", "scorer")]
         for stage in json.loads(self("nightschool", "status", "--json").stdout)["stages"]:
             if stage["state"] != "cached" and stage["why"] not in off_by_default:
                 states[stage["state"]][stage["name"]] = stage["why"]

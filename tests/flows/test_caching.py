@@ -150,7 +150,7 @@ def test_dvc_works_by_itself_and_agrees(finished):
 
     finished.set("quantize.enabled=false")
     assert list(finished.status()["disabled"]) == ["quantize", "evaluate@quantize"]
-    assert finished("dvc", "repro").stdout.count("Running stage") == 5
+    assert finished("dvc", "repro").stdout.count("Running stage") == 6
     assert list(finished.metrics()) == ENABLED[:-1]
     assert finished.run() == NOTHING
 

@@ -191,5 +191,6 @@ def test_before_the_first_run_everything_waits_for_ingest(new):
     shutil.rmtree(new.root / ".dvc")
     status = new.status()
     assert status["stale"] == {"ingest": "it has not run yet"}
-    assert list(status["waiting"]) == [stage for stage in STAGES if "prefer" not in stage][1:]
+    off = "prefer", "evaluate@prefer", "scorer", "search"
+    assert list(status["waiting"]) == [stage for stage in STAGES if stage not in off][1:]
     assert status["waiting"]["rl"].startswith("after sft, curate")  # Not prefer, which is off.

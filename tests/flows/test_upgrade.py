@@ -13,7 +13,7 @@ import pytest
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.hashing import digest
-from nightschool.core.stages import TIMED_AGAINST
+from nightschool.core.stages import OPTIONAL, TIMED_AGAINST
 from nightschool.core.versions import PARTS
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import count_rows
@@ -122,7 +122,8 @@ def test_its_pins_keep_their_bytes_until_a_version_is_raised(settings, old, rele
     assert "nightschool.solver" in before["difficulty.json"]
     with running(unchanged, old):
         after = pins()
-    assert json.loads(after.pop("select.json"))["enabled"] is False
+    for name in OPTIONAL:
+        assert json.loads(after.pop(f"{name}.json"))["enabled"] is False
     # The final model's evaluation runs again, to time that model against the base model.
     (timed,) = (name for name in after if TIMED_AGAINST in after[name])
     pin = json.loads(after.pop(timed))
@@ -176,8 +177,8 @@ def test_a_finished_workspace_is_adopted_as_it_stands(old, release, unchanged):
 
     # With no version raised, all that the release stored is in use, and not only what is current.
     old.environment["PYTHONPATH"] = str(unchanged)
-    assert old.status() == {"stale": {"report": "select has a new result"}}
-    assert old.run()["ran"] == ["select", "report"]
+    assert {state: [*stages] for state, stages in old.status().items()} == {"stale": ["report"]}
+    assert old.run()["ran"] == [*OPTIONAL, "report"]
     assert old("dvc", "repro").stdout.count("Running stage") == 1  # Only pin.
     assert champion in old("nightschool", "releases").stdout
     old("nightschool", "pull", "champion")

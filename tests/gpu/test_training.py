@@ -23,6 +23,7 @@ from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.preferences import Preference
+from nightschool.models.chat_template import NO_LOSS
 from nightschool.models.device import choose_device
 from nightschool.models.io import load_model, save_model
 from nightschool.rollouts.preference_pairs import written_pair
@@ -38,7 +39,6 @@ from nightschool.training.trainer import loop
 from nightschool.training.trainer.base import BaseTrainer
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.completions import CompletionTrainer
-from nightschool.training.trainer.examples import NO_LOSS
 from nightschool.training.trainer.loop import train
 from nightschool.training.trainer.lora import load_for_training
 from nightschool.training.trainer.samples import TrainingSample

@@ -2,8 +2,8 @@ import pytest
 from tokenizers import processors
 
 from nightschool.examples.tiny_model import TEMPLATE, byte_tokenizer
-from nightschool.models.chat_template import ChatFormat
-from nightschool.training.trainer.examples import NO_LOSS, encode
+from nightschool.models.chat_template import NO_LOSS, ChatFormat
+from nightschool.training.trainer.examples import encode
 from nightschool.types.message import Message, as_turns
 from nightschool.types.reasoning import split_reasoning
 

@@ -9,7 +9,7 @@ from typing import Literal, get_args, get_origin
 import pytest
 
 from nightschool.config.graders import BUILT_IN
-from nightschool.config.settings import Settings, parse_settings
+from nightschool.config.settings import Settings, parse_settings, parse_whole
 from nightschool.config.yaml import read_yaml
 from nightschool.core import hashing
 from nightschool.core.errors import InputError
@@ -28,7 +28,7 @@ GRADING |= EVALUATIONS
 EXACT = {"path": "more.csv", "role": "benchmark", "grader": "exact"}
 BENCHMARK = {"data": {"sources": ["data/raw", EXACT]}}
 PYTHON = {"prompt": {"tools": {"python": {}}}}
-OFF = {"prefer", "evaluate@prefer"}
+OFF = {"prefer", "evaluate@prefer", "scorer", "search"}
 
 
 @pytest.fixture
@@ -58,7 +58,8 @@ def differing(before, after):
         ({"sft": {"epochs": 9}}, {"sft"}),
         ({"evaluate": {"max_tokens": 9}}, EVALUATIONS),
         ({"rl": {"enabled": False}}, {"rl", "evaluate@rl"}),
-        ({"prefer": {"enabled": True}}, OFF),
+        ({"prefer": {"enabled": True}}, {"prefer", "evaluate@prefer"}),
+        ({"scorer": {"epochs": 9}, "search": {"samples": 3}}, set()),
         ({"select": {"enabled": False}}, {"select"}),
         ({"distill": {"student": "models/base"}}, {"distill"}),
         ({"evaluate": {"baselines": ["models/teacher"]}}, {"evaluate@base"}),
@@ -89,6 +90,19 @@ def test_a_file_is_pinned_by_its_reader(file, text, stages, workspace):
     before = pins(workspace)
     (workspace.root / file).write_text(text)
     assert differing(before, pins(workspace)) == stages
+
+
+def test_the_scorer_is_pinned_by_rl_only_if_rl_uses_it(workspace):
+    def with_scorer(rl, **changes):
+        values = read_yaml(workspace.params) | {"scorer": {"enabled": True, **changes}, "rl": rl}
+        found = current_pins(workspace, parse_whole(values, "test"))
+        return {path.stem: text for path, text in found.items()}
+
+    reward = {"rewards": {"verifier": {"scorer": True}}}
+    assert differing(with_scorer({}), with_scorer({}, epochs=9)) == {"scorer"}
+    assert differing(with_scorer(reward), with_scorer(reward, epochs=9)) == {"scorer", "rl"}
+    assert differing(with_scorer({}), with_scorer(reward)) == {"rl"}
+    assert set(STAGES["scorer"].inputs) <= set(STAGES["rl"].inputs)
 
 
 def test_a_baselines_weights_are_pinned_where_it_is_evaluated(workspace):

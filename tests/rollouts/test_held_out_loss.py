@@ -11,13 +11,13 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import trace_row
-from nightschool.models.chat_template import Target
+from nightschool.models.chat_template import NO_LOSS, Target
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.cross_entropy import cross_entropies, cross_entropy
 from nightschool.models.io import load_model
 from nightschool.rollouts.held_out_loss import held_out_losses
 from nightschool.rollouts.policy import GgufFile
-from nightschool.training.trainer.examples import NO_LOSS, encode
+from nightschool.training.trainer.examples import encode
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
 

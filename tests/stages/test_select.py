@@ -183,9 +183,17 @@ def test_difficultys_routes_do_not_stop_sft_when_select_will_measure_again(works
         check_before("sft", workspace, settings.model_copy(update={"select": off}))
 
 
+def test_an_older_graph_keeps_the_output_of_a_users_stage_that_has_a_name_of_ours(workspace):
+    graph = workspace.root / "dvc.yaml"
+    graph.write_text(graph.read_text().replace("format: 5", "format: 4"))
+    (workspace.output("search") / "index").write_text("mine")
+    pin.run(workspace)
+    assert (workspace.artifacts("search") / "index").read_text() == "mine"
+
+
 def test_dvc_alone_does_not_ignore_select_in_an_older_graph(workspace):
     graph = workspace.root / "dvc.yaml"
-    graph.write_text(graph.read_text().replace("format: 4", "format: 3"))
+    graph.write_text(graph.read_text().replace("format: 5", "format: 3"))
     with pytest.raises(InputError, match="`nightschool status` adds the stage"):
         pin.run(workspace)
 

@@ -8,7 +8,8 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sums
-from nightschool.training.trainer.examples import NO_LOSS, encode
+from nightschool.models.chat_template import NO_LOSS
+from nightschool.training.trainer.examples import encode
 from nightschool.types.sampling import Request, Sampling
 
 SUMS = sorted(digit_sums(pretraining=False), key=lambda problem: problem.id)

@@ -10,11 +10,12 @@ from functools import partial
 import pytest
 import torch
 from rich.console import Console
-from trl import DistillationConfig, DPOConfig, GRPOConfig, SFTConfig
+from trl import DistillationConfig, DPOConfig, GRPOConfig, RewardConfig, SFTConfig
 
 from nightschool.config.settings import parse_settings
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.rl import RlSettings
+from nightschool.config.stages.scorer import ScorerSettings
 from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.config.stages.trl_arguments import PASSED
 from nightschool.core import console
@@ -27,8 +28,11 @@ from nightschool.training.distill.on_policy import distill_on_policy
 from nightschool.training.dpo import train_on_pairs
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
+from nightschool.training.scorer.train import train_scorer
 from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.checkpoints import Checkpoints
+
+from .scorer_parts import form_of, rows_of
 
 RATE = 1e-3
 FOUR_STEPS = {"learning_rate": RATE, "epochs": 1.0, "batch_size": 2}
@@ -37,6 +41,7 @@ CONFIGS = {
     "logits": SFTConfig,
     "on_policy": DistillationConfig,
     "dpo": DPOConfig,
+    "scorer": RewardConfig,
     "grpo": GRPOConfig,
 }
 UNUSUAL = {
@@ -83,6 +88,10 @@ def train(tiny, tiny_teacher, chat, problems, examples, graders, here, runtime, 
             pairs = [written_pair(row, chat) for row in rows]
             settings = PreferSettings(**FOUR_STEPS | changes)
             model, _ = train_on_pairs(tiny, chat, pairs, settings, runtime, 0, run)
+        elif loss == "scorer":
+            settings = ScorerSettings(**FOUR_STEPS | changes)
+            rows = rows_of(chat, problems[:4], settings)
+            model, _ = train_scorer(tiny, form_of(chat, settings), rows, settings, runtime, 0, run)
         else:
             sizes = {"steps": 1, "problems_per_step": 8, "rollouts": 8, "max_tokens": 24}
             settings = RlSettings(learning_rate=RATE, method="grpo", **sizes, **changes)

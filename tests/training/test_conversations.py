@@ -7,11 +7,12 @@ from torch.nn.functional import cross_entropy
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.training import SftSettings
 from nightschool.data.tables import trace_row
+from nightschool.models.chat_template import NO_LOSS
 from nightschool.models.io import load_model
 from nightschool.training.distill.logits import DistillationTrainer
 from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.completions import CompletionTrainer
-from nightschool.training.trainer.examples import NO_LOSS, encode
+from nightschool.training.trainer.examples import encode
 from nightschool.types.message import Message, as_turns
 from nightschool.types.problem import Problem
 

@@ -6,12 +6,13 @@ import torch
 from nightschool.config.general import Lora
 from nightschool.config.stages.training import SftSettings
 from nightschool.core.errors import InputError
+from nightschool.models.chat_template import NO_LOSS
 from nightschool.models.io import load_model
 from nightschool.training import dev_checks
 from nightschool.training.dev_checks import DevChecks, DevSet
 from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.checkpoints import Checkpoints
-from nightschool.training.trainer.examples import NO_LOSS, encode
+from nightschool.training.trainer.examples import encode
 from nightschool.types.problem import Problem
 
 FIVE_STEPS = {"learning_rate": 2e-3, "schedule": "constant", "epochs": 1.0, "batch_size": 4}

@@ -19,6 +19,7 @@ from nightschool.config.stages.rl_objective import (
     AdvantageName,
     LossName,
     MethodName,
+    ProcessReward,
     SftTerm,
 )
 from nightschool.config.stages.rl_rescue import Replay, Retry
@@ -41,19 +42,21 @@ class Filter(Section):
 
 class AddedReward(Section):
     function: PluginName | None = None
-    """The reward function, as `path/to/file.py:function`. Give either this or `model`. See
-    docs/plugins.md#a-reward."""
+    """The reward function, as `path/to/file.py:function`. Give one of this, `model` and `scorer`.
+    See docs/plugins.md#a-reward."""
     model: ModelName | None = None
     """The reward model, as a hub name or a folder: a sequence classifier with one output. See
     docs/judge.md#a-reward-model."""
+    scorer: bool = False
+    """Whether the reward is the scorer stage's probability that the response is right."""
     weight: float = 1.0
     """The weight of this reward in the sum. A negative weight makes it a penalty, and with 0 it is
     only logged."""
 
     @model_validator(mode="after")
     def _is_one_thing(self) -> Self:
-        if (self.function is None) == (self.model is None):
-            raise ValueError("give either a function or a model")
+        if bool(self.function) + bool(self.model) + self.scorer != 1:
+            raise ValueError("give either a function or a model, or set scorer to true")
         return self
 
 
@@ -140,6 +143,9 @@ class RlSettings(Training):
     unlabelled problems (EMPO)."""
     rewards: dict[Annotated[str, Field(pattern=r"^[A-Za-z]\w*$")], AddedReward] = {}
     """Your own rewards, each under the name by which it is logged."""
+    process: ProcessReward | None = None
+    """Credit for single steps from the run's process scorer, beside the rewards for the whole
+    response. See docs/scorer.md#rewards-in-rl."""
 
     method: MethodName = "dapo"
     """The RL algorithm: a named pair of an advantage and a loss. See docs/objectives.md."""
@@ -212,6 +218,10 @@ class RlSettings(Training):
         """The names of the user's functions that the stage calls."""
         rewards = (reward.function or "" for reward in self.rewards.values())
         return list(filter(is_plugin, (*rewards, self.advantage_name, self.loss_name)))
+
+    @property
+    def uses_scorer(self) -> bool:
+        return bool(self.process) or any(reward.scorer for reward in self.rewards.values())
 
     @property
     def keeps_reference(self) -> bool:

@@ -89,6 +89,8 @@ def _objective(rl: "RlSettings") -> Iterator[str]:
                 yield f"{advantage} sees only right and wrong, so {name} must be 0"
         if any(reward.weight for reward in rl.rewards.values()):
             yield f"{advantage} sees only right and wrong, so each of rewards needs the weight 0"
+    if rl.process and loss in ("gspo", "nft", "tba"):
+        yield f"the loss {loss} cannot take the credit that process gives to single steps"
     if loss in ("nft", "tba") and advantage != loss:
         yield f"the loss {loss} reads only its own advantages. Set method to {loss} instead"
     if loss == "tba" and (rl.importance_cap or rl.top_entropy < 1):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NamedTuple, get_args
 
-from pydantic import AfterValidator, Field, TypeAdapter
+from pydantic import AfterValidator, Field, PositiveFloat, TypeAdapter
 
 from nightschool.config.base import PluginName, Section
 
@@ -59,3 +59,11 @@ class SftTerm(Section):
     """The SFT loss's share of the whole loss in the first step. RL's loss has the rest."""
     final_weight: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """That share in the last step. It moves there in a straight line."""
+
+
+class ProcessReward(Section):
+    credit: Literal["pure", "progress"] = "pure"
+    """How the steps' scores become credit. `pure` pays about the worst step's score, at that step
+    (PURE). `progress` pays each step its rise in the score (PAV)."""
+    weight: PositiveFloat = 1.0
+    """The weight of that credit, beside the outcome's advantage."""

@@ -48,6 +48,27 @@ class Decoding(Section):
     """The most tokens in one sampled response. A longer response is cut off."""
 
 
+class Steps(Section):
+    """How a response is divided into steps, and how those are labelled."""
+
+    separator: Annotated[str, Field(min_length=1)] = "\n"
+    """The text that ends a step. For paragraphs, write `"\\n\\n"` in double quotes."""
+    completions: PositiveInt = 4
+    """How many times the steps so far are completed, to find whether they can still lead to a right
+    answer."""
+
+
+class Beam(Section):
+    """How beam search extends its beams."""
+
+    branches: Annotated[int, Field(ge=2)] = 4
+    """The next steps that are sampled for each beam. Beam search keeps `samples / branches` beams,
+    or at least one."""
+    step_tokens: PositiveInt = 64
+    """The tokens that beam search samples for each step. Those after the step's end are wasted, and
+    a longer step is scored in parts."""
+
+
 class DifficultySettings(Decoding, Switchable):
     enabled: bool = True
     """Whether to measure pass rates. If not, nothing is sampled and every problem is
@@ -109,6 +130,14 @@ class SelfTraining(Section):
     """The LoRA adapter that each round trains. With `null`, every weight is trained."""
 
 
+class TeacherSearch(Beam):
+    scorer: ModelName
+    """The process scorer that leads the search, as a folder or a hub name. The run's own scorer
+    comes later, so this is a copy of an earlier one."""
+    samples: Annotated[int, Field(ge=2)] = 8
+    """The samples of each step, over all beams."""
+
+
 class SynthesizeSettings(Decoding, Switchable):
     enabled: bool = True
     """Whether to ask a teacher for traces. If not, the traces are the worked solutions of all
@@ -134,6 +163,9 @@ class SynthesizeSettings(Decoding, Switchable):
     lucky guesses. `last`: it is used only where the teacher fails."""
     few_shot: list[Example] = []
     """Examples to show the teacher before each question."""
+    search: TeacherSearch | None = None
+    """Beam search by the teacher, for the problems that its samples leave without a trace. With
+    `null` there is none. See docs/scorer.md#search-as-a-teacher."""
     self_training: SelfTraining | None = None
     """Further rounds, in which the base model is fine-tuned on the traces so far and asked the
     problems that still lack one. It needs `teacher: null`. With `null` there are none. See
@@ -152,6 +184,8 @@ class SynthesizeSettings(Decoding, Switchable):
             raise ValueError("in self_training the policy teaches itself. Set teacher to null")
         if self.int8 and isinstance(self.teacher, ServedModel):
             raise ValueError("a served teacher's precision is its server's. Set int8 to false")
+        if self.search and isinstance(self.teacher, ServedModel):
+            raise ValueError("a served teacher cannot go on from a prefix. Set search to null")
         return self
 
 

@@ -15,7 +15,7 @@ from pydantic import (
 from nightschool.config.base import Switchable
 from nightschool.config.general import Lora, Route
 from nightschool.config.stages.data import Source, Text
-from nightschool.config.stages.sampling import Decoding
+from nightschool.config.stages.sampling import Decoding, Steps
 from nightschool.config.stages.trl_arguments import Loss, argument_fault
 
 Schedule = Literal["linear", "cosine", "constant"]
@@ -52,7 +52,7 @@ class Training(Switchable):
         for name, value in self.trl.items():
             if fault := argument_fault(name, value, self.loss_kind, type(self).model_fields):
                 raise ValueError(fault)
-        if self.lora and self.lora.dropout and self.loss_kind not in ("text", "logits"):
+        if self.lora and self.lora.dropout and self.loss_kind not in ("text", "logits", "scorer"):
             raise ValueError(
                 "lora.dropout must be 0 here, since this loss compares probabilities that dropout "
                 "would disturb"
@@ -111,7 +111,7 @@ SMOOTHED_LOSSES = ("robust", "udpo", "exo_pair")
 """The losses that read `label_smoothing`. At 0 the last is undefined, and the rest are sigmoid."""
 
 
-class PreferSettings(Supervised, Decoding):
+class PreferSettings(Supervised, Decoding, Steps):
     enabled: bool = False
     """Whether to run DPO. If not, the SFT model is passed on to RL."""
     pairs: Text | None = None
@@ -120,10 +120,11 @@ class PreferSettings(Supervised, Decoding):
     rounds: PositiveInt = 1
     """The most rounds of sampling and training (iterated DPO). Each samples the last round's model,
     which is also its reference model. They end early when one finds no pair."""
-    chosen: Literal["sample", "solution"] = "sample"
+    chosen: Literal["sample", "solution", "step"] = "sample"
     """The better response of a pair. `sample`: the model's shortest right one. `solution`: the
     problem's worked solution or demonstration, against each of the model's samples that differs
-    from it (SPIN)."""
+    from it (SPIN). `step`: a right step, against the first wrong step after the same start. See
+    docs/scorer.md#pairs-of-steps."""
     routes: Annotated[list[Route], Field(min_length=1)] = ["easy", "learnable", "hard"]
     """The training problems to sample pairs for, by the route that the difficulty stage gave
     them."""
@@ -198,15 +199,15 @@ class PreferSettings(Supervised, Decoding):
                 "each of several rounds samples new pairs, and pairs gives fixed ones. Raise "
                 "epochs in place of rounds, or set pairs to null"
             )
-        if self.chosen == "sample" and self.samples < 2:
+        if self.chosen != "solution" and self.samples < 2:
             raise ValueError(
                 "samples must be at least 2, since a pair is a better and a worse sample. Raise "
                 "it, or set chosen to solution"
             )
-        if self.chosen == "solution" and self.pairs:
+        if self.chosen != "sample" and self.pairs:
             raise ValueError(
-                "chosen: solution makes its own pairs, and pairs gives others. Leave out one of "
-                "the two"
+                f"chosen: {self.chosen} makes its own pairs, and pairs gives others. Leave out one "
+                "of the two"
             )
         usual = None, PreferSettings.model_fields["longer"].default
         if self.chosen == "solution" and self.longer not in usual:
@@ -214,4 +215,6 @@ class PreferSettings(Supervised, Decoding):
                 "longer compares right samples, and under chosen: solution no sample is graded. "
                 "Leave longer out"
             )
+        if self.chosen == "step" and self.longer not in usual:
+            raise ValueError("longer compares whole responses, not steps. Leave longer out")
         return self

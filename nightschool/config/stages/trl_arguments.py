@@ -19,7 +19,7 @@ from pydantic import (
     ValidationError,
 )
 
-Loss = Literal["text", "logits", "on_policy", "dpo", "grpo"]
+Loss = Literal["text", "logits", "on_policy", "dpo", "scorer", "grpo"]
 """What a stage trains on. `text` is SFT's cross-entropy, which distillation can use too."""
 
 _Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -37,6 +37,7 @@ PASSED: Mapping[Loss, Mapping[str, Any]] = {
     "logits": _COMMON | _NOISE,
     "on_policy": _COMMON,
     "dpo": _COMMON,
+    "scorer": _COMMON,
     "grpo": _COMMON | {"epsilon": PositiveFloat, "epsilon_high": PositiveFloat},
 }
 
@@ -57,6 +58,7 @@ _SETTINGS = {
     "loss_type": "method loss",
     "importance_sampling_level scale_rewards": "method",
     "label_smoothing": "label_smoothing",
+    "center_rewards_coefficient": "center",
     "loss_weights": "label_weight",
     "num_generations": "rollouts",
     "num_iterations": "updates",

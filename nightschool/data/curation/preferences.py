@@ -1,29 +1,31 @@
-"""Checking that the user's preference pairs hold no held-out question.
+"""Checking that the user's preference pairs and labelled responses hold no held-out question.
 
-This is not part of the prefer stage, which would then depend on the gate and test splits.
+This is not part of the stage that reads them, which would then depend on the gate and test splits.
 """
+
+from collections.abc import Iterable, Sequence
 
 from nightschool.core.errors import InputError
 from nightschool.core.text import excerpt
 from nightschool.core.workspace import Workspace
 from nightschool.data.curation.conversations import turns_key
-from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.tables import read_problems
+from nightschool.types.message import Message
 from nightschool.types.problem import OWN_WORDS, Problem, normalise
 
 
-def check_not_held_out(workspace: Workspace, pairs: str) -> None:
-    asked = {
-        (turns_key(pair.history), normalise(pair.question))
-        for pair in read_preferences(workspace.root, pairs)
-    }
+def check_not_held_out(
+    workspace: Workspace, path: str, prompts: Iterable[Sequence[Message]], rows: str
+) -> None:
+    """`prompts` are those of the file at `path`, and `rows` is what its rows are called."""
+    asked = {(turns_key(each[:-1]), normalise(each[-1].content)) for each in prompts}
     for split in ("test", "benchmark", "gate", "dev"):
         problems = read_problems(workspace.split(split))
         if leaked := [each.question for each in problems if asked & _wordings(each)]:
             raise InputError(
-                f"{pairs} has pairs for {len(leaked)} of the {split} problems, such as "
+                f"{path} has {rows} for {len(leaked)} of the {split} problems, such as "
                 f"`{excerpt(leaked[0])}`. Training on them would inflate the scores. Remove those "
-                f"pairs: {workspace.split(split).relative_to(workspace.root)} lists the problems."
+                f"{rows}: {workspace.split(split).relative_to(workspace.root)} lists the problems."
             )
 
 

@@ -67,6 +67,8 @@ class Reading:
     notes: dict[str, Note] = field(default_factory=dict)
     comma_may_be_decimal: bool = False
     """Whether the file shows a sign of coming from a country that writes 3,5 for 3.5."""
+    every_column: bool = False
+    """Whether to read the columns that no problem is made from, too."""
 
     def note(self, message: str, line: int | None = None) -> None:
         note = self.notes.setdefault(message, Note())

@@ -89,7 +89,7 @@ def scaling_charts(results: RunResults) -> list[Chart]:
 
 def training_charts(results: RunResults) -> list[Chart]:
     charts = []
-    for stage in MODELS[1:]:
+    for stage in (name for name in results.manifests if name in (*MODELS, "scorer")):
         for key, title in _TRAINING.items():
             series = _training_series(results.manifests[stage], key)
             values = [point.y for each in series for point in each.points]

@@ -87,6 +87,8 @@ def hub_datasets(settings: Settings) -> list[str]:
     paths = [each.path for each in settings.data.sources if each.role in ("split", "train")]
     if settings.prefer.enabled and settings.prefer.pairs:
         paths.append(settings.prefer.pairs)
+    if settings.rl.enabled and settings.rl.uses_scorer and settings.scorer.labels:
+        paths.append(settings.scorer.labels)
     return sorted({path.removeprefix(HUB).strip("/") for path in paths if path.startswith(HUB)})
 
 

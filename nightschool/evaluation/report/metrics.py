@@ -40,6 +40,7 @@ def collect_metrics(
         }
     rivals = answers["base"], answers[list(answers)[-1]], dev.get("base", ())
     timing = manifests[f"evaluate@{list(models)[-1]}"].get("timing")
+    scorer, search = manifests.get("scorer", {}), manifests.get("search", {}).get("figures")
     metrics = {
         "models": models,
         "dev": on_dev,
@@ -48,11 +49,28 @@ def collect_metrics(
         "gguf": gguf,
         "audit": best_without_solving(manifests["curate"], leading_measure(models["base"])),
         "speed": _speeds(evaluations),
-        "scaling": {n: each["scaling"] for n, each in evaluations.items() if each.get("scaling")},
+        "scaling": _scaling(evaluations, list(models)[-1], search),
+        "scorer": {key: scorer[key] for key in ("kind", "bytes", "held_out") if key in scorer},
+        "search": search,
         "timing": timing,
         "budget": _budget(answers, dev, manifests),
     }
     return {name: part for name, part in metrics.items() if part}
+
+
+def _scaling(
+    evaluations: Manifests, final: str, search: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Each model's curves. The final one also has the scorer's, which may be of other problems."""
+    curves = {name: each["scaling"] for name, each in evaluations.items() if each.get("scaling")}
+    tried = (
+        [each for each in search["strategies"] if each["strategy"] == "best_of_n"] if search else []
+    )
+    if search and tried:
+        keys = leading_measure(tried[0]).key, "ci95", "mean_tokens"
+        points = {str(at["samples"]): {"n": search["n"]} | {k: at[k] for k in keys} for at in tried}
+        curves[final] = {"n": search["n"], **curves.get(final, {}), "best_of_k": points}
+    return curves
 
 
 def _speeds(evaluations: Manifests) -> dict[str, Any]:

@@ -9,13 +9,23 @@ from typing import Any
 from jinja2 import DictLoader, Environment, StrictUndefined
 
 from nightschool.core.console import duration
-from nightschool.evaluation.report import bars, curves, figures, reasons, tables, timings, verdict
+from nightschool.evaluation.report import (
+    bars,
+    curves,
+    figures,
+    reasons,
+    search,
+    tables,
+    timings,
+    verdict,
+)
 from nightschool.evaluation.report.audit import without_solving
 from nightschool.evaluation.report.breakdowns import VERDICTS, Groupings, changes, shortened
 from nightschool.evaluation.report.budget import budget_sentences
 from nightschool.evaluation.report.charts import Axis
 from nightschool.evaluation.report.metrics import Manifests
 from nightschool.evaluation.report.results import RunResults
+from nightschool.evaluation.report.search_charts import search_charts
 from nightschool.evaluation.report.stored import Scores
 from nightschool.evaluation.scores import gain
 from nightschool.types.measure import MEASURES, leading_measure
@@ -65,6 +75,9 @@ def render(results: RunResults, groups: Groupings) -> str:
         choices=_choices(manifests),
         costs=curves.cost_charts(results),
         scaling=curves.scaling_charts(results),
+        searching=search.search_sentences(results.metrics),
+        search_charts=search_charts(results.metrics),
+        search_tables=search.search_tables(results.metrics),
         training=curves.training_charts(results),
         groups=_telling(groups),
         groups_left_out=max(map(len, groups.values())) > MOST_GROUPS,

@@ -10,8 +10,8 @@ from typing import Any, Self
 from nightschool.config.settings import Settings, parse_settings
 from nightschool.core.console import say
 from nightschool.core.errors import InputError
-from nightschool.core.records import read_manifest
-from nightschool.core.stages import MODELS, STAGES
+from nightschool.core.records import is_stage_output, read_manifest
+from nightschool.core.stages import MODELS, OPTIONAL, STAGES
 from nightschool.core.workspace import Workspace
 from nightschool.evaluation.baselines import Baseline, read_baselines
 from nightschool.evaluation.report.metrics import Answers, Manifests, collect_metrics, in_split
@@ -33,9 +33,9 @@ class RunResults:
 
     @classmethod
     def gather(cls, workspace: Workspace, base_name: str) -> Self:
-        stages = [name for name in STAGES if name != "report"]
-        if not workspace.artifacts("select").exists():  # `dvc repro` ran an older dvc.yaml.
-            stages.remove("select")
+        # `dvc repro` may have run an older dvc.yaml.
+        absent = [name for name in OPTIONAL if not is_stage_output(workspace.artifacts(name))]
+        stages = [name for name in STAGES if name not in ("report", *absent)]
         manifests = {stage: read_manifest(workspace.artifacts(stage)) for stage in stages}
         files = {
             name: (workspace.artifacts(f"evaluate@{name}"), MODEL_TABLES)

@@ -42,6 +42,11 @@ class Candidate:
     def base(self) -> Checkpoint:
         return stage_checkpoint(self.workspace, "base")
 
+    @property
+    def has_scorer(self) -> bool:
+        """Whether the run's scorer would be released with the model."""
+        return self.settings.scorer.enabled and self.settings.release.scorer
+
     @cached_property
     def identity(self) -> str:
         """A hash of the weights, system prompt and tools, which together are what a user gets."""

@@ -7,12 +7,12 @@ from torch.nn.functional import cross_entropy, kl_div
 from transformers import PreTrainedModel
 
 from nightschool.config.stages.compression import DistillSettings
+from nightschool.models.chunked_logits import lazy_logits, map_logits
 from nightschool.models.onednn import onednn_linear
+from nightschool.models.packing import labelled_tokens
 from nightschool.training.distributed.ranks import world_size
-from nightschool.training.trainer.chunked_logits import lazy_logits, map_logits
 from nightschool.training.trainer.completions import CompletionTrainer
 from nightschool.training.trainer.micro_batches import MicroBatch
-from nightschool.training.trainer.packing import labelled_tokens
 
 
 def distillation_loss(

@@ -44,7 +44,8 @@ def laid_out_like(parameter: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor
 
 def hand_over(model: PreTrainedModel) -> PreTrainedModel:
     """Move the weights into a copy that can be sharded. `model` is empty until `gather`."""
-    kept: dict[int, Any] = {id(each): each for each in (model.config, model.generation_config)}
+    configs = model.config, getattr(model, "generation_config", None)
+    kept: dict[int, Any] = {id(each): each for each in configs}
     kept |= {id(p): torch.nn.Parameter(p.data, p.requires_grad) for p in model.parameters()}
     sharded = deepcopy(model, kept)
     _empty(model)

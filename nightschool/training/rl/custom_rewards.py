@@ -1,8 +1,8 @@
-"""The rewards that `rl.rewards` names: the user's functions, and reward models."""
+"""The rewards that `rl.rewards` names: the user's functions, reward models and the run's scorer."""
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
@@ -12,8 +12,9 @@ from nightschool.config.stages.rl import AddedReward
 from nightschool.core.errors import InputError
 from nightschool.core.plugins import explain, failed_on, load_plugin, plugin_digest
 from nightschool.core.workspace import Workspace
-from nightschool.models.checkpoint import named_checkpoint
+from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
 from nightschool.rollouts.reward_model import RewardModel
+from nightschool.rollouts.search.verifier import Response, Verifier
 from nightschool.types.problem import Problem
 from nightschool.types.verdict import Reward
 
@@ -27,9 +28,12 @@ class CustomRewards:
         self._workspace, self._settings, self._runtime = workspace, settings, runtime
 
     def __call__(
-        self, problems: Sequence[Problem], responses: Sequence[str]
+        self, problems: Sequence[Problem], responses: Sequence[str], cut_off: Collection[int] = ()
     ) -> list[dict[str, float]]:
-        """What each response earns, unweighted and by the reward's name."""
+        """What each response earns, unweighted and by the reward's name.
+
+        Those at the places in `cut_off` earn 0 from the scorer, which has seen none like them.
+        """
         earned: list[dict[str, float]] = [{} for _ in responses]
         for name, scorer in self._scorers.items():
             for place, value in enumerate(scorer(problems, responses)):
@@ -39,7 +43,8 @@ class CustomRewards:
                         f"{failed_on(problems[place].question, responses[place])}. "
                         "Make it give a finite number."
                     )
-                earned[place][name] = float(value)
+                is_unscored = self._settings[name].scorer and place in cut_off
+                earned[place][name] = 0.0 if is_unscored else float(value)
         return earned
 
     @cached_property
@@ -62,7 +67,16 @@ def check_unedited(workspace: Workspace, functions: Iterable[str]) -> None:
 def _scorer(workspace: Workspace, reward: AddedReward, runtime: RuntimeSettings) -> Scorer:
     if name := reward.function:
         return partial(_by_function, workspace.root, name, load_plugin(workspace.root, name))
-    return RewardModel(named_checkpoint(workspace, reward.model or ""), runtime)
+    if reward.model:
+        return RewardModel(named_checkpoint(workspace, reward.model), runtime)
+    return partial(_by_verifier, Verifier(stage_checkpoint(workspace, "scorer"), runtime))
+
+
+def _by_verifier(
+    verifier: Verifier, problems: Sequence[Problem], responses: Sequence[str]
+) -> list[float]:
+    asked = [Response(each.messages, text) for each, text in zip(problems, responses, strict=True)]
+    return [score.whole for score in verifier(asked)]
 
 
 def _by_function(

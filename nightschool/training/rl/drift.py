@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from nightschool.engines.vllm.engine import Completion
-from nightschool.training.trainer.chunked_logits import log_probabilities
-from nightschool.training.trainer.examples import NO_LOSS
+from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chunked_logits import log_probabilities
 
 
 @torch.no_grad()

@@ -23,7 +23,8 @@ from trl import GRPOConfig, GRPOTrainer
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import InputError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat_template import NO_LOSS, ChatFormat
+from nightschool.models.chunked_logits import log_probabilities
 from nightschool.training.distributed.ranks import is_main_process, map_over_ranks, world_size
 from nightschool.training.rl.objective import entropy_bonus
 from nightschool.training.rl.objective.amft import sft_weight
@@ -31,8 +32,6 @@ from nightschool.training.rl.objective.batch import TokenScores
 from nightschool.training.rl.objective.choices import LOSSES, PolicyLoss
 from nightschool.training.rl.objective.off_policy import importance_weights, rewrite_weights
 from nightschool.training.trainer.base import BaseTrainer
-from nightschool.training.trainer.chunked_logits import log_probabilities
-from nightschool.training.trainer.examples import NO_LOSS
 from nightschool.training.trainer.loop import arguments, on_one_device
 from nightschool.training.trainer.micro_batches import MicroBatch
 from nightschool.training.trainer.samples import TrainingSample, collate

@@ -84,7 +84,8 @@ class Sampler:
         pairs = zip(trajectories, responses, strict=True)
         ended = [response if each.finish == "stop" else "" for each, response in pairs]
         rollouts = map(Rollout.of, trajectories, self.graders.grade_all(problems, ended))
-        earned = self.custom_rewards(problems, responses)
+        cut_off = {place for place, each in enumerate(trajectories) if each.finish != "stop"}
+        earned = self.custom_rewards(problems, responses, cut_off)
         return [
             replace(each, added=added, step=self.step)
             for each, added in zip(rollouts, earned, strict=True)

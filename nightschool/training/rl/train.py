@@ -15,6 +15,8 @@ from nightschool.core.console import say
 from nightschool.core.workspace import Workspace
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
+from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.rollouts.search.verifier import Verifier
 from nightschool.training.distributed.ranks import directed_by_main
 from nightschool.training.distributed.shared_engine import SharedEngine
 from nightschool.training.rl.asynchronous.pipeline import Asynchronous
@@ -33,6 +35,7 @@ from nightschool.training.rl.metrics import (
 from nightschool.training.rl.objective.amft import Demonstrations
 from nightschool.training.rl.objective.batch import Scorer
 from nightschool.training.rl.objective.objective import Objective
+from nightschool.training.rl.objective.process import ProcessCredit
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.rollout_engine import rollout_engine
 from nightschool.training.rl.source import ExperienceSource, Synchronous
@@ -70,7 +73,11 @@ def train_rl(
     dev = dev[: settings.dev_problems] if settings.dev_every else ()
     rewards = CustomRewards(workspace, settings.rewards, runtime)
     collector = Collector(train_set, chat, graders, rewards, settings, seed)
-    objective = Objective(settings, train_set, graders, workspace.root)
+    process = None
+    if settings.process:
+        verifier = Verifier(stage_checkpoint(workspace, "scorer"), runtime)
+        process = ProcessCredit(settings.process, verifier, chat)
+    objective = Objective(settings, train_set, graders, workspace.root, process)
     longest = max([collector.longest_prompt, *(len(chat.prompt(p.messages)) for p in dev)])
     window = longest + chat.context_needed(settings.max_tokens)
     callback = RlCallback(collector, objective, dev)

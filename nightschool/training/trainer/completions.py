@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from trl import SFTTrainer
 
+from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chunked_logits import log_probabilities
+from nightschool.models.packing import packed
 from nightschool.training.distributed.ranks import map_over_ranks, rank, world_size
 from nightschool.training.trainer.base import BaseTrainer
-from nightschool.training.trainer.chunked_logits import log_probabilities
-from nightschool.training.trainer.examples import NO_LOSS, Example
+from nightschool.training.trainer.examples import Example
 from nightschool.training.trainer.micro_batches import MicroBatch, shard_rows
-from nightschool.training.trainer.packing import packed
 
 
 class CompletionTrainer(BaseTrainer, SFTTrainer):  # type: ignore[misc]

@@ -7,10 +7,8 @@ from typing import Any, TypedDict
 from nightschool.core.errors import InputError
 from nightschool.core.spool import Spool
 from nightschool.data.tables import stream_rows, trace_messages
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat_template import NO_LOSS, ChatFormat
 from nightschool.rollouts.length_warnings import warn_of_dropped
-
-NO_LOSS = -100
 
 
 class Example(TypedDict):

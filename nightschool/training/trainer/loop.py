@@ -116,8 +116,10 @@ def train(
     """
     before = _fingerprint(model)
     set_seed(seed)
-    # transformers refuses to save some of the sampling settings that models come with.
-    model.generation_config = GenerationConfig(bos_token_id=model.generation_config.bos_token_id)
+    if model.can_generate():
+        # transformers refuses to save some of the sampling settings that models come with.
+        bos = model.generation_config.bos_token_id
+        model.generation_config = GenerationConfig(bos_token_id=bos)
     device = choose_device(runtime)
     sharded = hand_over(model) if is_sharded(training, runtime) else None
     adapter = Adapter(model, training.lora, device) if training.lora else None

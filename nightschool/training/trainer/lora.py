@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer
+from peft.utils import ModulesToSaveWrapper
 from torch import Tensor, nn
 from transformers import Conv1D, PreTrainedModel
 
@@ -74,6 +75,8 @@ class Adapter:
         self.policy.cpu()
         for parameter, layer in _adapted_weights(self._model).items():
             parameter.data = round_without_bias(_updated(parameter.data, layer), parameter.dtype)
+        for head in (m for m in self._model.modules() if isinstance(m, ModulesToSaveWrapper)):
+            head.original_module = head.modules_to_save["default"]  # Or PEFT would drop it.
         self.policy.unload()
 
 
@@ -134,7 +137,7 @@ def _wrapped(model: PreTrainedModel, lora: Lora) -> Any:
         lora_alpha=lora.alpha,
         lora_dropout=lora.dropout,
         target_modules=_targeted(model, lora.targets) if lora.targets else "all-linear",
-        task_type="CAUSAL_LM",
+        task_type="CAUSAL_LM" if model.can_generate() else "SEQ_CLS",
     )
     try:
         return get_peft_model(model, config)
@@ -165,12 +168,14 @@ def _targeted(model: PreTrainedModel, targets: Sequence[str]) -> list[str]:
 
 
 def _linear_layers(model: PreTrainedModel) -> dict[str, Any]:
-    """All but the output layer, whose weights may be the embeddings' too."""
+    """All but the head. A classifier's is trained whole, and another may hold the embeddings."""
     head = model.get_output_embeddings()
     return {
         name: module
         for name, module in model.named_modules()
-        if isinstance(module, nn.Linear | Conv1D) and module is not head
+        if isinstance(module, nn.Linear | Conv1D)
+        and module is not head
+        and name.partition(".")[0] != "score"
     }
 
 

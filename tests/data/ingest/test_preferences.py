@@ -63,7 +63,11 @@ def test_a_pair_for_a_held_out_problem_is_refused(tmp_path):
     for split in ("dev", "gate", "test", "benchmark"):
         write_rows(workspace.split(split), [problem_row(Problem(f"In {split}?", "1"))], PROBLEMS)
     (tmp_path / "p.csv").write_text("prompt,chosen,rejected\nIn train?,a,b\n")
-    check_not_held_out(workspace, "p.csv")
+    check_not_held_out(
+        workspace, "p.csv", (p.messages for p in read_preferences(tmp_path, "p.csv")), "pairs"
+    )
     (tmp_path / "p.csv").write_text("prompt,chosen,rejected\nIn train?,a,b\nin  GATE?,a,b\n")
     with pytest.raises(InputError, match="1 of the gate problems"):
-        check_not_held_out(workspace, "p.csv")
+        check_not_held_out(
+            workspace, "p.csv", (p.messages for p in read_preferences(tmp_path, "p.csv")), "pairs"
+        )

@@ -10,7 +10,7 @@ from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import PROBLEMS, problem_row, write_rows
 from nightschool.examples.tiny_model import TEMPLATE, byte_tokenizer
-from nightschool.flows.checks.models import check_before, check_models, check_pairs
+from nightschool.flows.checks.models import check_before, check_given_rows, check_models
 from nightschool.flows.run import Run
 from nightschool.types.message import Message, as_turns, written_call
 from nightschool.types.problem import Problem
@@ -98,7 +98,7 @@ def test_a_pair_is_held_out_only_after_the_same_turns(tmp_path):
         said = [*as_turns([(opening, "Yes.")]), Message("user", "Why?")]
         pair = {"prompt": [each.as_record() for each in said], "chosen": "a", "rejected": "b"}
         (tmp_path / "pairs.jsonl").write_text(json.dumps(pair))
-        check_pairs(workspace, settings)
+        check_given_rows(workspace, settings)
 
     workspace = Workspace(tmp_path)
     workspace.output("curate")

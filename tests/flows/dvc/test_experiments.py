@@ -61,7 +61,7 @@ def test_experiments_are_run_compared_and_plotted(committed):
     shell, before = committed, committed.metrics()
     changed = ["dvc", "exp", "run", "-S", "quantize.scheme=W4A16"]
     output = shell(*changed, "--temp", "--name", "four").stdout
-    assert ran(output) == ["pin", "quantize", "evaluate@quantize", "report"]
+    assert sorted(ran(output)) == ["evaluate@quantize", "pin", "quantize", "report", "search"]
     assert shell("git", "status", "--short").stdout == ""
 
     diff = json.loads(shell("dvc", "metrics", "diff", "HEAD", "four", "--json").stdout)

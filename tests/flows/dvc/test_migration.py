@@ -12,6 +12,7 @@ from nightschool.flows.dvc.template import template_folder
 FORMAT_1 = (Path(__file__).parent / "dvc_format_1.yaml").read_text()
 FORMAT_2 = (Path(__file__).parent / "dvc_format_2.yaml").read_text()
 FORMAT_3 = (Path(__file__).parent / "dvc_format_3.yaml").read_text()
+FORMAT_4 = (Path(__file__).parent / "dvc_format_4.yaml").read_text()
 OWN_STAGE = """
   # Ours.
   count:
@@ -27,7 +28,7 @@ def migrated(folder, text):
     return read_yaml(folder / "dvc.yaml")
 
 
-@pytest.mark.parametrize("text", [FORMAT_1, FORMAT_2, FORMAT_3], ids=["1", "2", "3"])
+@pytest.mark.parametrize("text", [FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4], ids=[*"1234"])
 def test_an_untouched_file_becomes_the_shipped_one(text, tmp_path):
     graph, shipped = migrated(tmp_path, text), read_yaml(template_folder() / "dvc.yaml")
     assert json.dumps(graph) == json.dumps(shipped)

@@ -62,7 +62,8 @@ def test_every_stage_runs_on_few_rows_and_nothing_of_the_users_changes(new, serv
     assert any("token_budget" in warning for warning in estimate["warnings"])
 
     expected = {each["name"]: each.get("seconds") for each in status(new)}
-    assert expected == {name: stages[name]["seconds"] for name in STAGES}
+    off = dict.fromkeys(("scorer", "search"))
+    assert expected == {name: stages[name]["seconds"] for name in STAGES} | off
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from nightschool.config.general import Lora
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.rl import RlSettings
+from nightschool.config.stages.scorer import ScorerSettings
 from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.core import console
 from nightschool.core.workspace import Workspace
@@ -22,6 +23,8 @@ from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model
+from nightschool.models.scorer import as_classifier
+from nightschool.models.scorer_format import ScorerDescription, ScorerFormat
 from nightschool.rollouts.preference_pairs import written_pair
 from nightschool.training.dev_checks import DevChecks, DevSet
 from nightschool.training.distill.logits import DistillationTrainer
@@ -30,11 +33,14 @@ from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.dpo import train_on_pairs
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
+from nightschool.training.scorer.rows import ScorerRows
+from nightschool.training.scorer.train import train_scorer
 from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.completions import CompletionTrainer
 from nightschool.training.trainer.examples import encode
 from nightschool.types.problem import Problem
+from nightschool.types.steps import LabelledGroup, LabelledResponse
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # A rank cannot import this file.
 
@@ -99,6 +105,23 @@ class Trainings:
     def pre_dpo(self, runtime, saved):
         return self.prefer(runtime, saved, pre_dpo=True)
 
+    def process(self, runtime, saved, kind="process"):
+        settings = ScorerSettings(**UNEVEN, kind=kind)
+        form = ScorerFormat(self.chat, ScorerDescription(system="", **dict(settings)))
+        wrong = LabelledResponse(("a", "b"), (None, False))
+        groups = (
+            LabelledGroup(p.messages, (LabelledResponse((p.solution, "c"), (True, True)), wrong))
+            for p in self.problems
+        )
+        rows = ScorerRows.of(groups, form, settings)
+        return train_scorer(self.base, form, rows, settings, runtime, 0, saved)
+
+    def outcome(self, runtime, saved):
+        return self.process(runtime, saved, "outcome")
+
+    def pairwise(self, runtime, saved):
+        return self.process(runtime, saved, "pairwise")
+
     def dapo(self, runtime, saved, **changes):
         model, settings = load_model(self.base), RlSettings(**RL, **changes)
         shown = [{"question": p.question, "response": p.solution} for p in self.problems]
@@ -161,6 +184,7 @@ def trainings(tiny, tiny_teacher, chat, problems):
 
 SOME = {"sft": "ddp", "prefer": "ddp", "logits": "fsdp", "on_policy": "ddp", "dapo": "fsdp"}
 CONTROLS = [("checked", "ddp"), ("checked", "fsdp"), ("dft", "fsdp"), ("tba", "fsdp")]
+SCORERS = [*product(("process", "outcome", "pairwise"), ("ddp", "fsdp"))]
 ALL = product(
     ("sft", "lora", "pre_dpo", "logits", "on_policy", "dapo", "grpo", "tba", "asynchronous"),
     ("ddp", "fsdp"),
@@ -172,6 +196,7 @@ ALL = product(
     [
         pytest.param(2, [*SOME.items(), *CONTROLS], marks=pytest.mark.slow),
         pytest.param(3, [*ALL, *CONTROLS], marks=pytest.mark.acceptance),
+        pytest.param(2, SCORERS, marks=pytest.mark.acceptance, id="scorers"),
     ],
     ids=["two", "three"],
 )
@@ -183,7 +208,9 @@ def test_ranks_train_as_one_process_does(processes, cases, trainings, tiny, runt
     alone = {name: trainings.run(name, runtime) for name in dict(cases)}
     for (name, sharding), trained in zip(cases, together, strict=True):
         print(name, sharding)
-        trained.check_against(alone[name], weights(load_model(tiny)))
+        start = load_model(tiny)
+        start = as_classifier(start, 0) if name in ("outcome", "pairwise") else start
+        trained.check_against(alone[name], weights(start))
         assert trained.samples == alone[name].samples
 
 

@@ -3,10 +3,10 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
-from nightschool.training.trainer import chunked_logits
-from nightschool.training.trainer.chunked_logits import log_probabilities
+from nightschool.models import chunked_logits
+from nightschool.models.chunked_logits import log_probabilities
+from nightschool.models.packing import PACKABLE, packed, prefix_tree
 from nightschool.training.trainer.examples import encode
-from nightschool.training.trainer.packing import PACKABLE, packed, prefix_tree
 
 CHANGE_THEIR_LOGITS = ("gemma2", "cohere")
 

@@ -5,12 +5,13 @@ import torch
 
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.training import SftSettings
+from nightschool.models import chunked_logits
 from nightschool.models.io import load_model
 from nightschool.models.shape import ModelShape
 from nightschool.training.distill.logits import DistillationTrainer
 from nightschool.training.memory import USABLE, TrainingMemory
 from nightschool.training.sft import fine_tune
-from nightschool.training.trainer import chunked_logits, pass_size
+from nightschool.training.trainer import pass_size
 
 
 def figures(history):

@@ -8,9 +8,9 @@ from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 from nightschool.core.spool import Mapped
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat_template import NO_LOSS, ChatFormat
 from nightschool.training.rl.problems import RlProblems
-from nightschool.training.trainer.examples import NO_LOSS, encode
+from nightschool.training.trainer.examples import encode
 from nightschool.training.trainer.samples import TrainingSample
 
 

@@ -12,14 +12,21 @@ from nightschool.grading.graders import Graders
 from nightschool.training.rl.groups import Experience, Group, Rollout
 from nightschool.training.rl.objective.batch import Scorer, StepBatch
 from nightschool.training.rl.objective.choices import choose_advantage, choose_loss
+from nightschool.training.rl.objective.process import ProcessCredit
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.trainer.samples import TrainingSample
 
 
 class Objective:
     def __init__(
-        self, settings: RlSettings, train_set: RlProblems, graders: Graders, root: Path
+        self,
+        settings: RlSettings,
+        train_set: RlProblems,
+        graders: Graders,
+        root: Path,
+        process: ProcessCredit | None = None,
     ) -> None:
+        self._process = process
         self._settings, self._measured, self._graders = settings, train_set.measured, graders
         self._advantage = choose_advantage(settings.advantage_name, root)
         self.loss = choose_loss(settings.loss_name, root)
@@ -49,6 +56,8 @@ class Objective:
     def _rows(
         self, group: Group, advantages: Sequence[float | Sequence[float]]
     ) -> list[TrainingSample]:
+        if self._process:
+            advantages = self._process.added_to(group, advantages)
         rows = [
             _row(rollout, advantage)
             for rollout, advantage in zip(group.rollouts, advantages, strict=True)

@@ -17,6 +17,7 @@ from . import (
     parsed_answers,
     rl,
     sampling,
+    scorer,
     students,
     tools,
     training,
@@ -33,6 +34,7 @@ PROBES = {
         tools,
         training,
         rl,
+        scorer,
         compression,
         evaluation,
     )

@@ -1,14 +1,14 @@
-"""Keeping RL's results from before format 4, which made rl depend on select.
+"""Keeping RL's results from before formats 4 and 5, which made rl depend on select and the scorer.
 
-The new dependency is an empty file while select is disabled, and RL then does as it did without it.
-So each of DVC's earlier records of rl holds with that empty file among its dependencies, and is
-given it. This module uses DVC's private names, which a test exercises.
+Each new dependency is an empty file while its stage is disabled, and RL then does as it did without
+it. So each of DVC's earlier records of rl holds with those empty files among its dependencies, and
+is given them. This module uses DVC's private names, which a test exercises.
 """
 
 import hashlib
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,18 +19,19 @@ from ruamel.yaml import YAML
 from nightschool.config.yaml import read_yaml
 from nightschool.core.errors import InputError
 from nightschool.core.records import replace_text
-from nightschool.core.stages import SELECT_HASH
+from nightschool.core.stages import SCORER_READY, SELECT_HASH
 
-MD5_WHILE_DISABLED = hashlib.md5(b"").hexdigest()
+MD5_OF_EMPTY = hashlib.md5(b"").hexdigest()
 
 _PIN_OF_RL = "artifacts/pin/rl.json"
-_ADDED = {"path": f"artifacts/{SELECT_HASH}", "hash": "md5", "md5": MD5_WHILE_DISABLED, "size": 0}
+_ADDED = (f"artifacts/{SELECT_HASH}", f"artifacts/{SCORER_READY}")
+"""In the order in which the formats added them."""
 _DAMAGED = (AttributeError, InputError, KeyError, TypeError)
 """A damaged record is left as it is, for the checks that explain or drop it."""
 
 
 def carry_over(repo: Any) -> None:
-    """Add the dependency to rl's records in dvc.lock and the run cache. It may be repeated."""
+    """Add the dependencies to rl's records in dvc.lock and the run cache. It may be repeated."""
     copy_entries(repo, Path(repo.stage_cache.cache_dir).glob("*/*/*"))
     lock_file = Path(repo.root_dir, "dvc.lock")
     with suppress(*_DAMAGED):
@@ -55,23 +56,24 @@ def copy_entries(repo: Any, files: Iterable[Path]) -> None:
                     os.utime(copy, (made, made))
 
 
-def earlier_key(record: dict[str, Any]) -> str | None:
-    """The run cache's key for this record before format 4, if it is rl's with select disabled."""
+def earlier_keys(record: dict[str, Any]) -> Iterator[str]:
+    """The run cache's keys for this record in earlier formats, if it is rl's and had any there."""
     deps = record.get("deps", [])
-    added = [dep for dep in deps if dep["path"] == _ADDED["path"]]
-    if not (_is_of_rl(deps) and added and added[0].get("md5") == MD5_WHILE_DISABLED):
-        return None
-    return _key(record | {"deps": [dep for dep in deps if dep not in added]})
+    for path in reversed(_ADDED) if _is_of_rl(deps) else ():
+        if not any((dep["path"], dep.get("md5")) == (path, MD5_OF_EMPTY) for dep in deps):
+            return
+        deps = [dep for dep in deps if dep["path"] != path]
+        yield _key(record | {"deps": deps})
 
 
 def _add_to(record: Any) -> bool:
     """Whether the record was an earlier one of rl. DVC keeps dependencies sorted by their paths."""
     deps = record["deps"]
-    paths = [dep["path"] for dep in deps]
-    if not _is_of_rl(deps) or _ADDED["path"] in paths:
-        return False
-    deps.insert(sum(path < _ADDED["path"] for path in paths), dict(_ADDED))
-    return True
+    lacking = set(_ADDED) - {dep["path"] for dep in deps} if _is_of_rl(deps) else ()
+    for path in lacking:
+        empty = {"path": path, "hash": "md5", "md5": MD5_OF_EMPTY, "size": 0}
+        deps.insert(sum(dep["path"] < path for dep in deps), empty)
+    return bool(lacking)
 
 
 def _is_of_rl(deps: Iterable[Any]) -> bool:

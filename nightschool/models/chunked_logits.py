@@ -12,8 +12,8 @@ from accelerate.utils import extract_model_from_parallel
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from nightschool.training.memory import MOST_LOGITS
-from nightschool.training.trainer.packing import Batch, label_positions, labelled_tokens
+from nightschool.models.packing import Batch, label_positions, labelled_tokens
+from nightschool.models.shape import MOST_LOGITS
 
 Logits = Callable[[slice], Tensor]
 """Gives the logits that predict a range of a batch's labelled tokens."""

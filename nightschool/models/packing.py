@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from nightschool.training.trainer.examples import NO_LOSS
+from nightschool.models.chat_template import NO_LOSS
 
 Batch = Mapping[str, torch.Tensor]
+
 
 PACKABLE = frozenset({"llama", "mistral", "qwen2", "qwen3"})
 """The tested architectures whose positions mix only by attention, and so can be packed."""
@@ -37,6 +38,16 @@ def label_positions(config: Any, batch: Batch) -> tuple[Batch, torch.Tensor, tor
     """The model's inputs, and the row and column of its output that predict each labelled token."""
     ids, real = batch["input_ids"], batch["attention_mask"].bool()
     rows, columns = (batch["labels"][:, 1:] != NO_LOSS).nonzero(as_tuple=True)
+    return with_shared_prefixes(config, ids, real, rows, columns)
+
+
+def with_shared_prefixes(
+    config: Any, ids: torch.Tensor, real: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor
+) -> tuple[dict[str, torch.Tensor], torch.Tensor, torch.Tensor]:
+    """The model's inputs for a padded batch, and where its output has these rows and columns.
+
+    `real` is false for padding. A batch that cannot be packed stays as it is.
+    """
     window = getattr(config, "sliding_window", None) or MOST_PACKED_TOKENS
     if config.model_type in PACKABLE and ids.size(1) <= min(window, MOST_PACKED_TOKENS):
         paths = prefix_tree([row[kept].tolist() for row, kept in zip(ids, real, strict=True)])

@@ -1,4 +1,4 @@
-"""RL's results from before format 4 stay valid. DVC is real, and a command stands for RL."""
+"""RL's results from before formats 4 and 5 stay valid. DVC is real, and a command stands for RL."""
 
 import json
 import os
@@ -22,9 +22,9 @@ def own_environment(monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())
 
 
-def in_format_3(root, store):
-    """A workspace whose other stages are frozen, so that only select and rl can be due."""
-    graph = read_yaml(Path(__file__).with_name("dvc_format_3.yaml"))
+def older(root, store, version=3):
+    """A workspace whose other stages are frozen, so that only the new ones and rl can be due."""
+    graph = read_yaml(Path(__file__).with_name(f"dvc_format_{version}.yaml"))
     for name, stage in graph["stages"].items():
         stage.get("do", stage).update({"cmd": TRAIN} if name == "rl" else {"frozen": True})
     for dep in graph["stages"]["rl"]["deps"]:
@@ -35,7 +35,8 @@ def in_format_3(root, store):
     (root / ".dvc").mkdir()
     core = f"[core]\nno_scm = true\nsite_cache_dir = {root}/.dvc/tmp/site\nremote = r\n"
     (root / ".dvc/config").write_text(f"{core}['remote \"r\"']\nurl = {store}\n")
-    write_record(Workspace(root).pin("select"), {"enabled": False})
+    for stage in ("select", "scorer"):
+        write_record(Workspace(root).pin(stage), {"enabled": version == 4 and stage == "select"})
     return Workspace(root)
 
 
@@ -45,8 +46,9 @@ def train(workspace, pin):
     return workspace.model("rl").read_text()
 
 
-def test_the_lock_file_the_run_cache_and_the_remote_still_serve(tmp_path):
-    workspace = in_format_3(tmp_path / "here", tmp_path / "remote")
+@pytest.mark.parametrize("version", [3, 4])
+def test_the_lock_file_the_run_cache_and_the_remote_still_serve(version, tmp_path):
+    workspace = older(tmp_path / "here", tmp_path / "remote", version)
     for pin in ("earlier", "present"):
         train(workspace, pin)
     with repo.repository(workspace) as dvc:
@@ -54,8 +56,9 @@ def test_the_lock_file_the_run_cache_and_the_remote_still_serve(tmp_path):
 
     repo.prepare(workspace)
     plans = plan_stages(workspace)
-    assert (plans["select"].action, plans["rl"].action) == ("run", "nothing")
-    repo.reproduce(workspace, "select")
+    assert (plans["scorer"].action, plans["rl"].action) == ("run", "nothing")
+    for stage in ("select", "scorer"):
+        repo.reproduce(workspace, stage)
     assert [train(workspace, pin) for pin in ("present", "earlier")] == ["present", "earlier"]
 
     shutil.rmtree(workspace.root / ".dvc/cache")
@@ -72,7 +75,7 @@ def test_the_lock_file_the_run_cache_and_the_remote_still_serve(tmp_path):
 
 
 def test_a_dvc_yaml_that_was_migrated_elsewhere_retrains_nothing(tmp_path):
-    here, there = (in_format_3(tmp_path / name, tmp_path / "remote") for name in ("here", "there"))
+    here, there = (older(tmp_path / name, tmp_path / "remote") for name in ("here", "there"))
     train(here, "present")
     repo.prepare(there)
     shutil.copy(there.root / "dvc.yaml", here.root)
@@ -81,7 +84,7 @@ def test_a_dvc_yaml_that_was_migrated_elsewhere_retrains_nothing(tmp_path):
 
 
 def test_damaged_records_do_not_stop_the_migration(tmp_path):
-    workspace = in_format_3(tmp_path, tmp_path / "remote")
+    workspace = older(tmp_path, tmp_path / "remote")
     entry = tmp_path / ".dvc/cache/runs/ab/abc/def"
     entry.parent.mkdir(parents=True)
     for file in (entry, tmp_path / "dvc.lock"):

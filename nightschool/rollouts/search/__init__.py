@@ -1,0 +1,1 @@
+"""Scoring responses with a trained scorer, searching with it, and labelling steps for it."""
