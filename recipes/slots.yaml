@@ -34,7 +34,7 @@ sft:
   batch_size: 8
 
 # Distill trims the vocabulary and trains with the rounding that the GGUF file needs to fit.
-budget: {size: 25%, format: gguf}
+budget: {size: 25%, format: gguf, candidates: 1}
 
 distill:
   label_weight: 0

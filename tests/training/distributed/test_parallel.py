@@ -196,9 +196,9 @@ ALL = product(
     [
         pytest.param(2, [*SOME.items(), *CONTROLS], marks=pytest.mark.slow),
         pytest.param(3, [*ALL, *CONTROLS], marks=pytest.mark.acceptance),
-        pytest.param(2, SCORERS, marks=pytest.mark.acceptance, id="scorers"),
+        pytest.param(2, SCORERS, marks=pytest.mark.acceptance),
     ],
-    ids=["two", "three"],
+    ids=["two", "three", "scorers"],
 )
 def test_ranks_train_as_one_process_does(processes, cases, trainings, tiny, runtime, tmp_path):
     def train():
