@@ -27,19 +27,11 @@ difficulty: {enabled: false}
 synthesize: {enabled: false}
 rl: {enabled: false}
 merge: {enabled: false}
+distill: {enabled: false}
 
 sft:
   learning_rate: 2.0e-4
   epochs: 3
-  batch_size: 8
-
-# Distill trims the vocabulary and trains with the rounding that the GGUF file needs to fit.
-budget: {size: 25%, format: gguf, candidates: 1}
-
-distill:
-  label_weight: 0
-  learning_rate: 5.0e-5
-  epochs: 0.3
   batch_size: 8
 
 quantize:
