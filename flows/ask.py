@@ -17,7 +17,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.questions import Question, question_files, read_questions
 from nightschool.grading.graders import Graders
 from nightschool.release.gate.prompts import accepting
-from nightschool.rollouts.episodes import verdicts_on
+from nightschool.rollouts.episodes import to_grade, verdicts_on
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import GgufFile, Policy, open_policy
 from nightschool.rollouts.search.plan import SearchPlan
@@ -159,7 +159,9 @@ class _Asker:
             found = self.searcher.run(policy.engine, policy.renderer, problems, plan.strategy)
             return [(each.trajectory, plan.judge(each.score)) for each in found]
         greedy = Decoding(max_tokens=self.max_tokens, temperature=0.0)
-        return [(each, {}) for (each,) in policy.sample(problems, greedy, seed=0)]
+        return [
+            (each, {}) for (each,) in policy.sample(problems, greedy, seed=0, graders=self.graders)
+        ]
 
 
 def _open(
@@ -237,7 +239,7 @@ def _answers(rows: Sequence[Question], asker: _Asker) -> Generator[Answer]:
             line,
             own_id,
             problem.question,
-            response=trajectory.text,
+            response=trajectory.shown,
             extracted=verdict.extracted,
             finish=_finish(trajectory),
             reference=problem.answer or None,
@@ -249,7 +251,7 @@ def _answers(rows: Sequence[Question], asker: _Asker) -> Generator[Answer]:
 
 def _verdicts(trajectories: Sequence[Trajectory], graders: Graders) -> list[Verdict]:
     """Each one's lenient verdict. Without a reference, its answer is only extracted."""
-    labelled = [(each.problem, each.text) for each in trajectories if each.problem.labelled]
+    labelled = [(each.problem, to_grade(each)) for each in trajectories if each.problem.labelled]
     scored = verdicts_on(labelled, graders, lenient=True)
     verdicts, fault = [], None
     for each in trajectories:

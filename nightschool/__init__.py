@@ -12,20 +12,25 @@ from nightschool.core.errors import (
     TransientError,
     UnreachableError,
 )
+from nightschool.types.env import Env, Step
+from nightschool.types.message import Message
 from nightschool.types.objective import LossInputs, RolloutBatch, ScoredRollout
 from nightschool.types.problem import Problem
 from nightschool.types.verdict import Grader, Reward, Verdict
 
 __all__ = [
     "BusyError",
+    "Env",
     "Grader",
     "InputError",
     "LossInputs",
+    "Message",
     "NightschoolError",
     "Problem",
     "Reward",
     "RolloutBatch",
     "ScoredRollout",
+    "Step",
     "TransientError",
     "UnreachableError",
     "Verdict",

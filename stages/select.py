@@ -56,7 +56,7 @@ def _at_most(count: int | None, problems: Sequence[Problem]) -> Iterator[Problem
 
 def _as_in_rl(group: Sequence[Trajectory]) -> Counts:
     """A sample that was cut off is wrong, whatever its text says."""
-    graded = [each if each.finish == "stop" else each.with_verdict(_CUT_OFF) for each in group]
+    graded = [each.with_verdict(_CUT_OFF) if each.is_void else each for each in group]
     verdicts = (each.verdict for each in graded)
     partial = {each.score for each in verdicts if not (each.failed or each.correct)}
     return count_verdicts(graded) | {"partial_scores_differ": int(len(partial) > 1)}

@@ -57,6 +57,6 @@ def run(
         return history, kept, choose_device(runtime).type
 
     history, kept, device = on_ranks(learn, workspace, runtime)
-    too_long = chosen.count_traces() - len(examples)
-    counts = {"traces": len(examples), "too_long": too_long, "steps": len(history), **kept}
+    too_long = chosen.count_traces() - examples.traces
+    counts = {"traces": examples.traces, "too_long": too_long, "steps": len(history), **kept}
     write_manifest(workspace.output("sft"), counts, device=device, history=history, **kept)

@@ -17,7 +17,7 @@ from nightschool.core.records import write_manifest
 from nightschool.core.spool import Mapped, Spool
 from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import ROUTES, routed_problems
-from nightschool.data.tables import TRACES, stream_problems, stream_rows, trace_row, write_rows
+from nightschool.data.tables import TRACES, stream_problems, stream_rows, write_rows
 from nightschool.data.validation.validate import validate
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.rollouts.judge_model import open_graders
@@ -78,7 +78,9 @@ def run(
         for place, best in zip(places, results, strict=True):
             if best["response"] is not None:
                 rival = traces[place] if synthesize.solutions == "compete" else None
-                traces[place] = shortest([rival, Trace(best["response"], "teacher")])
+                traces[place] = shortest(
+                    [rival, Trace(best["response"], "teacher", best.get("episode"))]
+                )
             faults.update({name: best[name] for name in faults})
 
     def missing() -> list[int]:
@@ -87,7 +89,7 @@ def run(
     def rows_so_far() -> Iterator[dict[str, Any]]:
         for problem, trace in zip(problems, traces, strict=True):
             if trace:
-                yield trace_row(problem, trace.response, trace.origin)
+                yield trace.row(problem)
         yield from demonstrations(stream_problems(workspace.split("train")))
 
     with open_graders(workspace, runtime) as graders:

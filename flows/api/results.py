@@ -45,7 +45,9 @@ class Figures(Record):
     truncated_rate: float
     mean_tokens: float
     mean_calls: float
+    mean_turns: float
     grader_failures: int
+    environment_failures: int
     prompts_too_long: int
     bytes: int
     model_labelled: "Figures | None"

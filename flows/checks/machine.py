@@ -69,6 +69,11 @@ def quick_checks(workspace: Workspace, settings: Settings, stages: Collection[st
 def check_sandbox(settings: Settings) -> str | None:
     sources = [source for source in settings.data.sources if source.grader == "code"]
     sandboxes: dict[str, Sandbox] = {source.path: source.code for source in sources}
+    for source in settings.data.sources:
+        if source.environment == "python":
+            sandboxes[f"the environment of {source.path}"] = source.episodes.python
+        if source.grader == "reasoning_gym":
+            sandboxes[source.path] = Sandbox()
     if settings.prompt.tools and settings.prompt.tools.python:
         sandboxes["prompt.tools.python"] = settings.prompt.tools.python
     unsafe = [user for user, sandbox in sandboxes.items() if sandbox.unsafe_no_sandbox]

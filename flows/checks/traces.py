@@ -10,6 +10,7 @@ from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.data.tables import stream_problems
 from nightschool.grading.graders import Graders
+from nightschool.rollouts.environments.choose import Environments
 from nightschool.rollouts.rejection_sampling import own_response
 from nightschool.types.problem import TEACHER, Problem
 
@@ -23,11 +24,18 @@ def check_traces(workspace: Workspace, settings: Settings, problems: Iterable[Pr
         return
     problem = None
     with Graders(workspace.root) as graders:
+        environments = Environments(graders)
         for problem in problems:
-            if TEACHER in problem.extra or own_response(problem, graders):
+            is_scripted = problem.is_episode and environments.has_expert(problem)
+            if is_scripted or TEACHER in problem.extra or own_response(problem, graders):
                 return
     if problem is None:
         return
+    if problem.is_episode:
+        raise InputError(
+            "sft would have no traces, since synthesize is disabled and the environment has no "
+            "expert. Give it an `expert` method, enable synthesize, or set sft.enabled=false."
+        )
     raise InputError(
         "sft would have no traces, since synthesize is disabled and no training problem has a "
         "worked solution. To train on the answers alone, set prompt.answer=plain. Otherwise name "

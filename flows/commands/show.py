@@ -204,8 +204,10 @@ def _with_conversation(
     """The row, with all that the model is shown as its `question`."""
     import pyarrow.parquet as pq
 
-    from nightschool.data.tables import row_problem, trace_messages
+    from nightschool.data.tables import row_problem, trace_episode, trace_messages
 
+    if row.get("episode") or (table == "traces" and trace_episode(row)):
+        return row  # Its transcript opens with all that the model was shown.
     if table == "traces":
         return {**row, "question": as_transcript(trace_messages(row))}
     problems = [row] if "extra" in row else []

@@ -5,7 +5,8 @@ from pathlib import Path
 from nightschool.config.settings import read_settings
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
-from nightschool.examples import large_numbers, shop
+from nightschool.examples import flights, large_numbers, shop
+from nightschool.examples.files import write_problems
 from nightschool.examples.word_problems import LONG_RL_FILES, write_word_problems
 
 from ..dvc.template import template_folder
@@ -73,9 +74,19 @@ def _build_calculator(folder: Path) -> None:
     large_numbers.write_large_numbers(folder / "data/raw")
 
 
+def _build_verifier(folder: Path) -> None:
+    flights.write_flights(folder / "data/raw")
+
+
+def _build_agent(folder: Path) -> None:
+    write_problems(folder / "data/raw", "tasks", ({"seed": seed} for seed in range(1000)))
+
+
 _GENERATED = {
     "smoke": (_build_smoke, ["models/base", "models/teacher", "data/raw/sums.jsonl"]),
     "long-rl": (_build_long_rl, [f"data/raw/{name}.jsonl" for name in LONG_RL_FILES]),
+    "verifier": (_build_verifier, [f"data/raw/{name}.jsonl" for name in flights.FILES]),
+    "agent": (_build_agent, ["data/raw/tasks.jsonl"]),
     "calculator": (_build_calculator, [f"data/raw/{name}.jsonl" for name in large_numbers.FILES]),
     "sql": (shop.write_shop, [shop.DATABASE, *(f"data/raw/{name}.jsonl" for name in shop.FILES)]),
 }

@@ -9,6 +9,7 @@ from nightschool.config.general import PromptSettings
 from nightschool.config.stages.data import Source
 from nightschool.config.stages.rl import RlSettings
 from nightschool.config.stages.sampling import SelectSettings
+from nightschool.core.host import MOST_AT_ONCE
 
 if TYPE_CHECKING:
     from nightschool.config.settings import Settings
@@ -18,12 +19,13 @@ def with_implied(settings: "Settings") -> "Settings":
     """Fill in the implied values, since a stage reads only its own sections."""
     sources, prompt = settings.data.sources, settings.prompt
     checked = [source for source in sources if source.grader != "none"]
-    forms = {source.answer_format for source in checked if source.role != "benchmark"}
+    answered = [source for source in checked if source.grader != "environment"]
+    forms = {source.answer_format for source in answered if source.role != "benchmark"}
     if "answer" not in prompt.model_fields_set and len(forms) == 1 and None not in forms:
         prompt = prompt.model_copy(update={"answer": forms.pop()})
     asks = True
     if "system" not in prompt.model_fields_set:
-        asks = checked == sources or any(source.role != "benchmark" for source in checked)
+        asks = answered == sources or any(source.role != "benchmark" for source in answered)
         prompt = prompt.model_copy(update={"system": instruction(prompt.answer) if asks else ""})
     under = [_under(prompt, source, system_asks=asks) for source in sources]
     data = settings.data.model_copy(update={"sources": under})
@@ -98,8 +100,11 @@ def _under(prompt: PromptSettings, source: Source, *, system_asks: bool) -> Sour
     if form != PromptSettings().answer:
         implied["answer_format"] = form
     is_asked_for = system_asks and form == prompt.answer
-    if not is_asked_for and source.instruction is None and source.grader != "none":
+    has_a_form = source.grader not in ("none", "environment")
+    if not is_asked_for and source.instruction is None and has_a_form:
         implied["instruction"] = instruction(form)
+    if source.environment == "python" and "at_once" not in source.episodes.model_fields_set:
+        implied["episodes"] = source.episodes.model_copy(update={"at_once": MOST_AT_ONCE})
     if teacher := source.teacher:
         if teacher.system is None:
             teacher = teacher.model_copy(update={"system": prompt.system})

@@ -12,6 +12,13 @@ from nightschool.core.errors import InputError
 Criterion = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
+def model_by_its_shape(model: object) -> object:
+    """Pick the union's member by the value's shape, so that a mistake is reported once."""
+    if isinstance(model, dict | ServedModel):
+        return ServedModel.model_validate(model)
+    return TypeAdapter(ModelName | None).validate_python(model, strict=True)
+
+
 class Judging(Section):
     """The settings that a judge's verdict depends on."""
 
@@ -28,13 +35,7 @@ class Judging(Section):
     max_tokens: PositiveInt = 512
     """The most tokens in the judge's reply. A reasoning model needs more than the default."""
 
-    @field_validator("model", mode="before")
-    @classmethod
-    def _by_its_shape(cls, model: object) -> object:
-        """Pick the union's member by the value's shape, so that a mistake is reported once."""
-        if isinstance(model, dict | ServedModel):
-            return ServedModel.model_validate(model)
-        return TypeAdapter(ModelName | None).validate_python(model, strict=True)
+    _model_by_its_shape = field_validator("model", mode="before")(model_by_its_shape)
 
     @field_validator("prompt")
     @classmethod

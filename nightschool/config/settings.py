@@ -18,6 +18,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import DistillSettings, MergeSettings, QuantizeSettings
 from nightschool.config.stages.curate import CurateSettings
 from nightschool.config.stages.data import DataSettings
+from nightschool.config.stages.environment_faults import environment_faults
 from nightschool.config.stages.rl import RlSettings
 from nightschool.config.stages.sampling import (
     DifficultySettings,
@@ -136,7 +137,11 @@ def read_section(path: Path, name: str) -> Settings:
 def parse_whole(values: object, origin: str) -> Settings:
     """Validate each section of params.yaml, and then that the sections agree with each other."""
     settings = with_implied(parse_settings(with_lengths(values), origin))
-    if faults := [*_disagreements(settings), *scorer_faults(settings)]:
+    if faults := [
+        *_disagreements(settings),
+        *scorer_faults(settings),
+        *environment_faults(settings),
+    ]:
         raise _to_correct(origin, faults)
     return settings
 

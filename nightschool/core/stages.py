@@ -181,6 +181,7 @@ _EVALUATIONS = tuple(
         changes=(
             "Each answer keeps its grader and score, and whether its prompt was too long.",
             ANSWERS_DEV,
+            "Each answer keeps its number of turns, and an environment's whole episode.",
         ),
     )
     for model in MODELS
@@ -202,6 +203,7 @@ _REPORT = Stage(
         "It gives dev figures, baselines, SFT's dev checks and the failures by their reason.",
         "It gives the time of a whole answer, the throughput under load, and a budget's cost.",
         "It gives the scorer's figures, and what searching and abstaining gain.",
+        "It gives the mean turns, and the episodes in which an environment failed.",
     ),
     settings=("model",),
     inputs=(

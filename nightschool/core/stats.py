@@ -15,6 +15,13 @@ def wilson_interval(correct: int, total: int) -> tuple[float, float]:
     return max(0.0, centre - radius), min(1.0, centre + radius)
 
 
+def score_interval(scores: Sequence[float]) -> tuple[float, float]:
+    """`mean_interval` for scores that may lie beyond 0 and 1, as an episode's may."""
+    low, high = min(0.0, *scores), max(1.0, *scores)
+    start, end = mean_interval([(each - low) / (high - low) for each in scores])
+    return low + start * (high - low), low + end * (high - low)
+
+
 def mean_interval(chances: Sequence[float]) -> tuple[float, float]:
     """The interval of a mean over problems of a number from 0 to 1, such as a pass rate.
 

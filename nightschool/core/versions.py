@@ -63,6 +63,17 @@ PARTS = {
         changes=("Reasoning in the marks of gpt-oss, Gemma 4 and Mistral is not graded.",),
         package="nightschool.grading.plugin",
     ),
+    "grader environment": Part(package="nightschool.grading.environment"),
+    "grader reasoning_gym": Part(
+        libraries=("reasoning-gym",), package="nightschool.grading.reasoning_gym"
+    ),
+    "environments": Part(),
+    "environment python": Part(package="nightschool.rollouts.environments.python"),
+    "environment sql": Part(package="nightschool.rollouts.environments.sql"),
+    "environment user": Part(),
+    "environment gymnasium": Part(
+        libraries=("gymnasium",), package="nightschool.rollouts.environments.gymnasium"
+    ),
     "tool calling": Part(),
     "tool python": Part(package="nightschool.rollouts.tools.python"),
     "tool search": Part(libraries=("bm25s",), package="nightschool.rollouts.tools.search"),
@@ -82,6 +93,9 @@ PARTS = {
     "rl.method cispo": Part(),
     "rl.method nft": Part(),
     "rl.method tba": Part(),
+    "rl.advantage discounted": Part(),
+    "rl.advantage gigpo": Part(),
+    "rl.advantage stratified": Part(),
     "rl.entropy_bonus": Part(),
     "rl.sft_term": Part(),
     "rl.importance_cap": Part(),

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from nightschool.core.batches import batches
 from nightschool.core.hashing import unit_interval
 from nightschool.core.spool import Mapped
+from nightschool.types.episode_log import EpisodeLog
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
 
@@ -67,6 +68,7 @@ TRACES = pa.schema(
 """One right response per problem. `origin` is solution or teacher.
 
 `messages` is the conversation before the response as JSON, or null if that is just the question.
+For an environment's episode it is the object of `EpisodeLog`, and `response` is its transcript.
 """
 
 ANSWERS = pa.schema(
@@ -92,9 +94,13 @@ ANSWERS = pa.schema(
         ("prompt_too_long", pa.bool_()),
         ("loss", pa.float64()),
         ("bytes", pa.int64()),
+        ("turns", pa.int64()),
+        ("episode", pa.string()),
     ]
 )
 """A model's response to a dev, test or benchmark problem, graded leniently.
+
+An environment's `episode` is the JSON of its `EpisodeLog`, and its `response` is the transcript.
 
 A demonstration has no response or verdict. It has the `loss` on its assistant turns, summed in
 nats, with the number of their `tokens` and `bytes`.
@@ -155,8 +161,22 @@ def trace_row(problem: Problem, response: str, origin: str) -> dict[str, Any]:
     }
 
 
+def episode_row(problem: Problem, episode: str, origin: str) -> dict[str, Any]:
+    """The trace of an episode, given as JSON. Without a reference, its answer is its last reply."""
+    log = EpisodeLog.from_json(episode)
+    answer = problem.answer or log.turns[-1].reply.strip() or "(no reply)"
+    return trace_row(problem, log.transcript(), origin) | {"answer": answer, "messages": episode}
+
+
+def trace_episode(row: Mapping[str, Any]) -> EpisodeLog | None:
+    stored = row.get("messages") or ""
+    return EpisodeLog.from_json(stored) if stored.startswith("{") else None
+
+
 def trace_messages(row: Mapping[str, Any]) -> list[Message]:
     """The conversation before a trace's response. Tables of earlier releases have no `messages`."""
+    if episode := trace_episode(row):
+        return list(episode.opening)
     if stored := row.get("messages"):
         return list(map(_message, json.loads(stored)))
     return [Message("user", row["question"])]

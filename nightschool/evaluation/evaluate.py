@@ -50,7 +50,7 @@ def evaluate_policy(
 
 def without_response(answer: Answer) -> Answer:
     """The answer with all that its scores need, small enough to keep for every problem."""
-    return {name: value for name, value in answer.items() if name != "response"}
+    return {name: value for name, value in answer.items() if name not in ("response", "episode")}
 
 
 def score_demonstrations(
@@ -79,18 +79,22 @@ def as_answer(trajectory: Trajectory, graders: Graders) -> dict[str, Any]:
     problem, verdict = trajectory.problem, trajectory.verdict
     if verdict.reason == NO_WORKER:  # The machine's fault, which must not be held against a model.
         raise TransientError(f"The answers could not be graded, because {NO_WORKER}. Run again.")
+    log, is_its_own = trajectory.log, problem.is_scored_by_rewards
+    strict = verdict if is_its_own else graders.grade(problem, trajectory.text)
     return {
-        "response": trajectory.text,
+        "response": trajectory.shown,
         "extracted": verdict.extracted,
         "reason": verdict.reason,
         "correct": verdict.correct,
         "grader_failed": verdict.failed,
-        "formatted": graders.grade(problem, trajectory.text).extracted is not None,
+        "formatted": strict.extracted is not None,
         "truncated": trajectory.finish == "length",
         "tokens": trajectory.length,
         "calls": trajectory.calls,
-        "score": min(max(verdict.score, 0.0), 1.0),
+        "score": verdict.score if is_its_own else min(max(verdict.score, 0.0), 1.0),
         "prompt_too_long": trajectory.prompt_too_long,
+        "turns": len(trajectory.turns),
+        "episode": log.as_json() if log else None,
     }
 
 

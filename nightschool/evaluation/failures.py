@@ -8,6 +8,7 @@ from typing import Any
 
 from nightschool.config.base import is_plugin
 from nightschool.core.text import excerpt
+from nightschool.types.env import ENVIRONMENT_FAILED
 
 TOO_LONG = "the prompt is too long"
 CUT_OFF = "the response was cut off"
@@ -16,7 +17,7 @@ REFUSED = "the endpoint refused the request"
 NO_REASON = "the grader gave no reason"
 OTHER = "other reasons"
 
-APART = (CUT_OFF, TOO_LONG, GRADER_FAILED, REFUSED)
+APART = (CUT_OFF, TOO_LONG, GRADER_FAILED, ENVIRONMENT_FAILED, REFUSED)
 """The groups that say nothing of whether the model could solve the problem. None is ever merged."""
 
 MOST_GROUPS = 8
@@ -104,7 +105,8 @@ def _apart(answer: Mapping[str, Any]) -> str | None:
     if answer.get("prompt_too_long"):
         return TOO_LONG
     if answer["grader_failed"]:
-        return REFUSED if answer["reason"] == REFUSED else GRADER_FAILED
+        reason = answer["reason"] or ""
+        return next(filter(reason.startswith, (REFUSED, ENVIRONMENT_FAILED)), GRADER_FAILED)
     return CUT_OFF if answer["truncated"] else None
 
 

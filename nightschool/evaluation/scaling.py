@@ -53,9 +53,12 @@ def scaling_curves(
     curves: dict[str, Curve] = {}
     if settings.scaling.samples > 1:
         curves |= _sampled_curves(rollouts, chosen, settings.scaling)
-    if settings.scaling.rounds > 1:
+    if any(problem.is_episode for problem in chosen):
+        # An episode cannot be asked again with its answer, and one that is played has no vote.
+        curves.pop("majority_at_k", None)
+    elif settings.scaling.rounds > 1:
         curves["rounds"] = _rounds_curve(rollouts, chosen, settings.scaling.rounds)
-    return {"n": len(chosen), **curves}
+    return {"n": len(chosen), **curves} if curves else {}
 
 
 def _sampled_curves(

@@ -6,9 +6,10 @@ from statistics import fmean
 from typing import Any
 
 from nightschool.core.spool import Mapped
-from nightschool.core.stats import gain_interval, mean_interval, wilson_interval
+from nightschool.core.stats import gain_interval, score_interval, wilson_interval
 from nightschool.evaluation.ratios import ratio_interval
 from nightschool.grading.graders import grader_class
+from nightschool.types.env import ENVIRONMENT_FAILED
 from nightschool.types.measure import ACCURACY, AGREEMENT, LOSS, MEASURES, Measure
 
 Answer = Mapping[str, Any]
@@ -95,9 +96,18 @@ def _graded(answers: Sequence[Answer], measure: Measure) -> dict[str, Any]:
     return figures | {
         "prompts_too_long": sum(column(answers, "prompt_too_long")),
         "mean_score": round(fmean(credit), 4),
-        "mean_score_ci95": rounded(mean_interval(credit)),
+        "mean_score_ci95": rounded(score_interval(credit)),
+        **_turns_figures(answers),
         **_graders_figures(answers),
     }
+
+
+def _turns_figures(answers: Sequence[Answer]) -> dict[str, Any]:
+    if None in (turns := column(answers, "turns")):  # The table is an earlier release's.
+        return {}
+    reasons = (each["reason"] or "" for each in answers if each["grader_failed"])
+    failures = sum(reason.startswith(ENVIRONMENT_FAILED) for reason in reasons)
+    return {"mean_turns": round(fmean(turns), 2), "environment_failures": failures}
 
 
 def _graders_figures(answers: Sequence[Answer]) -> dict[str, Any]:

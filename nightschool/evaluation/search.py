@@ -14,7 +14,7 @@ from nightschool.core.spool import Spool
 from nightschool.core.stats import gain_interval, powers_of_two, wilson_interval
 from nightschool.evaluation.confidence import Judged, calibration, coverage_curve
 from nightschool.evaluation.scores import rounded
-from nightschool.rollouts.episodes import text_to_grade, verdicts_on
+from nightschool.rollouts.episodes import to_grade, verdicts_on
 from nightschool.rollouts.policy import Policy
 from nightschool.rollouts.search.plan import SearchPlan
 from nightschool.rollouts.search.strategies import Searcher, Strategy
@@ -81,9 +81,7 @@ def try_strategies(searcher: Searcher, policy: Policy[Any], problems: Sequence[P
             # The most samples first, which makes the fullest batches for the engine and the scorer.
             for strategy in sorted(trials, key=lambda each: -each.samples):
                 found = searcher.run(policy.engine, policy.renderer, batch, strategy)
-                answers = [
-                    (each.trajectory.problem, text_to_grade(each.trajectory)) for each in found
-                ]
+                answers = [(each.trajectory.problem, to_grade(each.trajectory)) for each in found]
                 trial = trials[strategy]
                 trial.correct += (
                     v.correct for v in verdicts_on(answers, searcher.graders, lenient=True)

@@ -17,6 +17,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.evaluation.trials import TimedModel, Times, interleaved, plan_trials, summary
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.shape import ModelShape
+from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import GgufFile, open_policy
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import Sampling
@@ -91,8 +92,13 @@ class Timer:
             return None
         lengths, conditions = [], {}
         for name, each in models.items():
-            with open_policy(self.workspace, *each, self.runtime) as policy:
-                groups = policy.sample(asked[:CANDIDATES], self.settings, self.seed)
+            with (
+                open_policy(self.workspace, *each, self.runtime) as policy,
+                open_graders(self.workspace, self.runtime) as graders,
+            ):
+                groups = policy.sample(
+                    asked[:CANDIDATES], self.settings, self.seed, graders=graders
+                )
                 lengths.append([answer.length for (answer,) in groups])
                 conditions[name] = policy.sampled_with()
 
@@ -154,10 +160,15 @@ class Timer:
         from nightschool.engines.torch.engine import TorchEngine
         from nightschool.models.onednn import onednn_inference
 
-        with open_policy(self.workspace, *each, self.runtime) as policy:
+        with (
+            open_policy(self.workspace, *each, self.runtime) as policy,
+            open_graders(self.workspace, self.runtime) as graders,
+        ):
             engine = policy.engine.started()
             # As in a server, the weights are laid out once, and not again for each answer.
             with (
                 onednn_inference(engine.model) if isinstance(engine, TorchEngine) else nullcontext()
             ):
-                yield TimedModel(engine, policy.renderer, self._sampling, batch_tokens)
+                yield TimedModel(
+                    engine, policy.renderer, self._sampling, batch_tokens, graders=graders
+                )

@@ -11,6 +11,7 @@ from statistics import fmean
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from nightschool.grading.graders import Graders
 from nightschool.rollouts.episodes import Episode, run_episodes
 from nightschool.rollouts.renderers import Renderer
 from nightschool.types.problem import Problem
@@ -110,6 +111,8 @@ class TimedModel:
     batch_tokens: int
     """The most tokens that each request of a batch gets."""
     clock: Callable[[], float] = perf_counter
+    graders: Graders | None = None
+    """They open the environments that problems name, whose time is part of an answer's."""
 
     def warm_up(self, problem: Problem) -> None:
         self._timed([problem], 2)
@@ -118,10 +121,11 @@ class TimedModel:
         tokens, seconds, turns = 0, 0.0, []
         for question in trial.questions:
             engine, started = _TimedTurns(self.engine, self.clock), self.clock()
-            (answer,) = run_episodes(engine, self.renderer, [Episode(question)], self.sampling)
+            played = [Episode(question)], self.sampling, self.graders
+            (answer,) = run_episodes(engine, self.renderer, *played)
             seconds += self.clock() - started
             tokens += answer.length
-            turns.append(engine.turns[0])
+            turns += engine.turns[:1]
         # A disturbance here would pass for faster decoding, so the quicker one counts.
         opening = min(self._timed([problem], 1)[1] for problem in trial.openings)
         turns = [

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from nightschool.config.base import is_plugin
+from nightschool.config.endpoint import ServedModel
 from nightschool.config.graders import CHOICES
 from nightschool.core.errors import InputError, TransientError
 from nightschool.core.host import MOST_AT_ONCE
@@ -17,6 +18,7 @@ from nightschool.core.text import excerpt
 from nightschool.grading.base import BaseGrader
 from nightschool.grading.choice import ChoiceGrader
 from nightschool.grading.code.grader import CodeGrader
+from nightschool.grading.environment import EnvironmentGrader
 from nightschool.grading.exact import ExactGrader
 from nightschool.grading.json import JsonGrader
 from nightschool.grading.judge import PENDING, BatchJudge, JudgeGrader, judging
@@ -25,9 +27,12 @@ from nightschool.grading.math.grader import MathGrader
 from nightschool.grading.none import NoGrader
 from nightschool.grading.plugin import PluginGrader
 from nightschool.grading.ranking import RankingGrader
+from nightschool.grading.reasoning_gym.grader import ReasoningGymGrader
 from nightschool.grading.set import SetGrader
 from nightschool.grading.sql.grader import SqlGrader
+from nightschool.types.message import Message
 from nightschool.types.problem import ACCEPTED, Problem
+from nightschool.types.sampling import Sample, Sampling
 from nightschool.types.verdict import UndecidedError, Verdict
 
 GRADERS: dict[str, type[BaseGrader]] = {
@@ -42,6 +47,8 @@ GRADERS: dict[str, type[BaseGrader]] = {
     "sql": SqlGrader,
     "judge": JudgeGrader,
     "none": NoGrader,
+    "environment": EnvironmentGrader,
+    "reasoning_gym": ReasoningGymGrader,
 }
 
 Result = TypeVar("Result")
@@ -72,7 +79,7 @@ class Graders:
     """
 
     def __init__(self, root: Path, judge: BatchJudge | None = None) -> None:
-        self._root, self._judge = root, judge
+        self.root, self._judge = root, judge
         self._open: dict[str, BaseGrader] = {}
 
     def __enter__(self) -> Self:
@@ -82,11 +89,11 @@ class Graders:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graders, (self._root, self._judge)
+        return Graders, (self.root, self._judge)
 
     def __getitem__(self, name: str) -> BaseGrader:
         if name not in self._open:
-            self._open[name] = grader_class(name)(self._root)
+            self._open[name] = grader_class(name)(self.root)
         return self._open[name]
 
     def close(self) -> None:
@@ -98,6 +105,18 @@ class Graders:
     def close_judges(self) -> None:
         if self._judge:
             self._judge.close()
+
+    def converse(
+        self,
+        model: str | ServedModel,
+        content: str | None,
+        conversations: Sequence[tuple[Sequence[Message], int]],
+        sampling: Sampling,
+    ) -> list[Sample]:
+        """A frozen model's next message in each conversation. It is kept open as a judge is."""
+        if self._judge is None:
+            raise ValueError("These graders can ask no model. Build them with `open_graders`.")
+        return self._judge.converse(model, content, conversations, sampling)
 
     def loads_a_judge(self, problem: Problem) -> bool:
         """Whether grading the problem may put a model into memory. A served judge does not."""
@@ -123,6 +142,8 @@ class Graders:
 
     def reference_fault(self, problem: Problem) -> str | None:
         """Why the problem's grader cannot use its reference answer, or None if it can."""
+        if problem.is_scored_by_rewards:
+            return None
         if not problem.answer.strip():
             return "the reference is empty"
         grader, (first, *others) = self[problem.grader], with_each_reference(problem)

@@ -6,13 +6,14 @@ from statistics import fmean
 from typing import Protocol
 
 from nightschool.config.answer_format import PLAIN
+from nightschool.config.endpoint import ServedModel
 from nightschool.config.judge import Judging
 from nightschool.grading.base import BaseGrader
 from nightschool.grading.extract.forms import forms_of
-from nightschool.types.message import as_transcript
+from nightschool.types.message import Message, as_transcript
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
-from nightschool.types.sampling import Sample
+from nightschool.types.sampling import Sample, Sampling
 from nightschool.types.verdict import Verdict
 
 PENDING = "the judge has not been asked"
@@ -53,6 +54,15 @@ class BatchJudge(Protocol):
 
     def __call__(self, answers: Sequence[tuple[Problem, str]]) -> list[Verdict]:
         """The verdict on each problem's answer."""
+
+    def converse(
+        self,
+        model: str | ServedModel,
+        content: str | None,
+        conversations: Sequence[tuple[Sequence[Message], int]],
+        sampling: Sampling,
+    ) -> list[Sample]:
+        """The model's next message in each conversation, which comes with its seed."""
 
     def close(self) -> None:
         """Free the models. One that is asked again is loaded again."""

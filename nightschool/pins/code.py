@@ -26,10 +26,11 @@ PINNED = ("nightschool.config.stages.merge_grid",)
 
 TABLES = (
     "nightschool.grading.graders",
+    "nightschool.rollouts.environments.choose",
     "nightschool.rollouts.judge_model",
     "nightschool.rollouts.tools.toolbox",
 )
-"""These import every grader or tool, and run only those that the settings name."""
+"""These import every grader, tool or environment, and run only those that the settings name."""
 
 _RESOURCES = {".css", ".html", ".j2", ".jinja", ".js"}
 

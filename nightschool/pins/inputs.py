@@ -67,7 +67,8 @@ def outside_models(stage: str, settings: Settings) -> dict[str, str]:
     if stage == "ingest":  # It writes their hashes into the problems, for the stages that ask them.
         local = {}
         data = settings.data
-        for role, models in (("judge", data.judges()), ("teacher", data.teachers())):
+        roles = {"judge": data.judges(), "teacher": data.teachers(), "simulated user": data.users()}
+        for role, models in roles.items():
             for model in models:
                 if isinstance(model, ServedModel):
                     require_url(role, model, settings.runtime.endpoint)
@@ -105,7 +106,9 @@ def fingerprint(root: Path, data: DataSettings, file_hash: Callable[[Path], str]
         if source.grader == "sql":
             for address, path in find_databases(root, source).items():
                 versions[address] = _hash(address, path, file_hash)
-        for name in filter(is_plugin, (source.grader, source.transform or "")):
+        for name in filter(
+            is_plugin, (source.grader, source.transform or "", source.environment or "")
+        ):
             versions[name] = plugin_digest(root, name)
     return versions
 

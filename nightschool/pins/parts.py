@@ -18,7 +18,7 @@ def parts_used(stage: Stage, settings: Settings) -> dict[str, Part]:
     names = [f"stage {stage.module}"]
     # Even when it is disabled, synthesize grades the worked solutions and runs their tool calls.
     if settings.enabled(stage.name) or stage.name == "synthesize":
-        names += _tools(stage, settings)
+        names += [*_tools(stage, settings), *_environments(stage, settings)]
         if _grades(stage, settings):
             names += _graders(stage, settings)
     if settings.enabled(stage.name):
@@ -51,6 +51,16 @@ def _graders(stage: Stage, settings: Settings) -> Iterator[str]:
             yield f"grader {'plug-in' if is_plugin(source.grader) else source.grader}"
             if source.judge.model and stage.name != "ingest":
                 yield _sampler(source.judge.model)
+
+
+def _environments(stage: Stage, settings: Settings) -> Iterator[str]:
+    for source in settings.data.sources:
+        if source.environment and stage.grades and source.role in ("split", *stage.grades):
+            yield "environments"
+            if not is_plugin(source.environment):
+                yield f"environment {source.environment}"
+            if source.episodes.user and stage.name not in ("ingest", "curate"):
+                yield _sampler(source.episodes.user.model)
 
 
 def _tools(stage: Stage, settings: Settings) -> Iterator[str]:
@@ -109,5 +119,7 @@ def _methods(stage: Stage, settings: Settings) -> Iterator[str]:
             yield f"{stage.name}.{key}"
         elif key in ("method", "select"):
             yield from (f"{stage.name}.{key} {choice}" for choice in listed(value))
+        elif key == "advantage" and f"{stage.name}.advantage {value}" in PARTS:
+            yield f"{stage.name}.advantage {value}"
         elif key in ("advantage", "loss") and f"{stage.name}.method {value}" in PARTS:
             yield f"{stage.name}.method {value}"  # Each is named for the method that brought it.

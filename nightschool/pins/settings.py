@@ -39,6 +39,8 @@ def pinned_settings(
                 kept[name] = pruned
         if isinstance(value, Source) and value.unlabelled:  # Left out, its role would be train.
             kept["role"] = value.role
+        if isinstance(value, Source) and value.environment:  # Left out, it might imply another.
+            kept["grader"] = value.grader
         return kept
 
     values: dict[str, Any] = prune(

@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from nightschool.cluster.nodes import survey
@@ -84,19 +85,29 @@ class JudgeModels:
                 verdicts[place] = verdict_of(*answers[place], [replies[prompt] for prompt in each])
         return [verdicts[place] for place in range(len(answers))]
 
+    def converse(
+        self,
+        model: str | ServedModel,
+        content: str | None,
+        conversations: Sequence[tuple[Sequence[Message], int]],
+        sampling: Sampling,
+    ) -> list[Sample]:
+        user = self._judge(Judging(model=model), content, "simulated user")
+        return user.draw(conversations, sampling)
+
     def close(self) -> None:
         self._policies.close()
         if self._judges:
             self._judges.clear()
             gc.collect()
 
-    def _judge(self, settings: Judging, content: str | None) -> "Judge":
+    def _judge(self, settings: Judging, content: str | None, role: str = "judge") -> "Judge":
         key = settings.model_dump_json(include={"model"}), content
         if key not in self._judges:
-            self._judges[key] = self._open(settings.model, content)
+            self._judges[key] = self._open(settings.model, content, role)
         return self._judges[key]
 
-    def _open(self, model: str | ServedModel | None, content: str | None) -> "Judge":
+    def _open(self, model: str | ServedModel | None, content: str | None, role: str) -> "Judge":
         """Open a judge model. `content` is the hash that it had when its problems were read."""
         if model is None:
             raise InputError(
@@ -104,12 +115,12 @@ class JudgeModels:
             )
         workspace, no_system = self._workspace, PromptSettings(system="")
         if isinstance(model, ServedModel):
-            require_url("judge", model, self._runtime.endpoint)
+            require_url(role, model, self._runtime.endpoint)
             name, policy = model.model, open_policy(workspace, model, no_system, self._runtime)
         else:
             checkpoint = named_checkpoint(workspace, model)
             if content and content != checkpoint.content:
-                raise changed_since_ingest(f"The judge {model}")
+                raise changed_since_ingest(f"The {role} {model}")
             runtime = beside_the_policy(self._runtime)
             name, policy = model, open_policy(workspace, checkpoint, no_system, runtime)
         return Judge(name, self._policies.enter_context(policy))
@@ -131,17 +142,23 @@ class Judge:
         with progress("judging", len(asked)) as advance:
             replies: dict[str, Sample] = {}
             for batch in filter(None, (trial, [each for each in asked if each not in trial])):
-                replies |= self._checked(self._draw(batch, max_tokens, advance))
+                alone = [([Message("user", prompt)], 0) for prompt in batch]
+                drawn = self.draw(alone, Sampling(max_tokens, temperature=0.0), advance)
+                replies |= self._checked(dict(zip(batch, drawn, strict=True)))
         return replies
 
-    def _draw(
-        self, asked: Sequence[str], max_tokens: int, advance: Callable[[int], None]
-    ) -> dict[str, Sample]:
+    def draw(
+        self,
+        conversations: Sequence[tuple[Sequence[Message], int]],
+        sampling: Sampling,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> list[Sample]:
+        """A reply to each conversation, which comes with the index of its sample."""
         render = self._policy.renderer.request
-        requests = {prompt: render([Message("user", prompt)]) for prompt in asked}
-        greedy, before, drawn = Sampling(max_tokens, temperature=0.0), tally.copy(), {}
+        requests = [replace(render(each), index=index) for each, index in conversations]
+        before, drawn = tally.copy(), {}
         try:
-            for request, sample in self._policy.engine.generate([*requests.values()], greedy):
+            for request, sample in self._policy.engine.generate(requests, sampling):
                 drawn[request] = sample
                 advance(1)
         finally:  # The tally counts the samples of the model being judged, and not the judge's.
@@ -151,7 +168,7 @@ class Judge:
             _log.info(
                 "%s judged %d, and %d were cached.", self._name, own["generated"], own["reused"]
             )
-        return {prompt: drawn[request] for prompt, request in requests.items()}
+        return [drawn[request] for request in requests]
 
     def _checked(self, replies: dict[str, Sample]) -> dict[str, Sample]:
         # A refusal says nothing about the judge's ability, and the endpoint limits their share.

@@ -32,10 +32,12 @@ from nightschool.engines.choose_engine import (
     start_engine,
 )
 from nightschool.engines.llama_cpp import llama_server, llama_server_version
+from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint, stage_checkpoint
 from nightschool.models.int8.scheme import has_w8a8_layers
 from nightschool.models.tokenizer_cache import CachedTokenizer
+from nightschool.rollouts.environments.context import longest_prompt
 from nightschool.rollouts.episodes import Episode, run_episodes
 from nightschool.rollouts.renderers import Renderer, ServedRenderer, TokenRenderer
 from nightschool.rollouts.tools.chat_template import with_toolbox
@@ -98,10 +100,12 @@ class Policy(Generic[AnyRequest]):
         *,
         samples: int | Sequence[int] = 1,
         examples: Sequence[Message] = (),
+        graders: Graders | None = None,
     ) -> list[list[Trajectory]]:
         """Each problem's trajectories. `samples` is one count for all, or a count for each.
 
-        They are all held in memory. `Rollouts` samples any number of problems.
+        They are all held in memory. `Rollouts` samples any number of problems. `graders` open
+        the environments that problems name.
         """
         counts = [samples] * len(problems) if isinstance(samples, int) else samples
         episodes = [
@@ -112,7 +116,12 @@ class Policy(Generic[AnyRequest]):
         sampling = sampling_of(decoding, seed)
         with progress("sampling", len(episodes)) as advance:
             trajectories = run_episodes(
-                self.engine, self.renderer, episodes, sampling, on_finish=partial(advance, 1)
+                self.engine,
+                self.renderer,
+                episodes,
+                sampling,
+                graders,
+                on_finish=partial(advance, 1),
             )
         remaining = iter(trajectories)
         return [list(islice(remaining, count)) for count in counts]
@@ -209,7 +218,7 @@ def _gguf(
     check = _watching([file.path])
 
     def start() -> Engine:
-        lengths = (len(chat.prompt(problem.messages)) for problem in file.problems)
+        lengths = (longest_prompt(each, chat, file.max_tokens) for each in file.problems)
         window = max(lengths, default=UNKNOWN_PROMPT_TOKENS) + chat.context_needed(file.max_tokens)
         return check(stack.enter_context(llama_server(file.path, chat, runtime, window)))
 

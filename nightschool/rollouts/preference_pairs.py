@@ -84,12 +84,14 @@ def graded_pairs(group: Sequence[Trajectory], longer: float | None) -> Iterator[
 
     def over(worse: Trajectory, reason: Reason) -> Pair:
         chosen, rejected = (Target(each.tokens, each.loss_mask) for each in (shortest, worse))
-        texts = shortest.text, worse.text
+        texts = shortest.shown, worse.shown
         return Pair(worse.problem.question, worse.prompt, chosen, rejected, reason, texts)
 
-    if wrong:
+    # An environment that ignores its seed may open each episode differently.
+    if wrong := [each for each in wrong if each.prompt == shortest.prompt]:
         yield over(wrong[0], "right")
-    if longer and longest.length >= longer * shortest.length:
+    is_longer = longer and longest.length >= longer * shortest.length
+    if is_longer and longest.prompt == shortest.prompt:
         yield over(longest, "shorter")
 
 

@@ -1,12 +1,14 @@
 """Choosing each problem's reasoning trace for SFT: a worked solution, or a right sample."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from nightschool.core.batches import batches
-from nightschool.data.tables import trace_row
+from nightschool.data.tables import episode_row, trace_row
 from nightschool.grading.graders import Graders
+from nightschool.rollouts.environments.expert import expert_episodes
+from nightschool.rollouts.episodes import graded
 from nightschool.rollouts.tools.toolbox import Toolbox
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import RESULT_CLOSE
@@ -19,6 +21,14 @@ SOLUTIONS_AT_ONCE = 1024
 class Trace:
     response: str
     origin: Literal["solution", "teacher"]
+    episode: str | None = None
+    """An environment's episode, as the JSON of its `EpisodeLog`."""
+
+    def row(self, problem: Problem) -> dict[str, Any]:
+        """Its row in the table of traces."""
+        if self.episode:
+            return episode_row(problem, self.episode, self.origin)
+        return trace_row(problem, self.response, self.origin)
 
 
 def demonstrations(problems: Iterable[Problem]) -> Iterator[dict[str, Any]]:
@@ -32,6 +42,8 @@ def demonstrations(problems: Iterable[Problem]) -> Iterator[dict[str, Any]]:
 
 def own_response(problem: Problem, graders: Graders) -> str | None:
     """The worked solution in the form asked for, or else the answer where it is its own target."""
+    if problem.is_episode:
+        return None
     if solution := (problem.solution or "").strip():
         return graders.as_response(problem, solution)
     return graders[problem.grader].bare_response(problem)
@@ -40,7 +52,10 @@ def own_response(problem: Problem, graders: Graders) -> str | None:
 def worked_solutions(
     problems: Sequence[Problem], graders: Graders, toolbox: Toolbox | None = None
 ) -> dict[Problem, Trace | None]:
-    """Each problem's own solution in the form that its grader asks for, if it is right."""
+    """Each problem's own solution in the form that its grader asks for, if it is right.
+
+    For an environment, that is its expert's episode.
+    """
     written = {problem: text for problem in problems if (text := own_response(problem, graders))}
     if toolbox:
         worked = {problem: toolbox.worked(text) for problem, text in written.items()}
@@ -52,7 +67,16 @@ def worked_solutions(
         for p, verdict in verdicts
         if verdict.correct
     }
-    return {problem: right.get(problem) for problem in problems}
+    played = expert_episodes([each for each in problems if each.is_episode], graders)
+    by_expert = {
+        each.problem.id: replace(trace, origin="solution")
+        for each in graded([played], graders, lenient=False)[0]
+        if (trace := teacher_trace(each, min_tokens=0))
+    }
+    return {
+        problem: by_expert.get(problem.id) if problem.is_episode else right.get(problem)
+        for problem in problems
+    }
 
 
 def each_worked_solution(
@@ -65,13 +89,11 @@ def each_worked_solution(
 
 def teacher_trace(trajectory: Trajectory, min_tokens: int) -> Trace | None:
     """The response as a trace, if it is right, ended by itself and is too long to be a guess."""
-    if (
-        trajectory.verdict.correct
-        and trajectory.finish == "stop"
-        and trajectory.length >= min_tokens
-    ):
-        return Trace(trajectory.text.strip(), "teacher")
-    return None
+    is_a_guess = trajectory.length < min_tokens and not trajectory.problem.is_scored_by_rewards
+    if not trajectory.verdict.correct or trajectory.finish != "stop" or is_a_guess:
+        return None
+    log = trajectory.log
+    return Trace(trajectory.shown.strip(), "teacher", log.as_json() if log else None)
 
 
 def best_of(group: Sequence[Trajectory], min_tokens: int) -> dict[str, Any]:
@@ -80,6 +102,7 @@ def best_of(group: Sequence[Trajectory], min_tokens: int) -> dict[str, Any]:
     written = [each for each in group if each.finish != "refused"]
     return {
         "response": trace.response if trace else None,
+        **({"episode": trace.episode} if trace and trace.episode else {}),
         "samples_refused": len(group) - len(written),
         "grader_failures": sum(each.verdict.failed for each in written),
     }

@@ -17,7 +17,7 @@ from nightschool.core.console import progress
 from nightschool.core.spool import Spool
 from nightschool.engines.sample_file import CacheFile
 from nightschool.grading.graders import Graders
-from nightschool.rollouts.episodes import Episode, finishing_episodes, text_to_grade, verdicts_on
+from nightschool.rollouts.episodes import Episode, finishing_episodes, to_grade, verdicts_on
 from nightschool.rollouts.length_warnings import warn_of_cut_off
 from nightschool.rollouts.policy import Policy, sampling_of
 from nightschool.rollouts.verdict_cache import VerdictCache
@@ -144,14 +144,16 @@ class Rollouts(Generic[T]):
         episodes, take_turns = [], False
         for problem, samples, *_ in jobs:
             # The tests of a program, or a worked solution, can be far longer than the question.
-            shown = replace(self.as_asked(problem), answer="", solution=None, extra={})
+            bare = replace(self.as_asked(problem), answer="", solution=None, extra={})
+            shown = problem if problem.is_episode else bare
             episodes += [Episode(shown, index, self.examples) for index in range(samples)]
             take_turns |= self.judge_apart and self.graders.loads_a_judge(problem)
         if self.judge_apart:
             self.graders.close_judges()
         sampled: Spool[Any] = Spool(self.policy.scratch(), repeat(None, len(episodes)))
         engine, renderer = self.policy.engine, self.policy.renderer
-        with closing(finishing_episodes(engine, renderer, episodes, self._sampling)) as finishing:
+        finishing = finishing_episodes(engine, renderer, episodes, self._sampling, self.graders)
+        with closing(finishing):
             for place, trajectory in finishing:
                 sampled[place] = trajectory
                 advance(1)
@@ -162,7 +164,7 @@ class Rollouts(Generic[T]):
     def _verdicts(self, jobs: Iterable[_Job], sampled: Iterable[Trajectory]) -> Iterator[Verdict]:
         """Only the text is held for grading, since token ids take ten times the memory."""
         problems = (job.problem for job in jobs for _ in range(job.samples))
-        answers = zip(problems, map(text_to_grade, sampled), strict=True)
+        answers = zip(problems, map(to_grade, sampled), strict=True)
         for batch in batches(answers, _share_of_grading):
             yield from verdicts_on(batch, self.graders, lenient=self.lenient)
 
@@ -176,7 +178,7 @@ class Rollouts(Generic[T]):
         }
 
 
-def _share_of_grading(answer: tuple[Problem, str | None]) -> float:
+def _share_of_grading(answer: tuple[Problem, str | Verdict]) -> float:
     problem, text = answer
-    characters = len(problem.question) + len(problem.solution or "") + len(text or "")
+    characters = len(problem.question) + len(problem.solution or "") + len(str(text))
     return max(characters / GRADED_CHARACTERS, 1 / GRADED_SAMPLES)

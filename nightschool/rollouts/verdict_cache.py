@@ -48,8 +48,8 @@ class VerdictCache:
         return samples.with_suffix(f".{_MARK}-{self.grading}.sqlite")
 
     def key(self, problem: Problem, *samples: object) -> str | None:
-        """None for a plug-in's problem: no pin covers the files or services that it may read."""
-        if is_plugin(problem.grader):
+        """None for a plug-in or an environment: no pin covers the files or services they read."""
+        if is_plugin(problem.grader) or problem.is_episode:
             return None
         # `extra` has the grader's settings, and the hash of its judge or database.
         return digest(self.summary, repr(problem), samples)

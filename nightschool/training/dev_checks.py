@@ -13,7 +13,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import SftSettings
 from nightschool.core.console import say
 from nightschool.core.errors import InputError
-from nightschool.data.tables import problem_row, trace_row
+from nightschool.data.tables import problem_row
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.rollouts.rejection_sampling import demonstrations, worked_solutions
@@ -22,7 +22,7 @@ from nightschool.training.distributed.ranks import is_main_process
 from nightschool.training.rl.best_checkpoint import BestCheckpoint, greedy_accuracy
 from nightschool.training.rl.rollout_engine import rollout_engine
 from nightschool.training.trainer.completions import CompletionTrainer
-from nightschool.training.trainer.examples import Example, encode
+from nightschool.training.trainer.examples import Example, examples_of
 from nightschool.types.measure import LOSS, by_measure, problem_measure
 from nightschool.types.problem import Problem
 
@@ -46,8 +46,9 @@ class DevSet:
         toolbox = chat.toolbox if isinstance(chat, ToolChat) else None
         with graders:
             solved = worked_solutions(problems, graders, toolbox).items()
-        rows = [trace_row(each, trace.response, trace.origin) for each, trace in solved if trace]
-        encoded = (encode(row, chat) for row in (*rows, *demonstrations(parts.get(LOSS, ()))))
+        rows = [trace.row(each) for each, trace in solved if trace]
+        rows += demonstrations(parts.get(LOSS, ()))
+        encoded = (each for row in rows for each in examples_of(row, chat))
         examples = [each for each in encoded if len(each["input_ids"]) <= settings.max_length]
         if not problems and not examples:
             raise InputError(

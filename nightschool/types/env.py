@@ -7,6 +7,9 @@ from typing import Protocol
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
 
+ENVIRONMENT_FAILED = "the environment failed"
+"""How the verdict's reason starts, for an episode whose environment raised or hung."""
+
 
 @dataclass(frozen=True)
 class Step:
@@ -21,7 +24,10 @@ class Step:
 
 
 class Env(Protocol):
-    """One is made for each episode. Steps of different episodes run on different threads."""
+    """One is made for each episode, and different episodes run on different threads.
+
+    It may also have `expert` and `close`, which docs/environments.md describes.
+    """
 
     def reset(self, problem: Problem) -> list[Message]:
         """Start an episode, and return its opening messages."""

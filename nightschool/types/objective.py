@@ -35,6 +35,8 @@ class ScoredRollout:
     origin: Origin = "policy"
     age: int = 0
     """How many steps ago the weights that drew it were current."""
+    observations: tuple[str, ...] = ()
+    """For each turn, what the policy had just read: the opening, or the last observation."""
 
 
 class RolloutBatch(Protocol):
@@ -61,6 +63,12 @@ class RolloutBatch(Protocol):
 
     def score(self, pairs: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[Sequence[float]]:
         """The present policy's log-probabilities of other tokens, each after its prompt."""
+
+    def prompts(self, rollout: ScoredRollout) -> list[Tokens]:
+        """For each turn, all the tokens that its reply was written after."""
+
+    def encode(self, reply: str) -> Tokens:
+        """The tokens of a reply that the policy could write after a prompt, with its stop token."""
 
     def answers(self, group: Sequence[ScoredRollout]) -> list[str | None]:
         """Each rollout's answer, or None. Answers that the grader finds equal have one spelling."""

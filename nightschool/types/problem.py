@@ -4,6 +4,7 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +31,22 @@ TEACHER = "teacher"
 LABELLED_BY = "labelled_by"
 """The key in `extra` of the name of the teacher whose answer became the reference."""
 
+ENVIRONMENT = "environment"
+"""The key in `extra` of the environment's `name`, `settings` and `hash`. It is also the grader of
+episodes that are scored by their rewards alone."""
+
+ROW = "row"
+"""The key in `extra` of a task's cells, which its environment may read."""
+
+TASK = "task"
+"""The key in `extra` of a hash of the row, where that and not the question tells tasks apart."""
+
+GENERATED = "reasoning_gym"
+"""The grader of reasoning-gym's problems, and the key in `extra` of what its scorer needs."""
+
+MANY_ANSWERS = "(any answer that its scorer accepts)"
+"""The reference of such a problem, if its generator gives none."""
+
 DEMONSTRATIONS = "none"
 """The grader of problems whose reference is a reply to imitate, with nothing to check."""
 
@@ -53,6 +70,10 @@ class Problem:
     followups: tuple[Message, ...] = field(default=(), kw_only=True)
     """The function calls and their results that stand between the question and the reply."""
 
+    def __hash__(self) -> int:
+        """Tasks of an environment may differ in nothing but their rows."""
+        return hash((self.question, self.answer, self.history, self.extra.get(TASK)))
+
     @property
     def messages(self) -> tuple[Message, ...]:
         """The conversation so far, which the model is to continue."""
@@ -68,12 +89,40 @@ class Problem:
                 text += mark + json.dumps(
                     [(m.role, normalise(m.content), *m.tools) for m in messages]
                 )
+        if TASK in self.extra:
+            text += f"\n\n\n{self.extra[TASK]}"
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     @property
     def labelled(self) -> bool:
-        """Whether there is an answer to grade against."""
-        return bool(self.answer) and not self.is_demonstration
+        """Whether there is an answer to grade against, or an environment that gives a score."""
+        return self.is_scored_by_rewards or (bool(self.answer) and not self.is_demonstration)
+
+    @property
+    def is_episode(self) -> bool:
+        """Whether it is played in an environment that its source names."""
+        return ENVIRONMENT in self.extra
+
+    @property
+    def is_scored_by_rewards(self) -> bool:
+        return self.grader == ENVIRONMENT
+
+    @property
+    def row(self) -> Mapping[str, Any]:
+        """The cells of the row that an environment's task was read from, by their columns."""
+        cells: Mapping[str, Any] = self.extra.get(ROW, {})
+        return deepcopy(cells)  # One episode's changes must not reach the next.
+
+    @property
+    def seed(self) -> int:
+        """For an environment's random numbers: the row's own `seed`, or else one from the id."""
+        own = str(self.extra.get(ROW, {}).get("seed", ""))
+        return int(own) if own.isdecimal() else int(self.id, 16) % 2**31
+
+    @property
+    def is_posed_as_its_row(self) -> bool:
+        """Whether the row has no question, so that its cells stand in for one."""
+        return self.question == as_question(self.row)
 
     @property
     def is_demonstration(self) -> bool:
@@ -83,6 +132,10 @@ class Problem:
     def model_labelled(self) -> bool:
         """Whether the reference is a teacher's answer, which may itself be wrong."""
         return LABELLED_BY in self.extra
+
+
+def as_question(row: Mapping[str, Any]) -> str:
+    return json.dumps(row, ensure_ascii=False, sort_keys=True)
 
 
 def normalise(question: str) -> str:

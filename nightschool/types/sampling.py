@@ -1,10 +1,17 @@
 """What every engine takes and gives."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol, Self, TypeVar
 
 Tokens = tuple[int, ...]
+
+
+class PrefixScope:
+    """Calls to an engine that share one are turns of the same episodes, under the same weights.
+
+    The engine may keep what it has read of their prompts for as long as this object lives.
+    """
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,7 @@ class Sampling:
     seed: int = 0
     logprobs: bool = False
     """Whether each sample carries its tokens' log-probabilities. It never changes the tokens."""
+    scope: PrefixScope | None = field(default=None, compare=False, repr=False)
 
     @property
     def key(self) -> tuple[int, float, float, int]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+from nightschool.types.episode_log import EpisodeLog, LoggedTurn
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import Sample, Tokens
@@ -20,6 +21,9 @@ class Turn:
     observation: tuple[Message, ...] = ()
     observation_tokens: Tokens = ()
     """The tokens between this reply and the next: the observation in its chat template."""
+    restart: tuple[Message, ...] = ()
+    """If the context was shortened after this turn, the messages that the next reply follows."""
+    restart_tokens: Tokens = ()
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Trajectory:
     text: str
     """The whole response as a grader reads it, with any tool calls and their results."""
     verdict: Verdict = UNGRADED
+    opening: tuple[Message, ...] = ()
+    """The first messages of an environment that the problem names."""
 
     @property
     def tokens(self) -> Tokens:
@@ -86,8 +92,38 @@ class Trajectory:
         """The sum of the turns' rewards."""
         return sum(turn.reward for turn in self.turns)
 
+    @property
+    def is_void(self) -> bool:
+        """Whether it was cut off, which training counts as wrong whatever its text says.
+
+        An environment's episode has had that taken into account in its own verdict.
+        """
+        return self.finish != "stop" and not self.problem.is_episode
+
+    @property
+    def log(self) -> EpisodeLog | None:
+        """The episode as messages, if it was played in an environment that the problem names."""
+        turns = (LoggedTurn(t.sample.text, t.reward, t.observation, t.restart) for t in self.turns)
+        return EpisodeLog(self.opening, tuple(turns)) if self.problem.is_episode else None
+
+    @property
+    def shown(self) -> str:
+        """The response, or the whole episode, for a person to read."""
+        return log.transcript() if (log := self.log) else self.text
+
+    def segments(self) -> list[Self]:
+        """The parts between restarts of the context, each with its own prompt. Each is one row."""
+        parts, prompt, first = [], self.prompt, 0
+        for end, turn in enumerate(self.turns, start=1):
+            if turn.restart or end == len(self.turns):
+                parts.append(replace(self, prompt=prompt, turns=self.turns[first:end]))
+                prompt, first = turn.restart_tokens, end
+        return [each for each in parts if each.tokens]
+
     def with_verdict(self, verdict: Verdict) -> Self:
         """A copy with this verdict, whose score is credited to the last turn."""
+        if verdict == self.verdict:
+            return self
         *earlier, last = self.turns
         last = replace(last, reward=last.reward - self.verdict.score + verdict.score)
         return replace(self, turns=(*earlier, last), verdict=verdict)

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_v
 from nightschool.config.answer_format import AnswerFormat
 from nightschool.config.base import PluginName, Section
 from nightschool.config.endpoint import ServedModel
+from nightschool.config.environments import ANSWERED, EnvironmentName, EpisodeSettings
 from nightschool.config.graders import CodeSettings, GraderName, SqlSettings
 from nightschool.config.judge import JudgeSettings
 from nightschool.config.labelling import Labelling
@@ -18,6 +19,7 @@ Text = Annotated[str, Field(min_length=1)]
 
 HUB = "hf://"
 S3 = "s3://"
+REASONING_GYM = "reasoning-gym://"
 UNLABELLED = "unlabelled"
 """The role of an unlabelled source's rows in the ingested table. They go to train."""
 
@@ -71,8 +73,8 @@ class Columns(Section):
 
 class Source(Section):
     path: Text
-    """Where the problems are: a file, a folder, a glob, `s3://bucket/prefix` or `hf://owner/name`.
-    A relative path starts at the workspace."""
+    """Where the problems are: a file, a folder, a glob, `s3://bucket/prefix`, `hf://owner/name` or
+    `reasoning-gym://generator`. A relative path starts at the workspace."""
     name: Text | None = None
     """A name that makes all the files under `path` one source. With `null`, each file is a source
     named by its stem."""
@@ -94,7 +96,14 @@ class Source(Section):
     """The grader that decides whether a response is right: `math`, `choice`, `exact`, `label`,
     `set`, `json`, `ranking`, `code`, `sql`, `judge`, your own as `path/to/file.py:function`, or
     `none` for demonstrations. Under `math`, rows of multiple choice go to `choice`. See
-    docs/grading.md."""
+    docs/grading.md. Left out with an `environment` of yours, it is `environment`, which goes by the
+    rewards alone."""
+    environment: EnvironmentName | None = None
+    """What the model plays, with each row as one task: your class as `path/to/file.py:Class`,
+    `python`, `sql`, `user` or `gymnasium`. With `null`, each row is one question. See
+    docs/environments.md."""
+    episodes: EpisodeSettings = EpisodeSettings()
+    """The limits and options of the `environment`."""
     answer_format: AnswerFormat | None = None
     """The form of this source's final answers, as in `prompt.answer`. With `null`, that one."""
     instruction: str | None = None
@@ -152,6 +161,13 @@ class Source(Section):
     which of Nightschool's splits the problems go to."""
     revision: Text | None = None
     """The branch, tag or commit to read from an `hf://` data set. With `null`, `main`."""
+    generator: dict[str, JsonValue] = {}
+    """The options of a `reasoning-gym://` generator, such as `size` and `seed`."""
+
+    @property
+    def reads_any_column(self) -> bool:
+        """Whether the user's code reads the rows, so that no column need have a known name."""
+        return bool(self.transform) or self.grader == "environment"
 
     @field_validator("encoding")
     @classmethod
@@ -170,6 +186,39 @@ class Source(Section):
         if isinstance(source, dict) and source.get("unlabelled") is True:
             return {"role": "train", **source}
         return source
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_the_grader_that_it_implies(cls, source: object) -> object:
+        if not isinstance(source, dict):
+            return source
+        name = source.get("environment")
+        if name and (name == "sql" or name not in ANSWERED):
+            return {"grader": "sql" if name == "sql" else "environment", **source}
+        is_generated = str(source.get("path")).startswith(REASONING_GYM)
+        return {"grader": "reasoning_gym", **source} if is_generated else source
+
+    @model_validator(mode="after")
+    def _suits_its_environment(self) -> Self:
+        name, episodes = self.environment, self.episodes
+        if not name:
+            if self.grader == "environment" or episodes != EpisodeSettings():
+                raise ValueError("there is no environment to play. Name one in `environment`")
+            return self
+        if self.unlabelled or self.grader == "none":
+            raise ValueError("an episode needs a score. Leave out unlabelled, teacher and `none`")
+        needed = {"sql": "sql", "gymnasium": "environment"}.get(name, self.grader)
+        if self.grader != needed or (name in ANSWERED and self.grader == "environment"):
+            raise ValueError(f"the {name} environment cannot be scored by `grader: {self.grader}`")
+        if (name == "user") != bool(episodes.user):
+            raise ValueError("`environment: user` and episodes.user.model go together")
+        if name != "python" and episodes.python != EpisodeSettings().python:
+            raise ValueError("episodes.python has no effect without `environment: python`")
+        if name == "gymnasium" and not isinstance(episodes.options.get("id"), str):
+            raise ValueError("name gymnasium's environment in episodes.options.id")
+        if name in ANSWERED and episodes.options:
+            raise ValueError(f"the {name} environment takes no episodes.options")
+        return self
 
     @model_validator(mode="after")
     def _needs_no_answers_if_unlabelled(self) -> Self:
@@ -209,7 +258,12 @@ class Source(Section):
     def _suits_its_path(self) -> Self:
         if "\0" in self.path:
             raise ValueError("a path cannot hold a null character")
-        if "://" in self.path and not self.path.startswith((HUB, S3)):
+        is_generated = self.path.startswith(REASONING_GYM)
+        if not is_generated and (self.generator or self.grader == "reasoning_gym"):
+            raise ValueError(
+                f"generator and the reasoning_gym grader are for {REASONING_GYM} paths"
+            )
+        if "://" in self.path and not (is_generated or self.path.startswith((HUB, S3))):
             raise ValueError(f"only {S3} and {HUB} addresses are read. Download {self.path} first")
         if not self.path.startswith(HUB) and (self.config or self.split or self.revision):
             raise ValueError(
@@ -273,6 +327,9 @@ class DataSettings(Section):
 
     def teachers(self) -> list[str | ServedModel]:
         return [source.teacher.model for source in self.sources if source.teacher]
+
+    def users(self) -> list[str | ServedModel]:
+        return [source.episodes.user.model for source in self.sources if source.episodes.user]
 
     def judges(self) -> list[str | ServedModel]:
         return [source.judge.model for source in self.sources if source.judge.model]

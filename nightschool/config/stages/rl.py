@@ -21,6 +21,7 @@ from nightschool.config.stages.rl_objective import (
     MethodName,
     ProcessReward,
     SftTerm,
+    TurnCredit,
 )
 from nightschool.config.stages.rl_rescue import Replay, Retry
 from nightschool.config.stages.sampling import Share
@@ -151,7 +152,11 @@ class RlSettings(Training):
     """The RL algorithm: a named pair of an advantage and a loss. See docs/objectives.md."""
     advantage: AdvantageName | None = None
     """The advantage, in place of the method's: `grpo`, `dr_grpo`, `nsr`, `rloo`, `spo`,
-    `seed_grpo`, `nft`, `tba`, or a function of yours as `path/to/file.py:function`."""
+    `seed_grpo`, `nft`, `tba`, `discounted`, `gigpo`, `stratified`, or a function of yours as
+    `path/to/file.py:function`."""
+    turn_credit: TurnCredit = TurnCredit()
+    """The settings of the advantages that give credit to an episode's turns. See
+    docs/objectives.md#credit-for-turns."""
     loss: LossName | None = None
     """The loss, in place of the method's: `grpo`, `dr_grpo`, `dapo`, `gspo`, `cispo`, `nft`, `tba`,
     or a function of yours as `path/to/file.py:function`."""

@@ -1,10 +1,10 @@
 """The combinations of RL's settings that make no sense, each with the reason."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from nightschool.config.base import is_plugin
-from nightschool.config.stages.rl_objective import CLIPPED_LOSSES
+from nightschool.config.stages.rl_objective import CLIPPED_LOSSES, TurnAdvantage, TurnCredit
 
 if TYPE_CHECKING:
     from nightschool.config.stages.rl import RlSettings
@@ -89,6 +89,10 @@ def _objective(rl: "RlSettings") -> Iterator[str]:
                 yield f"{advantage} sees only right and wrong, so {name} must be 0"
         if any(reward.weight for reward in rl.rewards.values()):
             yield f"{advantage} sees only right and wrong, so each of rewards needs the weight 0"
+    if advantage in ("discounted", "gigpo") and loss == "gspo":
+        yield f"the loss gspo cannot take the credit that {advantage} gives to single turns"
+    if rl.turn_credit != TurnCredit() and advantage not in get_args(TurnAdvantage):
+        yield f"turn_credit has no effect on the advantage {advantage}"
     if rl.process and loss in ("gspo", "nft", "tba"):
         yield f"the loss {loss} cannot take the credit that process gives to single steps"
     if loss in ("nft", "tba") and advantage != loss:

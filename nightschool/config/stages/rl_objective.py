@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NamedTuple, get_args
 
-from pydantic import AfterValidator, Field, PositiveFloat, TypeAdapter
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, TypeAdapter
 
 from nightschool.config.base import PluginName, Section
 
@@ -10,6 +10,7 @@ MethodName = Literal[
     "grpo", "dr_grpo", "dapo", "gspo", "nsr", "rloo", "spo", "seed_grpo", "cispo", "nft", "tba"
 ]
 BuiltInAdvantage = Literal["grpo", "dr_grpo", "nsr", "rloo", "spo", "seed_grpo", "nft", "tba"]
+TurnAdvantage = Literal["discounted", "gigpo", "stratified"]
 BuiltInLoss = Literal["grpo", "dr_grpo", "dapo", "gspo", "cispo", "nft", "tba"]
 
 
@@ -50,7 +51,9 @@ def _one_of_or_a_plugin(names: tuple[str, ...]) -> AfterValidator:
     return AfterValidator(checked)
 
 
-AdvantageName = Annotated[str, _one_of_or_a_plugin(get_args(BuiltInAdvantage))]
+AdvantageName = Annotated[
+    str, _one_of_or_a_plugin((*get_args(BuiltInAdvantage), *get_args(TurnAdvantage)))
+]
 LossName = Annotated[str, _one_of_or_a_plugin(get_args(BuiltInLoss))]
 
 
@@ -67,3 +70,12 @@ class ProcessReward(Section):
     (PURE). `progress` pays each step its rise in the score (PAV)."""
     weight: PositiveFloat = 1.0
     """The weight of that credit, beside the outcome's advantage."""
+
+
+class TurnCredit(Section):
+    discount: Annotated[float, Field(ge=0, le=1)] = 0.95
+    """What a reward is worth to the turn before it, under `discounted` and `gigpo`."""
+    turn_weight: NonNegativeFloat = 1.0
+    """The weight of a turn's own advantage under `gigpo`, beside its episode's."""
+    stratum_weight: Annotated[float, Field(ge=0, le=1)] = 0.8
+    """The share of `stratified` that compares only episodes with as many turns."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nightschool.data.curation.table import CurationTable, Reason
 from nightschool.data.tables import PROBLEMS, row_problem
 from nightschool.types.message import Message
-from nightschool.types.problem import Problem, normalise
+from nightschool.types.problem import TASK, Problem, normalise
 
 MOST_SYSTEMS = 3
 """A question that is asked under more system messages than this is about what they hold."""
@@ -23,10 +23,11 @@ class Context(NamedTuple):
 
 def context_of(fields: Mapping[str, Any]) -> Context:
     """`fields` need hold only the row's `extra`, which is not parsed for a lone question."""
-    if '"history"' not in fields["extra"] and '"followups"' not in fields["extra"]:
+    if not any(f'"{key}"' in fields["extra"] for key in ("history", "followups", TASK)):
         return Context()
     extra = json.loads(fields["extra"])
-    turns: list[tuple[str, ...]] = []
+    # Tasks are copies only if their whole rows are, since an environment may read any cell.
+    turns: list[tuple[str, ...]] = [(extra[TASK],)] if TASK in extra else []
     systems: list[tuple[str, ...]] = []
     for place in ("history", "followups"):
         for message in extra.get(place, ()):

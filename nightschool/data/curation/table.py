@@ -15,7 +15,7 @@ from nightschool.config.stages.curate import Splits
 from nightschool.config.stages.data import UNLABELLED
 from nightschool.data.curation.splits import PRECEDENCE, split_of
 from nightschool.data.tables import INGESTED, PROBLEMS, problem_row
-from nightschool.types.problem import Problem
+from nightschool.types.problem import ENVIRONMENT, Problem
 
 BATCH = 8192
 """How many rows become Python objects at a time. The rest stay in Arrow's compact form."""
@@ -149,9 +149,10 @@ def _with_labelled(table: pa.Table) -> pa.Table:
     """Add the column `labelled`, and give unlabelled rows their source's own role.
 
     The source's role decides, so that a blank answer in a labelled source counts as a bad
-    reference.
+    reference. A task that its environment scores has no reference to check.
     """
-    labelled = pc.invert(pc.starts_with(table["role"], UNLABELLED))
+    is_task = pc.equal(table["grader"], ENVIRONMENT)
+    labelled = pc.invert(pc.or_(pc.starts_with(table["role"], UNLABELLED), is_task))
     roles = pc.if_else(pc.equal(table["role"], UNLABELLED), "train", table["role"])
     roles = pc.replace_substring(roles, f"{UNLABELLED} ", "")
     table = table.set_column(INGESTED.get_field_index("role"), "role", roles)

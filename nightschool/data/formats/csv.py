@@ -39,7 +39,7 @@ def _delimiter(head: str, source: Source) -> str:
     if hint := _EXCEL_HINT.match(head):
         return hint[1]
     lines = [line for line in head.split("\n") if line.strip()][: MOST_TITLE_ROWS + 1]
-    if source.transform or not source.header:  # No names are known to look for.
+    if source.reads_any_column or not source.header:  # No names are known to look for.
         first = "".join(lines[:1]) if source.header else ""
         return _splitting_evenly(lines) or max(_ONE_COLUMN + _DELIMITERS, key=first.count)
     for line in lines:

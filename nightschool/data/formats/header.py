@@ -78,10 +78,10 @@ def _header(
         return _checked(names, reading), head
     usual_width = median_high(map(_width, table))
     for place, line in enumerate(head):
-        # A transform may read any columns, so only its width tells the header from a title.
+        # Where any columns may be read, only its width tells the header from a title.
         fits = (
             _width(table[place]) >= usual_width
-            if source.transform
+            if source.reads_any_column
             else is_header(table[place], source)
         )
         if fits and not isinstance(line, Unreadable):
@@ -96,7 +96,7 @@ def _header(
 
 
 def _checked(names: list[str], reading: Reading) -> list[str]:
-    if not reading.settings.transform:
+    if not reading.settings.reads_any_column:
         checked_layout(names, reading)
     return names
 

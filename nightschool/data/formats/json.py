@@ -57,7 +57,7 @@ def _members(
     source, limits = reading.settings, reading.limits
     cells = {name: member.value for name, member in members}
     is_problem = _is_problem(cells, source)
-    if source.transform and not is_problem:  # It may read any keys, so only the shape can tell.
+    if source.reads_any_column and not is_problem:  # Then only the shape can tell.
         is_problem = not all(map(_is_named_record, cells.values()))
     if not is_problem and any(_is_row(value, source) for value in cells.values()):
         yield from (json_row(*member, limits) for _, member in members)
@@ -74,7 +74,7 @@ def _starts_rows(name: str, first: object, source: Source) -> bool:
 
 
 def _is_row(value: object, source: Source) -> bool:
-    return isinstance(value, dict) if source.transform else _is_problem(value, source)
+    return isinstance(value, dict) if source.reads_any_column else _is_problem(value, source)
 
 
 def _is_named_record(value: object) -> bool:

@@ -10,7 +10,7 @@ from nightschool.data.formats import names as usual
 from nightschool.data.formats.columns import Column, FirstFilled, Getter, Header, Joined, key
 from nightschool.data.formats.rows import BadRow
 from nightschool.grading.graders import grader_class
-from nightschool.types.problem import DEMONSTRATIONS
+from nightschool.types.problem import DEMONSTRATIONS, ENVIRONMENT
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,9 @@ class Layout:
             test_setup=tuple(header.each(spare(usual.TEST_SETUP))) if grader.runs_code else (),
             database=header.find(given.database, usual.DATABASE) if grader.needs_database else None,
             missing=tuple(header.missing),
-            needs_answer=not (source.unlabelled or source.judge.criteria),
+            needs_answer=not (
+                source.unlabelled or source.judge.criteria or source.grader == ENVIRONMENT
+            ),
         )
 
     @property

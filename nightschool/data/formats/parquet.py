@@ -70,7 +70,12 @@ def _named(
 
 def _needed(schema: pa.Schema, reading: Reading) -> list[str]:
     """The columns that problems are made from, and those of text, which may belong to them."""
-    if reading.every_column or reading.settings.transform or any(map(is_nest, schema.names)):
+    if (
+        reading.every_column
+        or reading.settings.reads_any_column
+        or reading.settings.environment
+        or any(map(is_nest, schema.names))
+    ):
         return list(schema.names)
     used = checked_layout(schema.names, reading).names
     texts = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}

@@ -46,10 +46,10 @@ def source_extra(root: Path, source: Source) -> dict[str, object]:
         extra["hash"] = plugin_digest(root, source.grader)
     if grader_class(source.grader).needs_judge:
         extra["judge"] = source.judge.model_dump(include=set(Judging.model_fields))
-        extra |= _model_hash(root, source.judge.model)
+        extra |= model_hash(root, source.judge.model)
     if source.teacher:
         settings = source.teacher.model_dump(mode="json")
-        extra[TEACHER] = {"settings": settings, **_model_hash(root, source.teacher.model)}
+        extra[TEACHER] = {"settings": settings, **model_hash(root, source.teacher.model)}
     if source.json_schema:
         extra["schema"] = source.json_schema
     if source.ndcg_at:
@@ -57,7 +57,7 @@ def source_extra(root: Path, source: Source) -> dict[str, object]:
     return extra
 
 
-def _model_hash(root: Path, model: object) -> dict[str, str]:
+def model_hash(root: Path, model: object) -> dict[str, str]:
     """The hash of a local model. A served one has none."""
     return (
         {"hash": named_checkpoint(Workspace(root), model).content} if isinstance(model, str) else {}

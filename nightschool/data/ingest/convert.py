@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 
 from nightschool.config.base import is_plugin
+from nightschool.config.stages.data import REASONING_GYM
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_structure, cell_text
 from nightschool.data.formats.layout import Layout
@@ -20,9 +21,17 @@ from nightschool.data.ingest.posing.programs import pose_program
 from nightschool.data.ingest.posing.quiz import Quiz
 from nightschool.data.ingest.record import Record
 from nightschool.data.ingest.remarks import Remarks
+from nightschool.data.ingest.tasks import environment_extra, pose_task, row_extra
 from nightschool.data.sources.origin import Origin
 from nightschool.grading.graders import Graders, grader_class
-from nightschool.types.problem import ANSWER_FORMATS, DEMONSTRATIONS, Problem, normalise
+from nightschool.types.problem import (
+    ANSWER_FORMATS,
+    DEMONSTRATIONS,
+    ENVIRONMENT,
+    GENERATED,
+    Problem,
+    normalise,
+)
 
 _MOJIBAKE = re.compile("â€|Ã[\u00a0-\u00bf\u2014]|Â[\u00a0-\u00bf]|\ufffd")
 _TOTAL = re.compile("(?:grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
@@ -44,7 +53,7 @@ class Converter:
         self._settings = settings = reading.settings
         self._grader = grader_class(settings.grader)
         self._labels = {normalise(label): label for label in labels}
-        self._extra = source_extra(origin.root, settings)
+        self._extra = source_extra(origin.root, settings) | environment_extra(origin.root, settings)
         self._databases = Databases(origin.root, settings) if self._grader.needs_database else None
         self._layout = lru_cache(maxsize=256)(self._find_layout)
         self._remarks = Remarks(reading)
@@ -54,6 +63,8 @@ class Converter:
     def problem(self, row: Row) -> Problem:
         """The problem in a row. Raises BadRow if the row must be set aside."""
         record = Record(row, self._layout(tuple(row.cells)), self._reading)
+        if self._settings.grader == ENVIRONMENT:
+            return self._task(record)
         said = conversation(record)
         refuse_cell_error(said.question)
         if _TOTAL.fullmatch(said.question) and not said.history:
@@ -65,6 +76,8 @@ class Converter:
             posed = posed.between("", lines)
 
         question, answer, solution, extra = posed
+        if is_plugin(self._settings.environment or ""):
+            extra = extra | row_extra(row)
         turns = (message.content for message in (*said.history, *said.followups))
         size = sum(map(len, (question, answer, solution, *turns)))
         if size > self._reading.limits.row_characters:
@@ -76,7 +89,7 @@ class Converter:
             answer=answer,
             solution=solution or None,
             source=self._origin.source,
-            tags=tuple(dict.fromkeys([*self._settings.tags, *record.read("tags", _tags)])),
+            tags=self._tags_of(record),
             grader=grader,
             extra=self._extra | extra,
             history=said.history,
@@ -87,6 +100,18 @@ class Converter:
         """Add the warnings that depend on the whole file. Call it after the last row."""
         self._final_answers.finish()
         self._remarks.finish()
+
+    def _task(self, record: Record) -> Problem:
+        if record.layout.missing:
+            raise record.lacking(reasons.NO_QUESTION, "question")
+        posed = pose_task(record)
+        if lines := self._lines_for_every_question():
+            posed = posed.between("", lines)
+        source, tags, extra = self._origin.source, self._tags_of(record), self._extra | posed.extra
+        return Problem(posed.question, posed.answer, None, source, tags, ENVIRONMENT, extra)
+
+    def _tags_of(self, record: Record) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self._settings.tags, *record.read("tags", _tags)]))
 
     def _pose(self, record: Record, said: Conversation, forms: list[str]) -> tuple[str, Posed]:
         """The row's grader, and its problem as that grader needs it."""
@@ -99,8 +124,10 @@ class Converter:
             return grader, as_written.pose_demonstration(record, said)
 
         marked = partial(answer_in_form, forms=forms, graders=self._graders)
-        if self._grader.needs_judge or is_plugin(grader):
+        if self._grader.needs_judge or is_plugin(grader) or grader == GENERATED:
             posed = as_written.pose_as_written(settings, record, said)
+            if grader == GENERATED and self._origin.address.startswith(REASONING_GYM):
+                posed.extra[GENERATED] = record.row.cells[GENERATED]
             forms = answer_forms(settings.answer_format)
         elif self._grader.needs_labels:
             posed = as_written.pose_label(record, said, self._labels, marked)
@@ -130,7 +157,11 @@ class Converter:
 
     def _find_layout(self, names: tuple[str, ...]) -> Layout:
         layout = Layout.of(names, self._settings)
-        self._remarks.on_layout(layout, names)
+        settings = self._settings
+        if not (
+            settings.grader in (ENVIRONMENT, GENERATED) or is_plugin(settings.environment or "")
+        ):
+            self._remarks.on_layout(layout, names)
         return layout
 
 

@@ -27,7 +27,7 @@ from nightschool.types.problem import Problem
 
 _OF_THE_TASK = (
     *("grader", "answer_format", "instruction", "labels", "show_labels", "json_schema", "ndcg_at"),
-    *("code", "sql", "judge", "transform"),
+    *("code", "sql", "judge", "transform", "environment", "episodes"),
 )
 """The settings of a source that say how its questions are posed, and not how its file is stored."""
 

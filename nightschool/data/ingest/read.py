@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO, NamedTuple
 
-from nightschool.config.stages.data import HUB
+from nightschool.config.stages.data import HUB, REASONING_GYM
 from nightschool.core.text import excerpt
 from nightschool.data.formats import detect, parquet, reasons
 from nightschool.data.formats.compressed import gunzip, is_gzipped
@@ -14,10 +14,10 @@ from nightschool.data.formats.nested import unnested
 from nightschool.data.formats.rows import BadRow, Reading, Row, Unreadable
 from nightschool.data.ingest.convert import Converter
 from nightschool.data.ingest.transform import Transform
-from nightschool.data.sources import hub, local, s3
+from nightschool.data.sources import hub, local, reasoning_gym, s3
 from nightschool.data.sources.origin import KINDS_READ, Origin, unzipped
 from nightschool.grading.graders import Graders
-from nightschool.types.problem import Problem
+from nightschool.types.problem import ENVIRONMENT, Problem
 
 
 class Kept(NamedTuple):
@@ -85,7 +85,8 @@ def shaped_rows(origin: Origin, reading: Reading) -> Iterator[Row | Unreadable]:
         if made == []:
             yield Unreadable(row.line, reasons.LEFT_OUT, shown_row(row), row.sheet)
         for cells in [row.cells] if made is None else made:
-            problems = [cells] if origin.settings.columns.question else unnested(cells)
+            is_whole = origin.settings.columns.question or origin.settings.grader == ENVIRONMENT
+            problems = [cells] if is_whole else unnested(cells)
             yield from (Row(row.line, each, row.sheet) for each in problems)
 
 
@@ -94,6 +95,9 @@ def file_of(origin: Origin, row: Row | Unreadable) -> str:
 
 
 def read_rows(origin: Origin, reading: Reading) -> Iterator[Row | Unreadable]:
+    if origin.address.startswith(REASONING_GYM):
+        yield from reasoning_gym.rows(origin.settings)
+        return
     if origin.address.startswith(HUB):
         yield from parquet.read_dataset(hub.load(origin.settings), reading)
         return

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from nightschool.config.stages.data import HUB, S3, Source
+from nightschool.config.stages.data import HUB, REASONING_GYM, S3, Source
 from nightschool.core.errors import InputError
-from nightschool.data.sources import hub, local, s3
+from nightschool.data.sources import hub, local, reasoning_gym, s3
 from nightschool.data.sources.origin import KINDS_READ, Origin, is_glob, unzipped
 
 
@@ -83,6 +83,8 @@ def _overlaid(asked: Origin, entry: Origin) -> Origin:
 def _find(root: Path, source: Source) -> list[Origin]:
     if source.path.startswith(HUB):
         return [replace(hub.find(source), root=root)]
+    if source.path.startswith(REASONING_GYM):
+        return [replace(reasoning_gym.find(source), root=root)]
     found = s3.find(source) if source.path.startswith(S3) else local.find(root, source)
     if not found:
         state = "matches no file" if is_glob(source.path) else "holds no file"
@@ -123,6 +125,9 @@ def _possible_names(origin: Origin) -> list[str]:
         return [origin.address]
     if settings.path.startswith(HUB):
         return [*hub.possible_names(settings), origin.address]
+    if settings.path.startswith(REASONING_GYM):
+        name = reasoning_gym.name_of(settings)
+        return [name, f"{name}-{settings.role}", origin.address]
     path = unzipped(origin.address)
     names = [path.stem, f"{path.parent.name}-{path.stem}", Path(origin.address).name]
     sheet = f"-{settings.sheet}" if settings.sheet else ""

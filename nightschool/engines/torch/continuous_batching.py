@@ -15,6 +15,7 @@ from transformers import PreTrainedModel
 
 from nightschool.engines.torch.kv_cache import INT8_BLOCK, KVCache, forward
 from nightschool.engines.torch.memory import PREFILL_TOKENS, MemoryBudget, prefill_width
+from nightschool.engines.torch.prefix_cache import PrefixCache
 from nightschool.engines.torch.sequence import (
     MoreRows,
     SequenceState,
@@ -48,14 +49,21 @@ class ContinuousBatch:
     """Decodes up to `size` sequences (rows) at once, all in one forward pass."""
 
     def __init__(
-        self, model: PreTrainedModel, rows: Sequence[SequenceState], size: int, budget: MemoryBudget
+        self,
+        model: PreTrainedModel,
+        rows: Sequence[SequenceState],
+        size: int,
+        budget: MemoryBudget,
+        prefixes: PrefixCache | None = None,
     ) -> None:
-        self._model, self._budget = model, budget
+        self._model, self._budget, self._prefixes = model, budget, prefixes
         self._size = size
         self._is_int8 = runs_in_int8(model)
         self._waiting = deque(longest_first(rows))
         self._buckets: list[Bucket] = []
-        self._shared = _common_opening(list(map(_opening, rows)))
+        # Later turns of one episode share nearly all of their prompt, and have read it already.
+        is_read = prefixes and all(prefixes.longest(row.sequence) for row in rows)
+        self._shared = () if is_read else _common_opening(list(map(_opening, rows)))
         self._shared_cache = KVCache(1, len(self._shared))
 
     def finished_rows(self, more: MoreRows, *, every_step: bool) -> Iterator[SequenceState]:
@@ -119,7 +127,15 @@ class ContinuousBatch:
         bucket = Bucket(rows, cache)
         firsts, shared = range(len(groups)), len(self._shared)
         cache.copy(self._shared_cache, [0] * len(groups), firsts, shared)
-        logits = self._read([group[0].sequence for group in groups], cache, start=shared)
+        sequences = [group[0].sequence for group in groups]
+        unread = max(
+            len(each) - max(shared, self._restore(each, cache, slot))
+            for slot, each in enumerate(sequences)
+        )
+        logits = self._read(sequences, cache, start=bucket.longest - unread)
+        if self._prefixes:
+            for slot, each in enumerate(sequences):
+                self._prefixes.keep(each, cache, slot)
         copies = [number for number, group in enumerate(groups) for _ in group[1:]]
         cache.copy(cache, copies, range(len(groups), len(rows)), bucket.longest)
         extend(rows, logits[[*firsts, *copies]])
@@ -128,6 +144,14 @@ class ContinuousBatch:
             for row in group:
                 row.history = history
         self._buckets.append(bucket)
+
+    def _restore(self, sequence: Tokens, cache: KVCache, slot: int) -> int:
+        """Copy what an earlier turn read of the sequence into its slot, and return its length."""
+        if not (self._prefixes and (found := self._prefixes.longest(sequence))):
+            return 0
+        kept, length = found
+        cache.copy(kept, [0], [slot], length)
+        return length
 
     def _read(self, sequences: Sequence[Tokens], cache: KVCache, start: int) -> torch.Tensor:
         """Read each sequence from position `start` on, in chunks, and return the last logits."""

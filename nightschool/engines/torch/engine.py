@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import torch
 from transformers import PreTrainedModel
@@ -16,12 +18,13 @@ from nightschool.engines.torch.hf_generate import plain_batches
 from nightschool.engines.torch.kv_cache import ARCHITECTURES
 from nightschool.engines.torch.longrope import longrope_frequencies
 from nightschool.engines.torch.memory import MemoryBudget
+from nightschool.engines.torch.prefix_cache import SHARE_OF_MEMORY, PrefixCache
 from nightschool.engines.torch.sequence import JobRow, MoreRows, SequenceState
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.context import context_length, longrope_threshold
 from nightschool.models.device import is_out_of_memory, without_cudnn_attention
 from nightschool.models.onednn import onednn_inference
-from nightschool.types.sampling import Request, Sample, Sampling
+from nightschool.types.sampling import PrefixScope, Request, Sample, Sampling
 
 
 class TorchEngine:
@@ -39,6 +42,7 @@ class TorchEngine:
         self.chat = chat
         self.batch_size = batch_size
         self.autocast = autocast
+        self._prefixes: WeakKeyDictionary[PrefixScope, PrefixCache] = WeakKeyDictionary()
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, more: More = tuple
@@ -62,6 +66,7 @@ class TorchEngine:
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
+                self._prefixes.clear()
                 if self.batch_size == 1:
                     raise NightschoolError(
                         "The device has too little memory for even one sample. "
@@ -178,6 +183,12 @@ class TorchEngine:
         dtype = self.autocast if model.dtype == torch.float32 else model.dtype
         budget = MemoryBudget.of(model.config, model.device, dtype)
         if model.config.model_type in ARCHITECTURES:
-            batch = ContinuousBatch(model, rows, size, budget)
+            prefixes = None
+            # LongRoPE's keys depend on the length of the whole sequence.
+            if (scope := rows[0].sampling.scope) and not longrope_threshold(model.config):
+                spare = int(SHARE_OF_MEMORY * budget.total)
+                prefixes = self._prefixes.setdefault(scope, PrefixCache(spare // budget.per_token))
+                budget = replace(budget, total=budget.total - spare)
+            batch = ContinuousBatch(model, rows, size, budget, prefixes)
             return batch.finished_rows(more, every_step=every_step)
         return plain_batches(model, rows, size, budget)

@@ -15,6 +15,7 @@ _OF_EVERY_GRADER = {
     *("n", "accuracy", "agreement", "ci95", "gain_ci95", "mean_score", "mean_score_ci95"),
     *("format_rate", "truncated_rate", "mean_tokens", "mean_calls", "grader_failures"),
     *("prompts_too_long", "by_grader", "model_labelled", "demonstrations"),
+    *("mean_turns", "environment_failures"),
     *("bytes", "tokens_per_second", "type", "bits_per_weight", "evaluated"),
     *("dev", "benchmarks", "final_gain_ci95", "served", "speed"),
 }
@@ -47,6 +48,8 @@ def further_tables(
         if not measure.is_share:
             continue
         against = " against the teacher" if measure == AGREEMENT else ""
+        if any(_has_episodes(each) for each in models.values()):
+            yield _episodes(models, measure, f"Episodes on {problems}")
         if any(each.get("mean_score") not in (None, each[measure.key]) for each in models.values()):
             yield _partial_credit(models, f"Partial credit{against} on {problems}")
         own = {name: _graders_own(each) for name, each in models.items()}
@@ -119,6 +122,27 @@ def _by_measure(scores: Scores) -> dict[Measure, Figures]:
         measure: {name: own[measure] for name, own in parts.items() if measure in own}
         for measure in parts["base"]
     }
+
+
+def _has_episodes(figures: Mapping[str, Any]) -> bool:
+    """Turns that call tools are shown as calls."""
+    has_turns = figures.get("mean_turns", 1) > 1 and not figures["mean_calls"]
+    return has_turns or bool(figures.get("environment_failures"))
+
+
+def _episodes(models: Figures, measure: Measure, title: str) -> Table:
+    rows = [
+        [
+            name,
+            measure.text(each[measure.key]),
+            f"{each['mean_score']:.3f}",
+            f"{each['mean_turns']:.1f}",
+            f"{each['environment_failures']:,}",
+        ]
+        for name, each in models.items()
+        if "mean_turns" in each
+    ]
+    return Table(title, ["model", "solved", "mean score", "mean turns", "environment failed"], rows)
 
 
 def _partial_credit(models: Figures, title: str) -> Table:

@@ -2,6 +2,8 @@
 
 import shutil
 import sys
+import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 
 SCRATCH = "/tmp"
@@ -14,10 +16,17 @@ def interpreter() -> Path:
     return Path(sys.executable).resolve()
 
 
-def python_environment() -> dict[str, str]:
+def installed_packages() -> list[str]:
+    return sorted(
+        {str(Path(sysconfig.get_path(name)).resolve()) for name in ("purelib", "platlib")}
+    )
+
+
+def python_environment(packages: Sequence[str] = ()) -> dict[str, str]:
     """The only environment variables that a sandboxed program sees."""
     home = Path(sys.base_prefix).resolve()
     return {
+        **({"PYTHONPATH": ":".join(packages), "HOME": SCRATCH} if packages else {}),
         "PYTHONHOME": str(home),
         "PYTHONHASHSEED": "0",
         # Without /proc, the loader cannot look for libraries beside the interpreter.
@@ -31,12 +40,14 @@ def find_bubblewrap() -> str | None:
     return shutil.which("bwrap")
 
 
-def confinement(bubblewrap: str, scratch_bytes: int, filter_descriptor: int) -> list[str]:
+def confinement(
+    bubblewrap: str, scratch_bytes: int, filter_descriptor: int, packages: Sequence[str] = ()
+) -> list[str]:
     """The bwrap command line, to which the caller appends the command to confine."""
     home = Path(sys.base_prefix).resolve()
     # Not all of /usr or of Python's prefix is mounted, since containers often keep the workspace in
     # /usr/src/app.
-    visible = (*_SYSTEM_LIBRARIES, home / "lib", home / sys.platlibdir, interpreter())
+    visible = (*_SYSTEM_LIBRARIES, home / "lib", home / sys.platlibdir, interpreter(), *packages)
     mounts = (("--ro-bind-try", path, path) for path in dict.fromkeys(map(str, visible)))
     return [
         bubblewrap,

@@ -25,6 +25,14 @@ class _Filter(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("steps", ctypes.c_char_p))
 
 
+def install_filter(system_call_filter: bytes) -> None:
+    """Add a seccomp filter to this process, unless it is empty."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    program = _Filter(len(system_call_filter) // _STEP_BYTES, system_call_filter)
+    if system_call_filter and libc.prctl(_PR_SET_SECCOMP, _MODE_FILTER, ctypes.byref(program)):
+        raise OSError(ctypes.get_errno(), "the system call filter was refused")
+
+
 def split(trusted: Role, untrusted: Role, system_call_filter: bytes) -> None:
     """Run each role in its own process, with a pipe from and a pipe to the other.
 
@@ -32,17 +40,14 @@ def split(trusted: Role, untrusted: Role, system_call_filter: bytes) -> None:
     untrusted one has no copy of it in memory.
     """
     to_untrusted, to_trusted = os.pipe(), os.pipe()
-    libc = ctypes.CDLL(None, use_errno=True)
-    program = _Filter(len(system_call_filter) // _STEP_BYTES, system_call_filter)
     is_trusted = os.fork() != 0
-    if system_call_filter and libc.prctl(_PR_SET_SECCOMP, _MODE_FILTER, ctypes.byref(program)):
-        raise OSError(ctypes.get_errno(), "the system call filter was refused")
+    install_filter(system_call_filter)
     incoming, outgoing = (to_trusted, to_untrusted) if is_trusted else (to_untrusted, to_trusted)
     os.close(incoming[1])
     os.close(outgoing[0])
     if is_trusted:
         # No signal may become an exception. Importing `signal` for this would slow every start.
-        libc.signal(_SIGINT, _SIG_DFL)
+        ctypes.CDLL(None).signal(_SIGINT, _SIG_DFL)
     else:
         nothing, writer = os.pipe()
         os.close(writer)

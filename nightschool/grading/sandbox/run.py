@@ -10,8 +10,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -23,6 +23,7 @@ from nightschool.grading.sandbox import launcher, pair
 from nightschool.grading.sandbox.bubblewrap import (
     confinement,
     find_bubblewrap,
+    installed_packages,
     interpreter,
     python_environment,
 )
@@ -46,17 +47,20 @@ class Run:
     """The limit that stopped the program, in words such as "took more than 5 s", or None."""
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
     source: str
-    stdin: bytes
+    stdin: bytes | None
+    """With None, it is a pipe."""
     modules: Sequence[ModuleType] = ()
     """Modules of ours that the source imports, each listed after those that it imports."""
     forks: bool = False
+    packages: bool = False
+    """Whether the installed packages can be read and imported."""
 
 
 def run_python(source: str, stdin: bytes, sandbox: Sandbox) -> Run:
     """Run a program. Raises InputError with no sandbox, and UndecidedError if the sandbox fails."""
-    return _run(_Job(source, stdin), sandbox, _bubblewrap_for(sandbox))
+    return _run(Job(source, stdin), sandbox, bubblewrap_for(sandbox))
 
 
 def run_pair(
@@ -69,15 +73,15 @@ def run_pair(
 
     They share the limits on time and output, and each has the limit on memory.
     """
-    bubblewrap = _bubblewrap_for(sandbox)
+    bubblewrap = bubblewrap_for(sandbox)
     imports = (f"from {each.__module__} import {each.__name__}" for each in (pair.split, *roles))
     steps = system_call_filter(platform.machine()) if bubblewrap else b""
     call = f"split({roles[0].__name__}, {roles[1].__name__}, {steps!r})"
-    job = _Job("\n".join([*imports, call]), stdin, (pair, *modules), forks=True)
+    job = Job("\n".join([*imports, call]), stdin, (pair, *modules), forks=True)
     return _run(job, sandbox, bubblewrap)
 
 
-def _bubblewrap_for(sandbox: Sandbox) -> str | None:
+def bubblewrap_for(sandbox: Sandbox) -> str | None:
     return None if sandbox.unsafe_no_sandbox else require_sandbox()
 
 
@@ -93,7 +97,7 @@ def require_sandbox() -> str:
 @cache
 def _tried(bubblewrap: str) -> str:
     try:
-        _run(_Job("", b""), Sandbox(), bubblewrap)
+        _run(Job("", b""), Sandbox(), bubblewrap)
     except UndecidedError as error:
         cure = f"{_INSTALL}, and let it make user namespaces, which containers often forbid"
         raise _refusal(str(error), cure) from None
@@ -103,48 +107,64 @@ def _tried(bubblewrap: str) -> str:
 def _refusal(cause: str, cure: str) -> InputError:
     return InputError(
         f"A model's code has no sandbox: {cause}. {cure}. Or set unsafe_no_sandbox to "
-        "true, in the source's `code` or in prompt.tools.python (`grade` has --unsafe-no-sandbox), "
+        "true, in the source's `code` or episodes.python, or in prompt.tools.python (`grade` has "
+        "--unsafe-no-sandbox), "
         "which lets a model's programs read, change and send whatever you can."
     )
 
 
-def _run(job: _Job, sandbox: Sandbox, bubblewrap: str | None) -> Run:
+def _run(job: Job, sandbox: Sandbox, bubblewrap: str | None) -> Run:
+    with running(job, sandbox, bubblewrap) as process:
+        stdout, stderr, excess = watch(process, sandbox)
+    return Run(_text(stdout), _text(after_start(stderr)), process.returncode, excess)
+
+
+@contextmanager
+def running(
+    job: Job, sandbox: Sandbox, bubblewrap: str | None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """The job's process, which is killed with all that it started on leaving the context."""
     with ExitStack() as stack:
         try:
             process = stack.enter_context(_start(stack, job, sandbox, bubblewrap))
         except OSError as error:
             raise UndecidedError(f"Python did not start ({error.strerror})") from None
         stack.callback(_kill_group, process)
-        stdout, stderr, excess = watch(process, sandbox)
-    complaint, started, stderr = stderr.partition(launcher.STARTED)
+        yield process
+
+
+def after_start(stderr: bytes) -> bytes:
+    """The program's own part of stderr. Raises UndecidedError if it never ran."""
+    complaint, started, own = stderr.partition(launcher.STARTED)
     if not started:
         raise UndecidedError(f"Python did not start ({' '.join(_text(complaint).split())[:200]})")
-    return Run(_text(stdout), _text(stderr), process.returncode, excess)
+    return own
 
 
 def _start(
-    stack: ExitStack, job: _Job, sandbox: Sandbox, bubblewrap: str | None
+    stack: ExitStack, job: Job, sandbox: Sandbox, bubblewrap: str | None
 ) -> subprocess.Popen[bytes]:
     modules = [(module.__name__, _bytecode(module)) for module in job.modules]
     launch = marshal.dumps((_kernel_limits(sandbox), modules, job.source))
     descriptors = [_holding(stack, launch).fileno()]
     # No site-packages, no modules from the current folder, no bytecode files, and UTF-8.
     command = [str(interpreter()), "-SPB", "-Xutf8", "-c", _LAUNCHER, str(descriptors[0])]
-    folder = None
+    folder, packages = None, installed_packages() if job.packages else []
     if bubblewrap:
         steps = system_call_filter(platform.machine(), may_fork=job.forks)
         descriptors.append(_holding(stack, steps).fileno())
-        command = [*confinement(bubblewrap, SCRATCH_MEGABYTES << 20, descriptors[1]), *command]
+        confined = confinement(bubblewrap, SCRATCH_MEGABYTES << 20, descriptors[1], packages)
+        command = [*confined, *command]
     else:
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
     return subprocess.Popen(
         command,
-        stdin=_holding(stack, job.stdin),
+        stdin=subprocess.PIPE if job.stdin is None else _holding(stack, job.stdin),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         pass_fds=descriptors,
         cwd=folder,
-        env=python_environment(),
+        env=python_environment(packages),
         start_new_session=True,
     )
 

@@ -14,6 +14,8 @@ from sqlglot import exp
 from nightschool.core.text import excerpt
 from nightschool.grading.sql.database import allow_only_reading, connect, connect_without_rows
 
+_PREVIEW_ROWS = 20
+
 _DIGITS = 12
 """The significant digits of a float that are compared, so that the order of a sum does not show."""
 
@@ -27,8 +29,11 @@ def warm_up() -> None:
 def examine(database: str, query: str, tables: str) -> dict[str, Any]:
     """Parse and run the query, and return the fields of the grader's `Examined`.
 
-    `tables` is "full", or "empty" to run it on a copy of the database without rows.
+    `tables` is "full", or "empty" to run it on a copy of the database without rows. With "preview",
+    the result has only the first rows, as text.
     """
+    if tables == "preview":
+        return _result(connect, Path(database), query, _preview)
     if tables == "empty":
         return _result(connect_without_rows, Path(database), query)
     return _outline(query) | _result(connect, Path(database), query)
@@ -58,17 +63,28 @@ def _renames(alias: exp.Alias) -> bool:
 
 
 def _result(
-    open_database: Callable[[Path], sqlite3.Connection], database: Path, query: str
+    open_database: Callable[[Path], sqlite3.Connection],
+    database: Path,
+    query: str,
+    read: Callable[[sqlite3.Cursor], dict[str, Any]] | None = None,
 ) -> dict[str, Any]:
     try:
         with closing(open_database(database)) as connection:
             allow_only_reading(connection)
             rows = connection.execute(query)
-            return _digest(rows) if rows.description else {"error": "there is no query"}
+            return (read or _digest)(rows) if rows.description else {"error": "there is no query"}
     except (sqlite3.Error, ValueError) as error:
         if str(error).startswith(("not authorized", "authorization denied")):
             return {"error": "it does more than read"}
         return {"error": excerpt(str(error), 200)}
+
+
+def _preview(rows: sqlite3.Cursor) -> dict[str, Any]:
+    first = rows.fetchmany(_PREVIEW_ROWS + 1)
+    table = [[column[0] for column in rows.description], *first[:_PREVIEW_ROWS]]
+    lines = [" | ".join("NULL" if c is None else excerpt(str(c)) for c in row) for row in table]
+    note = "(more rows)" if len(first) > _PREVIEW_ROWS else "" if first else "(no rows)"
+    return {"preview": "\n".join([*lines, note]).rstrip()}
 
 
 def _digest(rows: Iterable[tuple[object, ...]]) -> dict[str, Any]:

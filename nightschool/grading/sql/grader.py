@@ -18,8 +18,8 @@ from nightschool.grading.sql.query_text import SQL, is_query, last_query
 from nightschool.types.problem import Problem
 from nightschool.types.verdict import UndecidedError
 
-Tables = Literal["full", "empty"]
-"""Whether a query runs on the database itself, or on a copy of it without rows."""
+Tables = Literal["full", "empty", "preview"]
+"""Whether a query runs on the database, on a copy of it without rows, or only to be looked at."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Examined:
     """A hash of the result's rows in their order."""
     bag: str = ""
     """A hash of the result's rows that ignores their order."""
+    preview: str = ""
 
 
 class SqlGrader(BlockGrader):
@@ -71,6 +72,11 @@ class SqlGrader(BlockGrader):
         if credit and self._ignores_the_data(problem, code, given):
             return 0.0, difference
         return credit, difference
+
+    def preview(self, problem: Problem, query: str) -> str:
+        """The first rows that a query gives on the problem's database, or its error."""
+        found = self._examine(problem, query, "preview")
+        return f"Error: {found.error}" if found.error else found.preview
 
     def read_prose(self, text: str) -> str | None:
         return last_query(last_boxed(text) or text)
@@ -121,10 +127,10 @@ class SqlGrader(BlockGrader):
     ) -> Examined:
         """Run the query in a worker. `content` is there to be part of the cache's key."""
         limits = settings.seconds, settings.megabytes
-        if limits not in self._workers:
-            self._workers[limits] = Worker(_load_execute, "query", *limits)
+        # Environments ask from many threads. A worker starts only when it is first asked.
+        worker = self._workers.setdefault(limits, Worker(_load_execute, "query", *limits))
         try:
-            return Examined(**self._workers[limits].ask(str(path), query, tables))
+            return Examined(**worker.ask(str(path), query, tables))
         except LimitError as error:
             return Examined(error=str(error))
 

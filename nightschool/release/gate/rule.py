@@ -57,7 +57,7 @@ class GateResult:
 
         On long answers both models may be wholly right so seldom that accuracy shows no loss.
         """
-        if not any(0 < each < 1 for each in (*self.credit, *other.credit)):
+        if not any(each not in (0, 1) for each in (*self.credit, *other.credit)):
             return []
         pairs = zip(self.credit, other.credit, strict=True)
         return [theirs - ours - allowed for ours, theirs in pairs]

@@ -15,7 +15,6 @@ from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.sampling import Decoding
 from nightschool.core.spool import Mapped, Spool, SpooledDict
 from nightschool.core.workspace import Workspace
-from nightschool.data.tables import trace_row
 from nightschool.data.training_set import TrainingSet
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
@@ -35,10 +34,9 @@ from nightschool.training.distill.on_policy import distill_on_policy, fitting_pr
 from nightschool.training.sft import fine_tune
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.completions import CompletionTrainer
-from nightschool.training.trainer.examples import Example, encode, fitting_examples
+from nightschool.training.trainer.examples import Examples, examples_of, fitting_examples
 from nightschool.training.trainer.loop import History
 from nightschool.types.problem import Problem
-from nightschool.types.sampling import Tokens
 from nightschool.types.trajectory import Trajectory
 
 PRUNING_TRACES = 16
@@ -70,7 +68,7 @@ def right_answers(
         left: Spool[Problem] = Spool(teacher.scratch())
         for problem, trace in rollouts.run(unsolved, samples):
             if trace:
-                yield trace_row(problem, trace.response, trace.origin)
+                yield trace.row(problem)
             else:
                 left.append(problem)
         unsolved = left
@@ -125,7 +123,7 @@ class DistillSetup:
         traced = set()
         for trace in self.training_set.traces() if self.shares_tokens else self.teacher_traces()[0]:
             traced.add(trace["id"])
-            yield encode(trace, chat)["input_ids"]
+            yield from (each["input_ids"] for each in examples_of(trace, chat))
         for problem in self.training_set.problems():
             if problem.id not in traced:
                 yield *chat.prompt(problem.messages), *chat.completion(problem.answer)
@@ -162,11 +160,11 @@ class _Supervised(DistillMethod):
         self, setup: DistillSetup, chat: ChatFormat, traces: Iterable[Mapping[str, Any]], count: int
     ) -> None:
         self.setup, self.chat = setup, chat
-        self.material: Sequence[Example] = fitting_examples(
+        self.material: Examples = fitting_examples(
             traces, chat, setup.settings.max_length, "distill", setup.workspace.scratch()
         )
         self.calibration = [example["input_ids"] for example in self.material[:PRUNING_TRACES]]
-        self.counts = {"traces": len(self.material), "too_long": count - len(self.material)}
+        self.counts = {"traces": self.material.traces, "too_long": count - self.material.traces}
 
     def trainer(self) -> Any:
         return CompletionTrainer
@@ -203,24 +201,27 @@ class OnPolicy(DistillMethod):
         # A worked solution may be as long as a trace, and is not used here.
         problems = [replace(problem, solution=None) for problem in train]
         self.problems = fitting_problems(problems, self.chat, setup.settings)
-        prompts = (self.chat.prompt(each.messages) for each in self.problems)
-        self.material: Sequence[Tokens] = Spool(setup.workspace.scratch(), prompts)
+        asked = (p.extra if p.is_episode else self.chat.prompt(p.messages) for p in self.problems)
+        self.material = Spool(setup.workspace.scratch(), asked)
         too_long = len(problems) - len(self.problems)
         self.counts = {"problems": len(self.problems), "too_long": too_long}
         what = "prompts with room for an answer"
         warn_of_dropped(too_long, len(problems), what, "distill", longest)
         traces = islice(setup.training_set.traces(), PRUNING_TRACES)
-        self.calibration = [encode(trace, self.chat)["input_ids"][:longest] for trace in traces]
-        self.calibration = self.calibration or self.material[:PRUNING_TRACES]
+        examples = (examples_of(trace, self.chat)[0] for trace in traces)
+        self.calibration = [each["input_ids"][:longest] for each in examples] or [
+            self.chat.prompt(each.messages) for each in self.problems[:PRUNING_TRACES]
+        ]
 
     def teach(
         self, student: PreTrainedModel, checkpoints: Checkpoints, callbacks: Sequence[Any] = ()
     ) -> History:
         teacher = self.setup.load_teacher()
         how = self.setup.settings, self.setup.runtime, self.setup.seed
-        return distill_on_policy(
-            student, teacher, self.chat, self.problems, *how, checkpoints, callbacks
-        )
+        with open_graders(self.setup.workspace, self.setup.runtime) as graders:
+            return distill_on_policy(
+                student, teacher, self.chat, self.problems, *how, checkpoints, callbacks, graders
+            )
 
 
 METHODS: dict[str, Callable[[DistillSetup], DistillMethod]] = {

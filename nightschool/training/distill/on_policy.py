@@ -20,8 +20,10 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.core.console import tally
 from nightschool.core.errors import InputError
+from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.onednn import onednn_linear
+from nightschool.rollouts.environments.context import longest_prompt
 from nightschool.rollouts.episodes import Episode, run_episodes
 from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.training.distributed.shared_engine import SharedEngine
@@ -60,7 +62,9 @@ def distill_on_policy(
     seed: int,
     checkpoints: Checkpoints | None = None,
     callbacks: Sequence[Any] = (),
+    graders: Graders | None = None,
 ) -> History:
+    """`graders` open the environments that the problems name."""
     _pad_alike(teacher, student)
     steps = math.ceil(settings.epochs * len(problems) / settings.batch_size)
     config = DistillationConfig(
@@ -75,7 +79,8 @@ def distill_on_policy(
     )
     prompts = [chat.prompt(problem.messages) for problem in problems]
     dataset = _visits(prompts, steps * settings.batch_size, seed)
-    window = max(map(len, prompts)) + chat.context_needed(settings.max_tokens)
+    longest = max(longest_prompt(each, chat, settings.max_tokens) for each in problems)
+    window = longest + chat.context_needed(settings.max_tokens)
     # A server holds RL's policy, which has another shape than the student.
     colocated = runtime.model_copy(
         update={"vllm": runtime.vllm.model_copy(update={"server": None})}
@@ -87,6 +92,7 @@ def distill_on_policy(
             running.enter_context(rollout_engine(student, trained, chat, colocated, window)),
             chat,
             problems,
+            graders,
             batch_size=settings.batch_size,
             model=trained,
             teacher_model=teacher,
@@ -102,17 +108,26 @@ def distill_on_policy(
 
 class OnPolicyTrainer(BaseTrainer, DistillationTrainer):  # type: ignore[misc]
     def __init__(
-        self, engine: SharedEngine, chat: ChatFormat, problems: Sequence[Problem], **kwargs: Any
+        self,
+        engine: SharedEngine,
+        chat: ChatFormat,
+        problems: Sequence[Problem],
+        graders: Graders | None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.engine, self.renderer, self.problems = engine, TokenRenderer(chat), problems
+        self.graders = graders
 
     def micro_batches(self, rows: Sequence[dict[str, Any]]) -> list[MicroBatch]:
         episodes = [Episode(self.problems[row["problem"]], row["index"]) for row in rows]
         trajectories = self.engine.run_on_main(lambda engine: self._sample(engine, episodes))
         self.engine.sleep()
         self._metrics["train"]["mean_tokens"].append(fmean(each.length for each in trajectories))
-        samples = sorted(map(TrainingSample.of, trajectories), key=lambda s: len(s.completion))
+        samples = [row for each in trajectories for row in TrainingSample.rows(each)]
+        if not samples:
+            raise InputError(f"No episode of this step began: {trajectories[0].verdict.reason}.")
+        samples.sort(key=lambda each: len(each.completion))
         tokens = torch.tensor(sum(sum(sample.loss_mask) for sample in samples))
         return [
             collate(part, pad_token=0) | {"num_items_in_batch": tokens, "weight": weight}
@@ -122,7 +137,7 @@ class OnPolicyTrainer(BaseTrainer, DistillationTrainer):  # type: ignore[misc]
     def _sample(self, engine: Engine, episodes: Sequence[Episode]) -> list[Trajectory]:
         sampling = Sampling(self.max_completion_length, self.temperature, seed=self.args.seed)
         tally["generated"] += len(episodes)
-        return run_episodes(engine, self.renderer, episodes, sampling)
+        return run_episodes(engine, self.renderer, episodes, sampling, self.graders)
 
 
 def _visits(prompts: Sequence[Tokens], count: int, seed: int) -> Dataset:

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from nightschool.core.console import tally
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
-from nightschool.rollouts.episodes import Episode, run_episodes
+from nightschool.rollouts.episodes import Episode, run_episodes, to_grade, verdicts_on
 from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.training.distributed.fsdp import laid_out_like, whole
 from nightschool.training.distributed.ranks import broadcast, is_main_process
@@ -37,12 +37,13 @@ def greedy_accuracy(
     right number by chance. With `grades_cut_off` it is graded, as the evaluate stage does.
     """
     episodes, greedy = [Episode(problem) for problem in problems], Sampling(max_tokens, 0.0)
-    trajectories = run_episodes(engine, TokenRenderer(chat), episodes, greedy)
+    trajectories = run_episodes(engine, TokenRenderer(chat), episodes, greedy, graders)
     tally["generated"] += len(trajectories)
-    responses = (
-        each.text if grades_cut_off or each.finish == "stop" else "" for each in trajectories
-    )
-    verdicts = graders.grade_all(problems, responses, lenient=True)
+    answers = [
+        (each.problem, to_grade(each, "" if each.is_void and not grades_cut_off else None))
+        for each in trajectories
+    ]
+    verdicts = verdicts_on(answers, graders, lenient=True)
     decided = [each.correct for each in verdicts if not each.failed]
     return fmean(decided) if decided else None
 

@@ -9,6 +9,7 @@ from typing import Any
 from nightschool.config.stages.rl import RlSettings
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
+from nightschool.rollouts.environments.context import longest_prompt
 from nightschool.training.rl.curriculum import CURRICULA, Outcome
 from nightschool.training.rl.custom_rewards import CustomRewards
 from nightschool.training.rl.downsampling import most_varied
@@ -59,7 +60,7 @@ class Collector:
     @property
     def longest_prompt(self) -> int:
         return max(
-            len(self.chat.prompt(problem.messages))
+            longest_prompt(problem, self.chat, self.settings.max_tokens)
             + max((rescue.added_tokens(problem) for rescue in self.rescues.values()), default=0)
             for problem in self.train_set.problems
         )
@@ -121,6 +122,8 @@ class Collector:
     def _within_filter(self, group: Group) -> bool:
         if not (band := self.filter):
             return True
-        if not self.settings.rewards_rightness(labelled=group.problem.labelled):
+        # Episodes that are all lost, or all won, may still differ in their rewards.
+        by_rewards = group.problem.is_scored_by_rewards and not self.settings.filter
+        if by_rewards or not self.settings.rewards_rightness(labelled=group.problem.labelled):
             return not is_flat(self._rewards(group))
         return group.pass_rate is not None and band.low <= group.pass_rate <= band.high

@@ -32,7 +32,7 @@ class Rollout:
     @classmethod
     def of(cls, trajectory: Trajectory, verdict: Verdict) -> Self:
         """Attach a verdict. A truncated rollout counts as wrong, whatever its text says."""
-        if trajectory.finish != "stop":
+        if trajectory.is_void:
             verdict = Verdict(0.0, None, "it was cut off")
         undecided = verdict.failed and trajectory.problem.labelled
         return cls(trajectory.with_verdict(verdict), None if undecided else verdict.correct)

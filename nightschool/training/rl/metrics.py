@@ -61,6 +61,8 @@ def measure(
             figures[kind.key] = sum(group.right for group in own) / decided
     if calls := sum(rollout.trajectory.calls for rollout in rollouts):
         figures["mean_calls"] = calls / len(rollouts)
+    if any(group.problem.is_episode for group in groups):
+        figures["mean_turns"] = fmean(len(rollout.trajectory.turns) for rollout in rollouts)
     if settings.hints or settings.retry:
         figures["hinted_groups"] = len(experience.helped)
     if settings.replay or settings.retry:
@@ -80,6 +82,8 @@ def diagnose(steps: History, settings: RlSettings) -> str | None:
         scheduled = token_budget(settings, int(steps[-1]["step"]) - 1) < settings.max_tokens
         budget = "rl.length_schedule" if scheduled else "rl.max_tokens"
         return f"Nearly every rollout is cut off. Raise {budget}, or train longer in SFT."
+    if mean("undecided") >= 0.95 and mean("mean_turns"):
+        return "The environment or the grader fails on nearly every rollout. See the warnings."
     if mean("undecided") >= 0.95:
         return "The grader fails on nearly every rollout. Try it on some with `nightschool grade`."
     silent = not mean("informative")

@@ -9,7 +9,7 @@ from nightschool.config.stages.rl import RlSettings
 from nightschool.core.console import tally
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
-from nightschool.rollouts.episodes import Episode, run_episodes
+from nightschool.rollouts.episodes import Episode, run_episodes, to_grade, verdicts_on
 from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.training.rl.custom_rewards import CustomRewards
 from nightschool.training.rl.groups import Group, Rollout, voted
@@ -50,7 +50,8 @@ class Sampler:
             indices = range(self.drawn[problem.id], self.drawn[problem.id] + size)
             episodes += [Episode(asked or problem, index, prefix=prefix) for index in indices]
             self.drawn[problem.id] += size
-        sampled = run_episodes(self.engine, TokenRenderer(self.chat), episodes, self.sampling)
+        renderer = TokenRenderer(self.chat)
+        sampled = run_episodes(self.engine, renderer, episodes, self.sampling, self.graders)
         tally["generated"] += len(sampled)
 
         trajectories = [
@@ -82,8 +83,10 @@ class Sampler:
         problems = [trajectory.problem for trajectory in trajectories]
         # A truncated rollout is wrong whatever it says, so it is graded as empty to save time.
         pairs = zip(trajectories, responses, strict=True)
-        ended = [response if each.finish == "stop" else "" for each, response in pairs]
-        rollouts = map(Rollout.of, trajectories, self.graders.grade_all(problems, ended))
+        answers = [
+            (each.problem, to_grade(each, "" if each.is_void else text)) for each, text in pairs
+        ]
+        rollouts = map(Rollout.of, trajectories, verdicts_on(answers, self.graders, lenient=False))
         cut_off = {place for place, each in enumerate(trajectories) if each.finish != "stop"}
         earned = self.custom_rewards(problems, responses, cut_off)
         return [

@@ -16,6 +16,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.grading.graders import Graders
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.rollouts.environments.context import longest_prompt
 from nightschool.rollouts.search.verifier import Verifier
 from nightschool.training.distributed.ranks import directed_by_main
 from nightschool.training.distributed.shared_engine import SharedEngine
@@ -77,8 +78,9 @@ def train_rl(
     if settings.process:
         verifier = Verifier(stage_checkpoint(workspace, "scorer"), runtime)
         process = ProcessCredit(settings.process, verifier, chat)
-    objective = Objective(settings, train_set, graders, workspace.root, process)
-    longest = max([collector.longest_prompt, *(len(chat.prompt(p.messages)) for p in dev)])
+    objective = Objective(settings, train_set, chat, graders, workspace.root, process)
+    on_dev = (longest_prompt(problem, chat, settings.max_tokens) for problem in dev)
+    longest = max([collector.longest_prompt, *on_dev])
     window = longest + chat.context_needed(settings.max_tokens)
     callback = RlCallback(collector, objective, dev)
 

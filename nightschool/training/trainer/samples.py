@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice, repeat
 from typing import Literal, Self
 
 import torch
@@ -35,6 +36,12 @@ class TrainingSample:
         tokens = trajectory.tokens
         each = tuple(advantage) if isinstance(advantage, Sequence) else (advantage,) * len(tokens)
         return cls(trajectory.prompt, tokens, trajectory.loss_mask, each, trajectory.logprobs)
+
+    @classmethod
+    def rows(cls, trajectory: Trajectory, advantage: float | Sequence[float] = 0.0) -> list[Self]:
+        """As `of`, with a row for each part of an episode whose context was shortened."""
+        each = iter(advantage) if isinstance(advantage, Sequence) else repeat(advantage)
+        return [cls.of(part, [*islice(each, len(part.tokens))]) for part in trajectory.segments()]
 
 
 def collate(samples: Sequence[TrainingSample], pad_token: int) -> dict[str, torch.Tensor]:

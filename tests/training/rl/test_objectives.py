@@ -49,7 +49,7 @@ class ByHand:
         settings = RlSettings.model_validate({"format_reward": 0.0} | changes)
         train_set = RlProblems([], dict(measured))
         self.collector = Collector(train_set, None, graders, None, settings, 0)
-        self.objective = Objective(settings, train_set, graders, Path.cwd())
+        self.objective = Objective(settings, train_set, None, graders, Path.cwd())
 
     def score(self, rows, reference):
         value = -2.0 if reference else self.logprob

@@ -10,7 +10,7 @@ from nightschool.core.hashing import digest
 from nightschool.core.spool import Mapped
 from nightschool.models.chat_template import NO_LOSS, ChatFormat
 from nightschool.training.rl.problems import RlProblems
-from nightschool.training.trainer.examples import encode
+from nightschool.training.trainer.examples import Example, examples_of
 from nightschool.training.trainer.samples import TrainingSample
 
 
@@ -26,11 +26,13 @@ class Demonstrations:
     def __init__(
         self, train_set: RlProblems, chat: ChatFormat, settings: RlSettings, seed: int
     ) -> None:
-        self._rows = Mapped(partial(_row, chat), train_set.demonstrations)
+        self._rows = Mapped(partial(_rows, chat), train_set.demonstrations)
         self._settings = settings
         # RL's passes are sized for its own rollouts, and a longer reply would be cut off anyway.
         fitting = [
-            n for n, row in enumerate(self._rows) if sum(row.loss_mask) <= settings.max_tokens
+            n
+            for n, rows in enumerate(self._rows)
+            if sum(sum(row.loss_mask) for row in rows) <= settings.max_tokens
         ]
         self._order = sorted(fitting, key=lambda place: digest(seed, "demonstrations", place))
         if settings.sft_term and not fitting:
@@ -44,11 +46,14 @@ class Demonstrations:
             return []
         size = self._settings.problems_per_step
         turns = range(step * size, (step + 1) * size)
-        return [self._rows[self._order[turn % len(self._order)]] for turn in turns]
+        return [row for turn in turns for row in self._rows[self._order[turn % len(self._order)]]]
 
 
-def _row(chat: ChatFormat, trace: Mapping[str, Any]) -> TrainingSample:
-    example = encode(trace, chat)
+def _rows(chat: ChatFormat, trace: Mapping[str, Any]) -> list[TrainingSample]:
+    return [*map(_row, examples_of(trace, chat))]
+
+
+def _row(example: Example) -> TrainingSample:
     tokens, own = tuple(example["input_ids"]), tuple(each != NO_LOSS for each in example["labels"])
     start = own.index(True)
     ones = (1.0,) * (len(tokens) - start)

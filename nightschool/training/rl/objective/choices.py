@@ -2,9 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from nightschool.training.rl.objective import cispo, grpo, nft, nsr, rloo, seed_grpo, spo, tba
+from nightschool.config.stages.rl_objective import TurnCredit
+from nightschool.training.rl.objective import (
+    cispo,
+    grpo,
+    nft,
+    nsr,
+    rloo,
+    seed_grpo,
+    spo,
+    tba,
+    turns,
+)
 from nightschool.training.rl.objective.plugins import plugin_advantage, plugin_loss
 from nightschool.types.objective import Advantage, Loss
 
@@ -18,6 +30,7 @@ ADVANTAGES: dict[str, Advantage] = {
     "nft": nft.advantage,
     "tba": tba.advantage,
 }
+FOR_TURNS = {"discounted": turns.discounted, "gigpo": turns.gigpo, "stratified": turns.stratified}
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,9 @@ LOSSES = {
 }
 
 
-def choose_advantage(name: str, root: Path) -> Advantage:
+def choose_advantage(name: str, root: Path, turn_credit: TurnCredit) -> Advantage:
+    if name in FOR_TURNS:
+        return partial(FOR_TURNS[name], turn_credit)
     return ADVANTAGES.get(name) or plugin_advantage(root, name)
 
 

@@ -1,7 +1,6 @@
-"""The choice of environment for an episode, and the simplest one: a single question."""
+"""The simplest environment: a single question."""
 
-from nightschool.rollouts.tools.env import ToolEnv, ToolUse
-from nightschool.types.env import Env, Step
+from nightschool.types.env import Step
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
 
@@ -14,7 +13,3 @@ class SingleTurnEnv:
 
     def step(self, reply: str) -> Step:
         return Step(done=True)
-
-
-def default_env(tools: ToolUse | None) -> Env:
-    return ToolEnv(tools) if tools else SingleTurnEnv()

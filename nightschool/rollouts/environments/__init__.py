@@ -1,0 +1,1 @@
+"""The environments that episodes are played in, and what holds them to their limits."""
