@@ -8,7 +8,6 @@ Runs go side by side, on one thread each.
 """
 
 import math
-import re
 import tempfile
 import time
 from collections.abc import Sequence
@@ -21,7 +20,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from seeds import interval, run_methods
+from seeds import interval, run_methods, write_plugins
 
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
@@ -122,7 +121,7 @@ class Task:
             write_tiny_models(folder)
         self.graders = Graders(scratch)
         self.workspace = Workspace(scratch)
-        _write_plugins(scratch)
+        write_plugins(scratch)
         self.base = Checkpoint(str(folder / "base"), None, "")
         self.chat = ChatFormat.load(self.base, system="")
         sums = sorted(map(_with_source, digit_sums(pretraining=False)), key=lambda each: each.id)
@@ -208,14 +207,6 @@ class _Clock(Checkpoints):
             seconds = time.perf_counter() - self.started
             self.curve.append((seconds, self.task.accuracy(kwargs["model"])))
             self.started = time.perf_counter() - seconds
-
-
-def _write_plugins(root: Path) -> None:
-    """Copy the examples out of the manual, so that it is they that are measured."""
-    manual = (Path(__file__).parents[1] / "docs/objectives.md").read_text()
-    (root / "plugins").mkdir(exist_ok=True)
-    for source, name in re.findall(r"```python\n(# (\S+)\n.*?)```", manual, re.DOTALL):
-        (root / name).write_text(source)
 
 
 def _rows(problems: Sequence[Problem]) -> list[dict[str, Any]]:

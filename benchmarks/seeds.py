@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Sequence
@@ -32,6 +33,14 @@ def one_quiet_thread() -> None:
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     console.quiet = True
+
+
+def write_plugins(root: Path) -> None:
+    """Copy the examples out of the manual, so that it is they that are measured."""
+    manual = (Path(__file__).parents[1] / "docs/objectives.md").read_text()
+    (root / "plugins").mkdir(exist_ok=True)
+    for source, name in re.findall(r"```python\n(# (\S+)\n.*?)```", manual, re.DOTALL):
+        (root / name).write_text(source)
 
 
 def run_methods(

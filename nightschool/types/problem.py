@@ -116,7 +116,7 @@ class Problem:
     @property
     def seed(self) -> int:
         """For an environment's random numbers: the row's own `seed`, or else one from the id."""
-        own = str(self.extra.get(ROW, {}).get("seed", ""))
+        own = str(self.extra.get(ROW, {}).get("seed", "")).removesuffix(".0")
         return int(own) if own.isdecimal() else int(self.id, 16) % 2**31
 
     @property

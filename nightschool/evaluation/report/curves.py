@@ -28,6 +28,7 @@ _TRAINING = {
     "agreement": "agreement with the teacher",
     "mean_tokens": "tokens in a rollout",
     "mean_calls": "tool calls in a rollout",
+    "mean_turns": "turns in a rollout",
     "entropy": "entropy",
     "flat": "flat groups",
     "truncated": "rollouts cut off",

@@ -36,7 +36,7 @@ History = list[dict[str, float]]
 
 _RECORDED = re.compile(
     r"grad_norm|margin|reward(_\w+)?|(dev_)?(loss|accuracy|agreement)|entropy|kl"
-    "|mean_(tokens|calls)|truncated|flat|undecided|informative|rollouts|sampled_tokens"
+    "|mean_(tokens|calls|turns)|truncated|flat|undecided|informative|rollouts|sampled_tokens"
     "|(hinted|rescued)_groups|staleness"
 )
 """The logged metrics that manifests keep. Timings are left out, so equal runs give equal files."""

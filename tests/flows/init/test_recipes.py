@@ -48,7 +48,19 @@ def test_a_missing_file_is_named_and_nothing_is_written(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "recipe", ["quickstart", "smoke", "long-rl", "calculator", "sql", "gsm8k", "24gb", "thinking"]
+    "recipe",
+    [
+        "quickstart",
+        "smoke",
+        "long-rl",
+        "calculator",
+        "sql",
+        "verifier",
+        "agent",
+        "gsm8k",
+        "24gb",
+        "thinking",
+    ],
 )
 def test_a_recipe_with_its_own_data_takes_no_folder(recipe, tmp_path):
     assert from_recipe(recipe, None).params

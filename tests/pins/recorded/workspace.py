@@ -86,10 +86,12 @@ class ProbeWorkspace:
     def read_json(self, path):
         return json.loads((self.root / path).read_bytes())
 
+    def read_rows(self, name):
+        return pq.read_table(self.root / f"artifacts/{name}.parquet").to_pylist()
+
     def read_table(self, name, columns):
         """Each row's values in `columns`, which are separated by spaces."""
-        rows = pq.read_table(self.root / f"artifacts/{name}.parquet").to_pylist()
-        return [[row[column] for column in columns.split()] for row in rows]
+        return [[row[column] for column in columns.split()] for row in self.read_rows(name)]
 
     def weight_change(self, stage, start):
         """How the stage's model differs from the one in the folder `start`."""

@@ -1,5 +1,7 @@
+import re
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +13,15 @@ from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.train import train_rl
 
 from .parts import SHORT, weights
+
+DOCS = Path(__file__).parents[3] / "docs/objectives.md"
+
+
+@pytest.fixture
+def plugins_of_the_docs(tmp_path):
+    (tmp_path / "plugins").mkdir()
+    for source, name in re.findall(r"```python\n(# (\S+)\n.*?)```", DOCS.read_text(), re.DOTALL):
+        (tmp_path / name).write_text(source)
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +12,8 @@ from nightschool.config.general import Lora
 from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import InputError
 from nightschool.models.io import load_model
-from nightschool.training.rl.collector import Collector
-from nightschool.training.rl.groups import Experience
 from nightschool.training.rl.objective.amft import Demonstrations, sft_weight
-from nightschool.training.rl.objective.batch import TokenScores
 from nightschool.training.rl.objective.choices import choose_loss
-from nightschool.training.rl.objective.objective import Objective
 from nightschool.training.rl.objective.off_policy import importance_weights, rewrite_weights
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.trainer.checkpoints import Checkpoints
@@ -26,41 +21,12 @@ from nightschool.training.trainer.loop import UnchangedError
 from nightschool.training.trainer.samples import TrainingSample
 from nightschool.types.objective import LossInputs
 
-from .parts import SHORT, Killed, WithRoomToSpare, graders, group, weights
+from .parts import SHORT, ByHand, Killed, WithRoomToSpare, group, weights
 
-DOCS = Path(__file__).parents[3] / "docs/objectives.md"
 RISKPO = {"advantage": "plugins/riskpo.py:advantage"}
 THINKLESS = {"advantage": "plugins/thinkless.py:advantage", "loss": "plugins/thinkless.py:loss"}
 
-
-@pytest.fixture(autouse=True)
-def _plugins_of_the_docs(tmp_path):
-    (tmp_path / "plugins").mkdir()
-    for source, name in re.findall(r"```python\n(# (\S+)\n.*?)```", DOCS.read_text(), re.DOTALL):
-        (tmp_path / name).write_text(source)
-
-
-class ByHand:
-    """An objective over hand-made groups, whose every token has the log-probability `logprob`."""
-
-    logprob = -1.0
-
-    def __init__(self, measured=(), **changes):
-        settings = RlSettings.model_validate({"format_reward": 0.0} | changes)
-        train_set = RlProblems([], dict(measured))
-        self.collector = Collector(train_set, None, graders, None, settings, 0)
-        self.objective = Objective(settings, train_set, None, graders, Path.cwd())
-
-    def score(self, rows, reference):
-        value = -2.0 if reference else self.logprob
-        return [TokenScores(*[[value] * len(row.completion)] * 2) for row in rows]
-
-    def rows(self, *groups, step=0):
-        experience = Experience(list(map(self.collector.to_train_on, groups)), list(groups), [], 0)
-        return [row for rows in self.objective.rows(experience, step, self.score) for row in rows]
-
-    def __call__(self, *groups, step=0):
-        return [row.advantages[0] for row in self.rows(*groups, step=step)]
+pytestmark = pytest.mark.usefixtures("plugins_of_the_docs")
 
 
 @pytest.mark.parametrize(

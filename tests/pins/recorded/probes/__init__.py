@@ -12,6 +12,7 @@ repeats it on slightly perturbed weights, and try another seed if that fails.
 from . import (
     compression,
     data,
+    environments,
     evaluation,
     graders,
     parsed_answers,
@@ -32,6 +33,7 @@ PROBES = {
         sampling,
         students,
         tools,
+        environments,
         training,
         rl,
         scorer,
@@ -41,4 +43,4 @@ PROBES = {
     for name, probe in module.PROBES.items()
 }
 
-NEED_SANDBOX = {"grader code", "tool python"}
+NEED_SANDBOX = {"grader code", "grader reasoning_gym", "tool python", "environment python"}

@@ -34,7 +34,7 @@ def _run(workspace, seed=1, **settings):
     return workspace.run("rl", seed=seed, rl=SETTINGS | settings)
 
 
-def _trained(workspace, manifest):
+def rl_result(workspace, manifest):
     return trained(manifest, FIGURES) | {"weights": workspace.weight_change("rl", START)}
 
 
@@ -51,19 +51,19 @@ def stage(workspace):
         filter={"low": 0.25, "high": 0.5, "rounds": 2},
         kl=0.1,
     )
-    shaped = _trained(workspace, shaped)
+    shaped = rl_result(workspace, shaped)
     workspace.write_train([row | {"answer": ""} for row in TRAIN])
     source = {"path": "data/raw", "grader": GRADER}
     data = {"sources": [source, source | {"path": "data/raw/rows.jsonl", "unlabelled": True}]}
     votes = {"majority_reward": 1.0, "cluster_reward": 0.5, "steps": 1}
-    unlabelled = _trained(workspace, workspace.run("rl", seed=1, rl=SETTINGS | votes, data=data))
+    unlabelled = rl_result(workspace, workspace.run("rl", seed=1, rl=SETTINGS | votes, data=data))
     dev = {"counts": checked["counts"], "scores": checked["dev"]}
     return {"dev": dev, "shaped": shaped, "unlabelled": unlabelled}
 
 
 def method(name, workspace):
     workspace.write_model(START, variant="prefer")
-    return _trained(workspace, _run(workspace, seed=2, method=name, updates=4))
+    return rl_result(workspace, _run(workspace, seed=2, method=name, updates=4))
 
 
 def select(name, workspace):
@@ -81,7 +81,7 @@ def select(name, workspace):
 
 def setting(changes, workspace):
     workspace.write_model(START, variant="prefer")
-    return _trained(workspace, _run(workspace, seed=2, **changes))
+    return rl_result(workspace, _run(workspace, seed=2, **changes))
 
 
 def retry(workspace):
@@ -90,7 +90,7 @@ def retry(workspace):
     for name in ("hint", "scaffold", "critique"):
         sizes = {"steps": 1, "rollouts": 2, "problems_per_step": 16}
         manifest = _run(workspace, seed=2, retry={"method": name, "max_tokens": 4}, **sizes)
-        results[name] = _trained(workspace, manifest) | trained(manifest, ("rescued_groups",))
+        results[name] = rl_result(workspace, manifest) | trained(manifest, ("rescued_groups",))
     return results
 
 
