@@ -30,11 +30,11 @@ sft:
 scorer:
   enabled: true
   kind: outcome
-  problems: 400
+  problems: 700
   samples: 4
   dev_problems: 100
   learning_rate: 1.0e-4
-  batch_size: 16
+  batch_size: 8
 
 search:
   samples: 8

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.emitter import RoundTripEmitter
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from nightschool.core.errors import InputError
@@ -34,7 +35,17 @@ def read_yaml(path: Path, *, keep_comments: bool = False) -> Any:
 
 def yaml_codec(keep_comments: bool) -> YAML:
     codec = YAML(typ="rt" if keep_comments else "safe", pure=True)
+    codec.Emitter = _QuotingEmitter
     codec.preserve_quotes = True
     codec.width = 4096
     codec.indent(mapping=2, sequence=4, offset=2)
     return codec
+
+
+class _QuotingEmitter(RoundTripEmitter):
+    """DVC's parser refuses a bare `plugins/mine.py:grade` or `what?` between brackets or braces."""
+
+    def analyze_scalar(self, scalar: Any) -> Any:
+        analysis = super().analyze_scalar(scalar)
+        analysis.allow_flow_plain &= not {":", "?"} & set(scalar)
+        return analysis

@@ -1,6 +1,6 @@
 """The verifier recipe's problems: routes that are hard to find, and easy to check.
 
-Several chains of flights leave one city, and one of them reaches the goal. A model that writes from
+Three routes of two flights leave one city, and one of them reaches the goal. A model that writes from
 left to right must choose its first flight before it has seen where that leads. This is the
 path-star task of Bachmann and Nagarajan (2024).
 """
@@ -12,28 +12,24 @@ from pathlib import Path
 from nightschool.examples.files import write_problems
 
 FILES = {"train": 800, "dev": 200, "gate": 100, "test": 200}
-SOLVED = 160
+SOLVED = 96
 """How many of the training problems have a worked solution."""
 
-CHAINS, FLIGHTS = 3, 3
+GOALS = ("Cairo", "Sydney", "Tokyo")
 CITIES = (
-    *("Athens", "Berlin", "Boston", "Cairo", "Chicago", "Delhi", "Dublin", "Geneva"),
-    *("London", "Madrid", "Miami", "Milan", "Moscow", "Paris", "Prague", "Rome"),
-    *("Seattle", "Seoul", "Sydney", "Tokyo", "Toronto", "Venice", "Vienna", "Warsaw"),
+    *("Athens", "Berlin", "Boston", "Chicago", "Delhi", "Dublin", "Geneva", "London", "Madrid"),
+    *("Miami", "Milan", "Moscow", "Paris", "Prague", "Rome", "Seattle", "Venice", "Vienna"),
 )
 
 
 def route_problem(rng: random.Random, *, solved: bool) -> dict[str, object]:
-    start, *others = rng.sample(CITIES, 1 + CHAINS * FLIGHTS)
-    chains = [[start, *others[number::CHAINS]] for number in range(CHAINS)]
-    flights = [flight for chain in chains for flight in _flights(chain)]
+    start, *stops = rng.sample(CITIES, 1 + len(GOALS))
+    routes = [(start, stop, goal) for stop, goal in zip(stops, GOALS, strict=True)]
+    flights = [flight for route in routes for flight in _flights(route)]
     rng.shuffle(flights)
-    route = chains[0]
-    asked = f"On the way from {start} to {route[-1]}, which city comes first?"
-    problem: dict[str, object] = {
-        "question": f"Flights: {' '.join(flights)} {asked}",
-        "answer": route[1],
-    }
+    _, stop, goal = route = rng.choice(routes)
+    question = f"Flights: {' '.join(flights)} Where do I change on the way from {start} to {goal}?"
+    problem: dict[str, object] = {"question": question, "answer": stop}
     return problem | {"solution": "Route: " + " ".join(_flights(route))} if solved else problem
 
 
@@ -43,5 +39,5 @@ def write_flights(folder: Path) -> None:
         write_problems(folder, file, (route_problem(rng, solved=n < solved) for n in range(count)))
 
 
-def _flights(chain: list[str]) -> list[str]:
-    return [f"{origin} to {destination}." for origin, destination in pairwise(chain)]
+def _flights(route: tuple[str, ...]) -> list[str]:
+    return [f"{origin} to {destination}." for origin, destination in pairwise(route)]

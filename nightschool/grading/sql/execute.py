@@ -82,9 +82,15 @@ def _result(
 def _preview(rows: sqlite3.Cursor) -> dict[str, Any]:
     first = rows.fetchmany(_PREVIEW_ROWS + 1)
     table = [[column[0] for column in rows.description], *first[:_PREVIEW_ROWS]]
-    lines = [" | ".join("NULL" if c is None else excerpt(str(c)) for c in row) for row in table]
+    lines = [" | ".join(map(_shown, row)) for row in table]
     note = "(more rows)" if len(first) > _PREVIEW_ROWS else "" if first else "(no rows)"
     return {"preview": "\n".join([*lines, note]).rstrip()}
+
+
+def _shown(cell: object) -> str:
+    """The connection gives text as bytes, since a database may hold text that is not UTF-8."""
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return "NULL" if cell is None else excerpt(text)
 
 
 def _digest(rows: Iterable[tuple[object, ...]]) -> dict[str, Any]:

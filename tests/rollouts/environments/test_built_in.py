@@ -63,7 +63,7 @@ def test_sql_may_be_looked_at_and_not_changed(tasks, play, tmp_path):
         answer = f"```sql\nSELECT count(kind) FROM pets WHERE kind = '{kind}'\n```"
         (played,) = play(problems, [*looks, answer])
         assert seen(played)[0].startswith("Error")
-        assert "K9" in seen(played)[1]
+        assert seen(played)[1] == "kind\nK9\nF"
         assert played.verdict.correct == is_right
 
 
