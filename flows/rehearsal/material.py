@@ -18,7 +18,7 @@ from nightschool.grading.graders import Graders
 from nightschool.models.base_model import base_checkpoint
 from nightschool.models.chat_template import ChatFormat
 from nightschool.models.tokenizer import light_tokenizer
-from nightschool.rollouts.rejection_sampling import own_response
+from nightschool.rollouts.rejection_sampling import own_response, worked_solutions
 from nightschool.rollouts.tools.chat_template import with_toolbox
 from nightschool.types.problem import Problem
 
@@ -58,6 +58,10 @@ class Material:
                 for each in self.splits["train"]
                 if each.answer
             }
+            # An expert's transcript stands in for its episode, which has about as many tokens.
+            episodes = [each for each in self.splits["train"] if each.is_episode]
+            played = worked_solutions(episodes, graders, None)
+            written |= {problem: trace.response for problem, trace in played.items() if trace}
         self.written = {problem: text for problem, text in written.items() if text}
         """The demonstrations and worked solutions."""
 

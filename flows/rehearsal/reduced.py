@@ -13,6 +13,7 @@ from typing import Any
 from nightschool.config.base import is_plugin
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.settings import Settings
+from nightschool.config.stages.rl_objective import TurnCredit
 from nightschool.config.stages.training import Supervised
 from nightschool.core.workspace import Workspace
 from nightschool.data.difficulty import ROUTES
@@ -131,6 +132,7 @@ class Reducer:
             "dev_problems": 1,
             "hints": [],
             **dict.fromkeys(("retry", "replay", "asynchronous", "sft_term", "advantage"), None),
+            "turn_credit": TurnCredit().model_dump(),
             "rollouts": max(2, rl.rollouts),
             # The first step only makes the optimiser's state, beside which the second must fit.
             "steps": 2,

@@ -1,5 +1,6 @@
 """Which training problems are trained on: all, or in a warm start the new and some of the old."""
 
+import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from nightschool.core.hashing import digest, unit_interval
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import PROBLEMS, row_problem, stream_rows
 from nightschool.models.warm_start import Start
-from nightschool.types.problem import Problem
+from nightschool.types.problem import ENVIRONMENT, Problem
 
 TRAINED_PROBLEMS = pa.schema([*PROBLEMS, ("version", pa.string()), ("learnt", pa.bool_())])
 """Each problem that a release or any before it was trained on, without its worked solution.
@@ -25,8 +26,9 @@ _VERSIONED = ("id", "answer", "solution")
 
 
 def problem_version(row: Mapping[str, Any]) -> str:
-    """A hash of what a problem teaches, so that one with a corrected answer counts as new."""
-    return digest(*(row[name] for name in _VERSIONED))[:16]
+    """A hash of what a problem teaches, so that a corrected answer or environment is new."""
+    rules = json.loads(row["extra"]).get(ENVIRONMENT) if ENVIRONMENT in row["extra"] else None
+    return digest(*(row[name] for name in _VERSIONED), *filter(None, [rules]))[:16]
 
 
 def learnt_versions(trained: Path) -> set[str]:
@@ -35,7 +37,7 @@ def learnt_versions(trained: Path) -> set[str]:
 
 def train_versions(workspace: Workspace) -> dict[str, str]:
     """The version of each problem of the train split, by id."""
-    rows = stream_rows(workspace.split("train"), _VERSIONED)
+    rows = stream_rows(workspace.split("train"), (*_VERSIONED, "extra"))
     return {row["id"]: problem_version(row) for row in rows}
 
 

@@ -35,6 +35,9 @@ _PARSE_NOTHING = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 
 _LONGROPE_THRESHOLD = "phi3.rope.scaling.original_context_length"
 
+MOST_CONTEXT = 2**17
+"""The tokens that all slots together reserve, unless one alone needs more."""
+
 
 def llama_server_version() -> str | None:
     """The version of llama-server, or None if it is not on the PATH."""
@@ -54,7 +57,7 @@ def llama_server(
         raise InputError(f"{PROGRAM} is not on the PATH. Install llama.cpp to run a GGUF file.")
     import torch  # Imported late, so that a stage whose samples are cached never does.
 
-    slots = min(runtime.batch_size, MOST_SLOTS)
+    slots = min(runtime.batch_size, MOST_SLOTS, max(1, MOST_CONTEXT // window))
     with TemporaryDirectory() as folder:
         socket, log = Path(folder, "llama.sock"), Path(folder, "log")
         options = {

@@ -69,7 +69,7 @@ class Timer:
                 ("timing", name, base.content, final.prompt.model_dump(mode="json")),
                 (self._sampling.effective().key, self._trials, self.runtime.batch_size),
                 (policy.machine(), policy.sampled_with(), self.runtime.engine, self.runtime.device),
-                digest([problem.id for problem in asked]),
+                digest([(each.id, each.extra) if each.is_episode else each.id for each in asked]),
             )
             # This policy's engine is never started, so a stored result is not refreshed.
             timing: dict[str, Any] | None = policy.engine.recorded(

@@ -144,7 +144,10 @@ class Failures:
             count, first = f"{len(failed):,} of {self._episodes[source]:,}", min(failed)[1]
             said = f"The environment of {source} failed in {count} episodes. In one, {first}."
             if len(failed) == self._episodes[source] and len(dict(failed)) >= FEWEST_TASKS_TO_STOP:
-                raise InputError(f"{said} It must respond to any reply, within episodes.seconds.")
+                raise InputError(
+                    f"{said} It must respond to any reply within episodes.seconds, while "
+                    "episodes.at_once of them share the processor."
+                )
             say(f"warning: {said}")
 
 

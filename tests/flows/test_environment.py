@@ -47,6 +47,8 @@ def test_every_stage_and_the_gate_play_it(game):
 
 @pytest.mark.acceptance
 def test_a_teachers_episodes_train_and_an_edit_reuses_the_samples(game):
+    game.set("rl.turn_credit.discount=0.9")
+    game("nightschool", "rehearse")
     game.run("sft")
     game("cp", "-rL", "artifacts/sft/model", "player")
     plugin = game.root / "plugins/guess.py"

@@ -30,7 +30,8 @@ def environment_extra(root: Path, source: Source) -> dict[str, object]:
 
 
 def row_extra(row: Row) -> dict[str, Any]:
-    return {ROW: json.loads(cell_json(dict(row.cells)))}
+    cells = json.loads(cell_json(dict(row.cells)))
+    return {ROW: cells, TASK: digest(cells)[:16]}
 
 
 def pose_task(record: Record) -> Posed:
@@ -40,5 +41,4 @@ def pose_task(record: Record) -> Posed:
         question = record.read("question", cell_text)
     with suppress(BadRow):
         answer = record.read("answer", written_answer)
-    extra[TASK] = digest(extra[ROW])[:16]
     return Posed(question or as_question(extra[ROW]), answer, "", extra)

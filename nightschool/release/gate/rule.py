@@ -10,6 +10,7 @@ from nightschool.core.errors import TransientError
 from nightschool.evaluation.scores import Answer, answer_measure, column
 from nightschool.release.gate.paired_tests import Comparison, highest_ratio, holm, p_positive
 from nightschool.types.measure import ACCURACY, Measure
+from nightschool.types.problem import ENVIRONMENT
 
 MOST_UNDECIDED = 0.1
 """The largest share of problems that the grader may fail on, over all the models together."""
@@ -36,6 +37,8 @@ class GateResult:
     """What `correct` means: that an answer is right, or that it agrees with a teacher's."""
     credit: Sequence[float] = ()
     """Each answer's score, which some graders give in part to a wrong answer."""
+    is_scored_by_rewards: bool = False
+    """Whether the credit is an environment's score, which is a goal in itself."""
 
     @classmethod
     def of(cls, name: str, answers: Sequence[Answer], size: int) -> Self:
@@ -43,7 +46,8 @@ class GateResult:
         rates = fmean(column(answers, "formatted")), fmean(column(answers, "truncated"))
         undecided = frozenset(n for n, answer in enumerate(answers) if answer["grader_failed"])
         measure, credit = answer_measure(answers[0]), [a.get("score") or 0.0 for a in answers]
-        return cls(name, correct, tokens, size, *rates, undecided, measure, credit)
+        by_rewards = all(answer.get("grader") == ENVIRONMENT for answer in answers)
+        return cls(name, correct, tokens, size, *rates, undecided, measure, credit, by_rewards)
 
     def wrong_on(self, places: Collection[int]) -> Self:
         return replace(
@@ -138,6 +142,10 @@ def rule(
         return ruling(False, f"but it has {fall}")
     if overall.p_gain <= gate.alpha:
         return ruling(True, f"a significant gain ({p_text(overall.p_gain)})")
+    gains = champion.credit_lost(candidate, 0.0) if candidate.is_scored_by_rewards else []
+    if gains and p_positive(gains) <= gate.alpha:
+        gain = f"{candidate.credit_against(champion)} ({p_text(p_positive(gains))})"
+        return ruling(True, f"and it has {gain}")
     if not must_improve:
         return ruling(True, "which is no significant loss")
     if most_accurate and (saving := _saving(candidate, champion, gate)):
@@ -174,7 +182,8 @@ def _undecided(results: Sequence[GateResult]) -> set[int]:
         worst = max(results, key=lambda result: len(result.undecided))
         raise TransientError(
             f"The grader could not decide {len(places):,} of the {total:,} gate problems, most of "
-            f"them for {worst.name}, so nothing was decided. Mend the grader, and run again."
+            f"them for {worst.name}, so nothing was decided. Mend the grader, or the "
+            "environment if it failed, and run again."
         )
     return places
 

@@ -7,9 +7,11 @@ from typing import ClassVar
 
 from nightschool.config.environments import EpisodeSettings
 from nightschool.grading.graders import Graders
+from nightschool.rollouts.tools.transcript import turns_of
 from nightschool.types.env import Step
 from nightschool.types.message import Message
 from nightschool.types.problem import Problem
+from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN
 
 
 class CallingEnv(ABC):
@@ -36,9 +38,12 @@ class CallingEnv(ABC):
         return Step([Message("user", self.run(code)) for code in calls], done=not calls)
 
     def expert(self) -> str:
-        """The worked solution, up to the end of its next call."""
+        """The worked solution up to the end of its next call, without any results in it."""
         if self._unsaid is None:
-            self._unsaid = self.graders.as_response(self.problem, self.problem.solution or "")
-        end = call.end() if (call := self._call.search(self._unsaid)) else len(self._unsaid)
-        reply, self._unsaid = self._unsaid[:end], self._unsaid[end:]
+            self._unsaid = "\n".join(turn.said for turn in turns_of(self.problem.solution or ""))
+            if self._call.search(self._unsaid):  # A call within reasoning would not be run.
+                self._unsaid = self._unsaid.replace(THINK_OPEN, "").replace(THINK_CLOSE, "")
+        if not (call := self._call.search(self._unsaid)):
+            return self.graders.as_response(self.problem, self._unsaid.strip()).strip()
+        reply, self._unsaid = self._unsaid[: call.end()], self._unsaid[call.end() :]
         return reply.strip()

@@ -39,6 +39,9 @@ class Environments:
         name, settings = problem.extra[ENVIRONMENT]["name"], episode_settings(problem)
         kind, judged = self._class_of(problem), self.graders[problem.grader].needs_judge
         if name in BUILT_IN:
+            if getattr(kind, "takes_turns", False):
+                queued = settings.seconds * settings.at_once
+                settings = settings.model_copy(update={"seconds": queued})
             return ThreadHost(partial(kind, settings, self.graders), settings, repr, judged=judged)
         located = partial(explain, self.graders.root, name)
         return ThreadHost(partial(kind, **settings.options), settings, located, judged=judged)

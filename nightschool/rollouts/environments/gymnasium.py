@@ -15,7 +15,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class GymnasiumEnv:
-    """Options other than `actions` go to `gymnasium.make`. No row can name what is imported."""
+    """Options that are not its own go to `gymnasium.make`. No row can name what is imported."""
 
     def __init__(self, settings: EpisodeSettings, graders: Graders) -> None:
         try:
@@ -24,6 +24,8 @@ class GymnasiumEnv:
             raise InputError("Install Nightschool's `gymnasium` extra, or gymnasium.") from None
         options: dict[str, Any] = dict(settings.options)
         names = options.pop("actions", None)
+        # Where every move costs something, a free turn would reward a model for not playing.
+        self._invalid_reward = float(options.pop("invalid_reward", -1.0))
         self._env = gymnasium.make(**options)
         space = self._env.action_space
         self._actions: dict[str, int] = {}
@@ -47,7 +49,9 @@ class GymnasiumEnv:
         if self._actions:
             by_name = {name.casefold(): number for name, number in self._actions.items()}
             if (action := by_name.get(reply.strip(" .*`\"'").casefold())) is None:
-                return Step([Message("user", f"That is no action. {self._how}")])
+                return Step(
+                    [Message("user", f"That is no action. {self._how}")], self._invalid_reward
+                )
         observation, reward, terminated, out_of_time, _ = self._env.step(action)
         seen = [Message("user", self._shown(observation))]
         return Step(seen, float(reward), done=terminated or out_of_time)

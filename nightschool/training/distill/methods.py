@@ -201,7 +201,9 @@ class OnPolicy(DistillMethod):
         # A worked solution may be as long as a trace, and is not used here.
         problems = [replace(problem, solution=None) for problem in train]
         self.problems = fitting_problems(problems, self.chat, setup.settings)
-        asked = (p.extra if p.is_episode else self.chat.prompt(p.messages) for p in self.problems)
+        asked = (
+            (p.id, p.extra) if p.is_episode else self.chat.prompt(p.messages) for p in self.problems
+        )
         self.material = Spool(setup.workspace.scratch(), asked)
         too_long = len(problems) - len(self.problems)
         self.counts = {"problems": len(self.problems), "too_long": too_long}

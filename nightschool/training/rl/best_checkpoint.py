@@ -14,6 +14,7 @@ from nightschool.rollouts.episodes import Episode, run_episodes, to_grade, verdi
 from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.training.distributed.fsdp import laid_out_like, whole
 from nightschool.training.distributed.ranks import broadcast, is_main_process
+from nightschool.types.env import ENVIRONMENT_FAILED
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import Engine, Sampling
 
@@ -44,7 +45,10 @@ def greedy_accuracy(
         for each in trajectories
     ]
     verdicts = verdicts_on(answers, graders, lenient=True)
-    decided = [each.correct for each in verdicts if not each.failed]
+    # Otherwise weights that crash the environment wherever they would lose would score best.
+    decided = [
+        v.correct for v in verdicts if not v.failed or v.reason.startswith(ENVIRONMENT_FAILED)
+    ]
     return fmean(decided) if decided else None
 
 

@@ -138,6 +138,15 @@ def test_a_saving_does_not_hide_a_loss_of_partial_credit(candidate, promoted, re
     assert ruling.promote == promoted
 
 
+@pytest.mark.parametrize(
+    ("by_rewards", "score", "promoted"), [(1, -12, 1), (1, -90, 0), (0, 0.9, 0)]
+)
+def test_only_an_environments_score_promotes(by_rewards, score, promoted):
+    champion = never_wholly_right(-90 if by_rewards else 0.7, spread=-0.01)
+    candidate = replace(never_wholly_right(score), is_scored_by_rewards=by_rewards)
+    assert rule(candidate, champion, champion, {}, GateSettings()).promote == promoted
+
+
 def test_a_gguf_file_may_not_lose_most_of_its_partial_credit():
     weights = never_wholly_right(0.8)
     assert far_behind(never_wholly_right(0.7), weights, GateSettings()) is None

@@ -46,8 +46,16 @@ class TestPython:
         (played,) = play(tasks([SUM], environment="python"), python(reading))
         assert "FileNotFoundError" in seen(played)[0]
 
-    def test_a_worked_solution_is_played(self, tasks, graders):
-        row = SUM | {"solution": "<python>x = 6</python><python>x * 7</python>So \\boxed{42}"}
+    @pytest.mark.parametrize(
+        "calls",
+        [
+            "<python>x = 6</python><python>x * 7</python>",
+            "<think><python>x = 6</python><python>x * 7</python></think>",
+            "<python>x = 6</python><python>x * 7</python><tool_result>41</tool_result>",
+        ],
+    )
+    def test_a_worked_solution_is_played(self, tasks, graders, calls):
+        row = SUM | {"solution": calls + "So \\boxed{42}"}
         problems = tasks([row], environment="python")
         (trace,) = worked_solutions(problems, graders, None).values()
         assert trace.response.endswith("  42\nturn 3, reward 1:\n  So \\boxed{42}")
@@ -93,7 +101,7 @@ def test_gymnasiums_boards_are_played_by_the_names_of_actions(tasks, play):
     assert won.opening[0].content == "Reply with one of: left, down, right, up.\n\n[S]F\nHG"
     assert seen(won)[0].startswith("That is no action.")
     assert seen(won)[1].endswith("S[F]\nHG")
-    assert won.verdict.correct
+    assert [turn.reward for turn in won.turns] == [-1, 0, 1]
     (lost,) = play(problems, ["down"])
     assert (lost.verdict.score, lost.verdict.failed) == (0, False)
 

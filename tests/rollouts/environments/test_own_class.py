@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from nightschool.core.errors import InputError
+from nightschool.data.tables import problem_row
+from nightschool.data.training_set import problem_version
 from nightschool.rollouts.environments.expert import expert_episodes
 from nightschool.types.episode_log import EpisodeLog
 
@@ -75,6 +77,7 @@ def test_a_grader_scores_the_last_reply_beside_the_rewards(tasks, play):
     right, wrong = play(tasks(rows, ECHO, grader="math"), ["\\boxed{8}", "\\boxed{7}"])
     assert (right.verdict.correct, right.score) == (True, 2.0)
     assert (wrong.verdict.correct, wrong.score) == (False, 1.0)
+    assert right.problem.id != wrong.problem.id
 
 
 @pytest.mark.parametrize(
@@ -177,6 +180,13 @@ def test_a_file_that_changed_after_ingest_is_not_played(tasks, play, tmp_path):
     (tmp_path / "env.py").write_text((tmp_path / "env.py").read_text().replace("0.5", "0.7"))
     with pytest.raises(InputError, match=r"The environment env\.py:Game"):
         play(problems, ["a", "b"])
+
+
+def test_a_warm_start_learns_a_task_again_under_new_rules(tasks):
+    def version(**episodes):
+        return problem_version(problem_row(*tasks(SEEDS[:1], ECHO, episodes=episodes)))
+
+    assert version() == version() != version(options={"turns": 3})
 
 
 SCRAMBLED = """

@@ -89,7 +89,10 @@ def user(workspace):
 
 def gymnasium(workspace):
     options = {"id": "FrozenLake-v1", "render_mode": "ansi", "desc": ["SF", "HG"]}
-    source = {"environment": "gymnasium", "episodes": {"options": options | {"is_slippery": False}}}
+    source = {
+        "environment": "gymnasium",
+        "episodes": {"options": options | {"is_slippery": False, "invalid_reward": 0}},
+    }
     return _played(workspace, [{"seed": 1}], ["up", "2.", "1"], **source)
 
 
