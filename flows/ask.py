@@ -11,6 +11,7 @@ from nightschool.config.stages.sampling import Decoding
 from nightschool.core.batches import batches
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
+from nightschool.core.images import UnusableImage
 from nightschool.core.spool import Spool
 from nightschool.core.text import printable
 from nightschool.core.workspace import Workspace
@@ -23,7 +24,7 @@ from nightschool.rollouts.policy import GgufFile, Policy, open_policy
 from nightschool.rollouts.search.plan import SearchPlan
 from nightschool.rollouts.search.strategies import Searcher
 from nightschool.rollouts.search.verifier import Verifier
-from nightschool.types.message import Message
+from nightschool.types.message import Image, Message
 from nightschool.types.problem import Problem
 from nightschool.types.trajectory import UNGRADED, Trajectory
 from nightschool.types.verdict import Verdict
@@ -90,12 +91,15 @@ def ask_question(
     cwd: Path | None = None,
     *,
     search: bool = False,
+    images: Sequence[str] = (),
 ) -> Reply:
     """Ask any model reference, by default the last model made. `system` follows its own."""
     settings = read_settings(workspace.params)
     if not question.strip():
         raise InputError('The question is empty. Give one, as in `nightschool ask "What is 2+3?"`.')
-    problem = _with_system(Problem(question, ""), system)
+    shown = [_stored(workspace, settings, (cwd or workspace.root) / each) for each in images]
+    asked = Message.of("user", [*shown, question]) if shown else Message("user", question)
+    problem = _with_system(Problem(asked.content, "", images=asked.images), system)
     with ExitStack() as stack:
         asker = _open(stack, workspace, settings, model, cwd, [problem], search=search)
         resolved = asker.resolved
@@ -191,6 +195,15 @@ def _open(
     return _Asker(resolved, policy, graders, max_tokens, plan, searcher)
 
 
+def _stored(workspace: Workspace, settings: Settings, file: Path) -> Image:
+    try:
+        return Image(workspace.images.put(file.read_bytes(), settings.data.limits.image_megapixels))
+    except OSError as error:
+        raise InputError(f"{file} cannot be read: {error.strerror}. Correct --image.") from None
+    except UnusableImage as fault:
+        raise InputError(f"The image {file} {fault}.") from None
+
+
 def _questions(
     workspace: Workspace,
     settings: Settings,
@@ -199,7 +212,8 @@ def _questions(
     source: str | None,
     column: str | None,
 ) -> Generator[Question]:
-    for origin in question_files(workspace.root, settings.data, file, cwd, source, column):
+    asked = file, cwd, source, column, workspace.images
+    for origin in question_files(workspace.root, settings.data, *asked):
         notes: list[str] = []
         yield from read_questions(origin, settings.data, notes)
         for note in notes:

@@ -38,6 +38,7 @@ def find_garbage(workspace: Workspace, settings: Settings, registry: Registry) -
     yield _local("copies of earlier releases", _old_starts(workspace, settings))
     old = retention.expendable(registry, settings.release.keep)
     yield _local("samples of earlier models", _old_samples(workspace, settings, registry))
+    yield _local("images that no problem has", _old_images(workspace))
     yield Garbage("old releases", sum(old.values()), lambda: registry.store.delete(old))
 
 
@@ -82,6 +83,13 @@ def _old_samples(workspace: Workspace, settings: Settings, registry: Registry) -
         models += read_record(evaluation)["inputs"].values()
     others = files_of_other_models(workspace.samples, models)
     return list({*others, *outdated_verdicts(workspace, STAGES)})
+
+
+def _old_images(workspace: Workspace) -> list[Path]:
+    """Those that `ask` was given, and the embeddings of any that ingest no longer has."""
+    ingested, features = workspace.ingested_images.folder, workspace.images.features
+    assert features
+    return [path for path in features.glob("*/*") if not (ingested / path.name).exists()]
 
 
 def _local(what: str, files: list[Path]) -> Garbage:

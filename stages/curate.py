@@ -20,6 +20,7 @@ from nightschool.data.curation.filters import (
     label_or_drop,
     require_splits,
 )
+from nightschool.data.curation.image_copies import drop_image_copies
 from nightschool.data.curation.table import CurationTable, write_dropped, write_split
 from nightschool.data.validation.validate import validate
 from nightschool.models.warm_start import Start
@@ -36,7 +37,9 @@ def run(
     runtime: RuntimeSettings,
     start: Start | None = None,
 ) -> None:
-    table = CurationTable(workspace.artifacts("ingest") / "problems.parquet", curate.splits)
+    images, ingested = workspace.ingested_images, workspace.artifacts("ingest") / "problems.parquet"
+    by_image = curate.split_by_image and images.folder.exists()
+    table = CurationTable(ingested, curate.splits, by_image=by_image)
     with open_graders(workspace, runtime) as graders:
 
         def decontaminate() -> list[str]:
@@ -47,6 +50,8 @@ def run(
             return drop_trained(table, trained, curate, graders, workspace.scratch())
 
         drop_bad_references(table, graders, table.remaining())
+        if by_image:
+            drop_image_copies(table, images)
         warnings = decontaminate()
         drop_over_caps(table, curate.splits)
         # A teacher is asked last, so that it is not paid for rows that would be dropped.

@@ -20,13 +20,15 @@ TASKS_TRIED = 3
 """An environment must start on one of this many tasks, before any model is loaded."""
 
 
-def run(workspace: Workspace, data: DataSettings) -> None:
+def run(workspace: Workspace, data: DataSettings, reads_images: bool = False) -> None:
+    """`reads_images` says whether the base model does. If not, rows with images are set aside."""
     check_sandbox(data.sources)
     folder = workspace.output("ingest")
     listing = workspace.evidence("ingest") / "set_aside.csv"
     listing.unlink(missing_ok=True)
 
-    origins = catalogue(workspace.root, data.sources)
+    images = workspace.ingested_images if reads_images else None
+    origins = catalogue(workspace.root, data.sources, images)
     summary = IngestSummary(data, origins)
     tasks: defaultdict[str, deque[Problem]] = defaultdict(lambda: deque(maxlen=TASKS_TRIED))
     with writing(folder) as write, progress("reading files", len(origins)) as advance:

@@ -27,7 +27,7 @@ from nightschool.core.disk import full_disk
 from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.core.host import share_cores
 from nightschool.core.records import amend_manifest, read_record, write_manifest, write_record
-from nightschool.core.stages import STAGES
+from nightschool.core.stages import IMAGES, STAGES
 from nightschool.core.telemetry import disable_telemetry
 from nightschool.core.text import printable
 from nightschool.core.timings import record_timing
@@ -49,7 +49,7 @@ def run_stage(workspace: Workspace, stage: str, runtime: RuntimeSettings) -> Non
     # Run by hand, a stage would otherwise write through hard links into DVC's cache.
     shutil.rmtree(workspace.artifacts(stage), ignore_errors=True)
     if pinned["enabled"]:
-        _call(workspace, stage, pinned["settings"], runtime, start)
+        _call(workspace, stage, pinned, runtime, start)
     else:
         if (parent := STAGES[stage].parent) == "base":
             pass_on(workspace, stage, starting_checkpoint(workspace, start))
@@ -77,13 +77,15 @@ def _call(
     start: Start | None,
 ) -> None:
     name, _, item = stage.partition("@")
-    sections = {key: value for key, value in pinned.items() if key != "expectations"}
+    settings = pinned["settings"]
+    sections = {key: value for key, value in settings.items() if key != "expectations"}
     offered = dict(parse_settings(sections, workspace.pin(stage).name)) | {
         "workspace": workspace,
         "item": item,
-        "expectations": Expectations.model_validate(pinned.get("expectations", {})),
+        "expectations": Expectations.model_validate(settings.get("expectations", {})),
         "runtime": runtime,
         "start": start,
+        "reads_images": IMAGES in pinned.get("inputs", {}),
     }
     run = importlib.import_module(f"nightschool.stages.{name}").run
     run(*(offered[parameter] for parameter in inspect.signature(run).parameters))

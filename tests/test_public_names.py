@@ -7,23 +7,30 @@ import nightschool
 
 def test_the_offered_names_keep_their_shape():
     assert nightschool.__all__ == [
-        *("BusyError", "Grader", "InputError", "LossInputs", "NightschoolError", "Problem"),
-        *("Reward", "RolloutBatch", "ScoredRollout", "TransientError"),
+        *("BusyError", "Env", "Grader", "InputError", "LossInputs", "Message", "NightschoolError"),
+        *("Problem", "Reward", "RolloutBatch", "ScoredRollout", "Step", "TransientError"),
         *("UnreachableError", "Verdict", "Workspace"),
     ]
     assert set(nightschool.__all__) <= set(dir(nightschool))
     shapes = {
-        nightschool.Problem: "question answer solution source tags grader extra history followups",
+        nightschool.Problem: "question answer solution source tags grader extra history followups "
+        "images",
+        nightschool.Message: "role content tools images",
+        nightschool.Step: "messages reward done truncated",
+        nightschool.Env.reset: "self problem",
+        nightschool.Env.step: "self reply",
         nightschool.Verdict: "score extracted reason failed",
         nightschool.Grader.__call__: "self problem response lenient",
         nightschool.Reward.__call__: "self problem response",
         nightschool.ScoredRollout: "problem text prompt tokens loss_mask turns turn_rewards reward "
-        "right origin age",
+        "right origin age observations",
         nightschool.LossInputs: "logprobs old_logprobs advantages entropies mask tokens rollouts",
         nightschool.RolloutBatch.logprobs: "self rollout",
         nightschool.RolloutBatch.entropies: "self rollout",
         nightschool.RolloutBatch.reference_logprobs: "self rollout",
         nightschool.RolloutBatch.score: "self pairs",
+        nightschool.RolloutBatch.prompts: "self rollout",
+        nightschool.RolloutBatch.encode: "self reply",
         nightschool.RolloutBatch.answers: "self group",
     }
     for offered, parameters in shapes.items():
@@ -50,7 +57,7 @@ def test_the_workspaces_methods_keep_their_signatures():
         "failures(model, *, split=None)",
         "compare(*models, split='dev', speed=False)",
         "sweep(grid, *, model=None)",
-        "ask(question, *, model=None, system='', search=False)",
+        "ask(question, *, model=None, system='', search=False, images=())",
         "ask_file(file, *, model=None, system='', source=None, column=None, search=False)",
         "nightly()",
         "releases(*, repair=False)",

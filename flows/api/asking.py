@@ -30,12 +30,19 @@ def sweep(workspace: Workspace, grid: Mapping[str, Sequence[object]], model: str
 
 
 def ask(
-    workspace: Workspace, question: str, model: str | None, system: str, cwd: Path, search: bool
+    workspace: Workspace,
+    question: str,
+    model: str | None,
+    system: str,
+    cwd: Path,
+    search: bool,
+    images: list[str],
 ) -> Reply:
     _silence_libraries()
     from ..ask import ask_question
 
-    return Reply(ask_question(workspace, question, model, system, cwd, search=search).as_json())
+    reply = ask_question(workspace, question, model, system, cwd, search=search, images=images)
+    return Reply(reply.as_json())
 
 
 def ask_rows(

@@ -1,7 +1,7 @@
 """`nightschool.Workspace`: the commands, for a script or a notebook."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, Literal, ParamSpec, Self, TypeVar
@@ -141,10 +141,18 @@ class Workspace:
         return self._call(asking.sweep, lists, model)
 
     def ask(
-        self, question: str, *, model: StrPath | None = None, system: str = "", search: bool = False
+        self,
+        question: str,
+        *,
+        model: StrPath | None = None,
+        system: str = "",
+        search: bool = False,
+        images: Sequence[StrPath] = (),
     ) -> results.Reply:
         """Ask a model reference, by default the last model made. Each call loads it anew."""
-        return self._call(asking.ask, question, _reference(model), system, Path.cwd(), search)
+        listed = [images] if isinstance(images, str | os.PathLike) else images
+        arguments = question, _reference(model), system, Path.cwd(), search
+        return self._call(asking.ask, *arguments, [os.fspath(each) for each in listed])
 
     def ask_file(
         self,

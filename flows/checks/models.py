@@ -28,6 +28,8 @@ from nightschool.models.base_model import base_checkpoint
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 from nightschool.models.vocabulary import check_student
 
+from .images import check_images
+
 
 def check_before(stage: str, workspace: Workspace, settings: Settings) -> None:
     if stage in ("difficulty", "synthesize", "sft", "prefer", "select", "scorer", "rl"):
@@ -78,6 +80,7 @@ def check_given_rows(workspace: Workspace, settings: Settings) -> None:
 def check_models(workspace: Workspace, settings: Settings) -> None:
     from .templates import chat_formats  # Slow to import.
 
+    check_images(workspace, settings)
     chat_formats(workspace, settings)
     model = named_checkpoint(workspace, settings.model.name)
     _check_adapters(workspace, settings, model)

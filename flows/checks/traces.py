@@ -10,6 +10,7 @@ from nightschool.data.ingest.summary import IngestSummary
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.data.tables import stream_problems
 from nightschool.grading.graders import Graders
+from nightschool.models.base_model import reads_images
 from nightschool.rollouts.environments.choose import Environments
 from nightschool.rollouts.rejection_sampling import own_response
 from nightschool.types.problem import TEACHER, Problem
@@ -50,6 +51,7 @@ def curated_problems(workspace: Workspace) -> Iterator[Problem]:
 def source_problems(workspace: Workspace, settings: Settings) -> Iterator[Problem]:
     """The problems that may go to train, read from their sources as they are needed."""
     summary = IngestSummary(settings.data)
-    for origin in catalogue(workspace.root, settings.data.sources):
+    images = workspace.images if reads_images(workspace, settings) else None
+    for origin in catalogue(workspace.root, settings.data.sources, images):
         if origin.settings.role in ("split", "train"):
             yield from (each.problem for each in summary.read(origin) if isinstance(each, Kept))

@@ -42,6 +42,9 @@ def ask(
         str | None, Option(metavar="NAME", help="The file's column of questions, or a template.")
     ] = None,
     search: Annotated[bool, Option("--search", help=SEARCH_HELP)] = False,
+    images: Annotated[
+        list[str] | None, Option("--image", metavar="FILE", help="Show an image. Repeat it.")
+    ] = None,
 ) -> None:
     """Ask a model a question, or every question in a file."""
     if (question is None) == (file is None):
@@ -50,6 +53,8 @@ def ask(
         )
     if file is None and (source is not None or column is not None):
         raise InputError("--source and --column have no effect without --file.")
+    if file is not None and images:
+        raise InputError("--image goes with one question. A file's rows name their own images.")
     silence_libraries()
     from ..ask import ask_file, ask_question
 
@@ -62,7 +67,9 @@ def ask(
         )
     elif question is not None:
         with stdout_to_stderr():
-            reply = ask_question(workspace, question, model, system, cwd, search=search)
+            reply = ask_question(
+                workspace, question, model, system, cwd, search=search, images=images or ()
+            )
         print(printable(reply.response))
         if reply.confidence is not None:
             doubt = ", which is too low to rely on" if reply.abstained else ""

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +16,7 @@ from nightschool.config.settings import read_settings
 from nightschool.config.stages.data import DataSettings, Source
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
+from nightschool.core.images import ImageStore
 from nightschool.core.plugins import load_plugin
 from nightschool.core.workspace import Workspace
 from nightschool.data.sources.catalogue import as_configured, catalogue
@@ -30,6 +32,7 @@ _RARE_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def check(
+    context: typer.Context,
     file: Annotated[str, typer.Argument(help="A file, a folder, a glob, s3://... or hf://...")],
     question: Annotated[
         Option, typer.Option(help="The question's column, or a template: '{Body} {Question}'.")
@@ -42,6 +45,9 @@ def check(
     system: Annotated[Option, typer.Option(help="The system message's column, or ''.")] = None,
     history: Annotated[Option, typer.Option(help="The column of earlier turns, or ''.")] = None,
     tools: Annotated[Option, typer.Option(help="The column of the functions, or ''.")] = None,
+    images_in: Annotated[
+        Option, typer.Option("--images", help="The column of the images, or ''.")
+    ] = None,
     grader: Annotated[Option, typer.Option(help=f"The grader, {CHOICES}.")] = None,
     transform: Annotated[
         Option, typer.Option(help="Your function from a row to rows: path/to/file.py:function.")
@@ -95,7 +101,7 @@ def check(
     from nightschool.grading.graders import grader_class
 
     columns = _given(question=question, answer=answer, solution=solution, choices=choices or None)
-    columns |= _given(system=system, history=history, tools=tools)
+    columns |= _given(system=system, history=history, tools=tools, images=images_in)
     implied = {
         "sql": database,
         "judge": rubric,
@@ -125,12 +131,13 @@ def check(
         split=split,
     )
     asked = _source({"path": file, "columns": columns, **options})
-    origins, data = catalogue(Path.cwd(), [asked]), DataSettings()
+    images = ImageStore(Path(context.with_resource(TemporaryDirectory())))
+    origins, data = catalogue(Path.cwd(), [asked], images), DataSettings()
     others: list[Origin] = []
     if workspace := _workspace():
         data = read_settings(workspace.params).data
         origins = as_configured(origins, workspace.root, data.sources)
-        origins = [replace(origin, root=workspace.root) for origin in origins]
+        origins = [replace(origin, root=workspace.root, images=images) for origin in origins]
         if any(grader_class(origin.settings.grader).needs_labels for origin in origins):
             others = _label_files(workspace, data, origins)
     for root, name in {(origin.root, origin.settings.grader) for origin in origins}:
@@ -180,7 +187,7 @@ def _label_files(workspace: Workspace, data: DataSettings, asked: list[Origin]) 
     """The workspace's other files, whose labels share one set with those asked for."""
     paths = {origin.path.resolve() for origin in asked if origin.path}
     with suppress(InputError):  # A file can be checked while another source is missing.
-        found = catalogue(workspace.root, data.sources)
+        found = catalogue(workspace.root, data.sources, asked[0].images)
         return [each for each in found if not (each.path and each.path.resolve() in paths)]
     return []
 
@@ -196,6 +203,8 @@ def _json_line(problem: Problem) -> bytes:
     """The problem as UTF-8 JSON. Accents are not escaped, so that a wrong encoding shows."""
     fields = {"id": problem.id, **asdict(problem)}
     del fields["history"], fields["followups"]
+    if not problem.images:
+        del fields["images"]
     if len(problem.messages) > 1:
         fields["messages"] = [message.as_record() for message in problem.messages]
     text = json.dumps(fields, ensure_ascii=False)

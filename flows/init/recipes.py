@@ -5,7 +5,7 @@ from pathlib import Path
 from nightschool.config.settings import read_settings
 from nightschool.core.console import console
 from nightschool.core.errors import InputError
-from nightschool.examples import flights, large_numbers, shop
+from nightschool.examples import bar_charts, flights, large_numbers, shop
 from nightschool.examples.files import write_problems
 from nightschool.examples.word_problems import LONG_RL_FILES, write_word_problems
 
@@ -78,6 +78,10 @@ def _build_verifier(folder: Path) -> None:
     flights.write_flights(folder / "data/raw")
 
 
+def _build_vision(folder: Path) -> None:
+    bar_charts.write_bar_charts(folder / "data/raw")
+
+
 def _build_agent(folder: Path) -> None:
     write_problems(folder / "data/raw", "tasks", ({"seed": seed} for seed in range(1000)))
 
@@ -86,6 +90,10 @@ _GENERATED = {
     "smoke": (_build_smoke, ["models/base", "models/teacher", "data/raw/sums.jsonl"]),
     "long-rl": (_build_long_rl, [f"data/raw/{name}.jsonl" for name in LONG_RL_FILES]),
     "verifier": (_build_verifier, [f"data/raw/{name}.jsonl" for name in flights.FILES]),
+    "vision": (
+        _build_vision,
+        ["data/raw/charts", *(f"data/raw/{name}.jsonl" for name in bar_charts.FILES)],
+    ),
     "agent": (_build_agent, ["data/raw/tasks.jsonl"]),
     "calculator": (_build_calculator, [f"data/raw/{name}.jsonl" for name in large_numbers.FILES]),
     "sql": (shop.write_shop, [shop.DATABASE, *(f"data/raw/{name}.jsonl" for name in shop.FILES)]),

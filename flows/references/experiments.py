@@ -76,7 +76,9 @@ def _restored(workspace: Workspace, copy: Workspace, run: RecordedRun, stage: st
     location, content = passed_on["location"], passed_on["content"]
     template = passed_on.get("chat_template")
     if passed_on["revision"]:
-        return Checkpoint(location, passed_on["revision"], content, template)
+        return Checkpoint(
+            location, passed_on["revision"], content, template, passed_on.get("image_size")
+        )
     for earlier in MODELS[1 : MODELS.index(stage)]:
         if copy.root / location == copy.model(earlier):
             return _restored(workspace, copy, run, earlier)

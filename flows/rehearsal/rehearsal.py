@@ -114,7 +114,7 @@ class Rehearsal:
         assert isinstance(model, Checkpoint)
         console.print(f"Timing the {role} model at its full batch size.", style="bold")
         asked = {
-            "model": asdict(model),
+            "model": asdict(replace(model, images=None)),
             "text": " ".join(each.question for each in self.material.splits["train"][:16]),
             "prompt": round(self.material.prompt_tokens),
             "contexts": contexts,

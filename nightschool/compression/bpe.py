@@ -19,7 +19,7 @@ def can_trim(checkpoint: Checkpoint) -> bool:
         "text_config",
         "vocab_size_per_layer_input",
     }
-    return "merges" in model and not has_affixes and not has_more_tables
+    return "merges" in model and not (has_affixes or has_more_tables or checkpoint.takes_images())
 
 
 def check_trimmable(checkpoint: Checkpoint) -> None:

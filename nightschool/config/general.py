@@ -25,6 +25,9 @@ _GIVEN_TO_TEMPLATES = ("messages", "tools", "add_generation_prompt", "bos_token"
 class ModelSettings(Section):
     name: ModelName = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """The base model: a folder, a hub name as `owner/name`, or `owner/name@revision`."""
+    image_size: Annotated[int, Field(ge=32)] | None = None
+    """The side, in pixels, of the square that a vision-language model's images are scaled to fit or
+    to equal in area. With `null` its own processor decides. See docs/images.md."""
     start: Literal["base", "champion"] = "base"
     """The weights that training starts from. With `champion`, it goes on from the champion's, on
     the new problems and a share of the old. See docs/warm-start.md."""

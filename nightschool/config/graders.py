@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 from nightschool.config.base import Section, is_plugin
 
 BUILT_IN = (
-    *("math", "choice", "exact", "label", "set", "json", "ranking"),
+    *("math", "choice", "exact", "label", "set", "json", "ranking", "box"),
     *("code", "sql", "judge", "none", "environment", "reasoning_gym"),
 )
 CHOICES = f"one of: {', '.join(BUILT_IN)}, or a function of yours, as in plugins/mine.py:grade"

@@ -169,6 +169,9 @@ OPTIONAL = ("select", "scorer", "search")
 ANSWERS_DEV = "Each model answers the dev problems too."
 """A change to evaluate that leaves the gate's decisions as they were."""
 
+IMAGES = "the images"
+"""An input of ingest, which it has only if the base model reads images."""
+
 TIMED_AGAINST = "the base model that it is timed against"
 """An input in the pin of the final model's evaluation, and of no other stage."""
 
@@ -181,7 +184,6 @@ _EVALUATIONS = tuple(
         changes=(
             "Each answer keeps its grader and score, and whether its prompt was too long.",
             ANSWERS_DEV,
-            "Each answer keeps its number of turns, and an environment's whole episode.",
         ),
     )
     for model in MODELS
@@ -203,7 +205,6 @@ _REPORT = Stage(
         "It gives dev figures, baselines, SFT's dev checks and the failures by their reason.",
         "It gives the time of a whole answer, the throughput under load, and a budget's cost.",
         "It gives the scorer's figures, and what searching and abstaining gain.",
-        "It gives the mean turns, and the episodes in which an environment failed.",
     ),
     settings=("model",),
     inputs=(

@@ -45,6 +45,7 @@ PARTS = {
     "grader set": Part(package="nightschool.grading.set"),
     "grader json": Part(libraries=("jsonschema",), package="nightschool.grading.json"),
     "grader ranking": Part(package="nightschool.grading.ranking"),
+    "grader box": Part(package="nightschool.grading.box"),
     "grader none": Part(package="nightschool.grading.none"),
     "grader code": Part(
         changes=("The tests run apart from the program, which can no longer forge a pass.",),

@@ -7,6 +7,7 @@ from typing import Self
 
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
+from nightschool.core.images import ImageStore
 from nightschool.core.stages import SCORER_READY, SELECT_HASH
 
 IN_A_RUN = "NIGHTSCHOOL_IN_A_RUN"
@@ -98,6 +99,16 @@ class Workspace:
     @property
     def samples(self) -> Path:
         return self._lasting_state / "samples"
+
+    @property
+    def ingested_images(self) -> ImageStore:
+        return ImageStore(self.artifacts("ingest") / "images")
+
+    @property
+    def images(self) -> ImageStore:
+        """The problems' images, with those that `ask` was given, and the embeddings of both."""
+        vision = self.samples / "vision"
+        return ImageStore(vision / "asked", self.ingested_images.folder, features=vision)
 
     def checkpoints(self, stage: str) -> Path:
         """The folder of a stage's training checkpoints.

@@ -29,7 +29,8 @@ PROBLEMS = pa.schema(
         ("extra", pa.string()),
     ]
 )
-"""`extra` is a JSON object. It also holds a conversation's other messages, under `_TURNS`."""
+"""`extra` is a JSON object. It also holds a conversation's other messages, under `_TURNS`, and the
+names of the question's `images`."""
 
 _TURNS = ("history", "followups")
 
@@ -96,11 +97,13 @@ ANSWERS = pa.schema(
         ("bytes", pa.int64()),
         ("turns", pa.int64()),
         ("episode", pa.string()),
+        ("images", pa.list_(pa.string())),
     ]
 )
 """A model's response to a dev, test or benchmark problem, graded leniently.
 
-An environment's `episode` is the JSON of its `EpisodeLog`, and its `response` is the transcript.
+Only an environment's episode has `turns`, and `episode`, the JSON of its `EpisodeLog`. Its
+`response` is the transcript.
 
 A demonstration has no response or verdict. It has the `loss` on its assistant turns, summed in
 nats, with the number of their `tokens` and `bytes`.
@@ -114,6 +117,8 @@ def problem_row(problem: Problem) -> dict[str, Any]:
             raise ValueError(f"The key {key!r} of a problem's `extra` is reserved.")
         if messages := getattr(problem, key):
             extra[key] = list(map(_fields, messages))
+    if problem.images:
+        extra["images"] = problem.images
     return {
         "id": problem.id,
         "question": problem.question,
@@ -136,6 +141,7 @@ def sample_by_hash(problems: Sequence[Problem], most: int | None, salt: str) -> 
 def row_problem(row: Mapping[str, Any]) -> Problem:
     extra = json.loads(row["extra"])
     history, followups = (tuple(map(_message, extra.pop(key, ()))) for key in _TURNS)
+    images = tuple(extra.pop("images", ()))
     return Problem(
         question=row["question"],
         answer=row["answer"],
@@ -146,11 +152,21 @@ def row_problem(row: Mapping[str, Any]) -> Problem:
         extra=extra,
         history=history,
         followups=followups,
+        images=images,
     )
 
 
+def images_in(extra: str) -> list[str]:
+    """The names of all of a row's images, from its `extra`, which is parsed only if it has any."""
+    if '"images"' not in extra:
+        return []
+    fields = json.loads(extra)
+    messages = (*fields.get("history", ()), fields, *fields.get("followups", ()))
+    return [name for message in messages for name in message.get("images", ())]
+
+
 def trace_row(problem: Problem, response: str, origin: str) -> dict[str, Any]:
-    is_conversation = len(problem.messages) > 1
+    is_conversation = len(problem.messages) > 1 or problem.images
     return {
         "id": problem.id,
         "question": problem.question,
@@ -185,11 +201,13 @@ def trace_messages(row: Mapping[str, Any]) -> list[Message]:
 def _fields(message: Message) -> dict[str, Any]:
     # Tools stay JSON text, since `extra` has its keys sorted and a prompt shows their order.
     tools = {"tools": message.tools} if message.tools else {}
-    return {"role": message.role, "content": message.content, **tools}
+    images = {"images": message.images} if message.images else {}
+    return {"role": message.role, "content": message.content, **tools, **images}
 
 
 def _message(fields: Mapping[str, Any]) -> Message:
-    return Message(fields["role"], fields["content"], tools=tuple(fields.get("tools", ())))
+    tools, images = (tuple(fields.get(key, ())) for key in ("tools", "images"))
+    return Message(fields["role"], fields["content"], tools=tools, images=images)
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]], schema: pa.Schema) -> None:

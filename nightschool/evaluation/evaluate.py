@@ -16,6 +16,7 @@ from nightschool.rollouts.held_out_loss import held_out_losses
 from nightschool.rollouts.policy import GgufFile, Policy
 from nightschool.rollouts.streaming import Rollouts
 from nightschool.rollouts.verdict_cache import VerdictCache
+from nightschool.types.message import images_of
 from nightschool.types.problem import Problem
 from nightschool.types.trajectory import Trajectory
 
@@ -93,7 +94,7 @@ def as_answer(trajectory: Trajectory, graders: Graders) -> dict[str, Any]:
         "calls": trajectory.calls,
         "score": verdict.score if is_its_own else min(max(verdict.score, 0.0), 1.0),
         "prompt_too_long": trajectory.prompt_too_long,
-        "turns": len(trajectory.turns),
+        "turns": len(log.turns) if log else None,
         "episode": log.as_json() if log else None,
     }
 
@@ -108,4 +109,5 @@ def _about(problem: Problem, split: str) -> dict[str, Any]:
         "answer": problem.answer,
         "grader": problem.grader,
         "model_labelled": problem.model_labelled,
+        "images": images_of(problem.messages) or None,
     }

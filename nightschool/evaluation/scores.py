@@ -103,7 +103,7 @@ def _graded(answers: Sequence[Answer], measure: Measure) -> dict[str, Any]:
 
 
 def _turns_figures(answers: Sequence[Answer]) -> dict[str, Any]:
-    if None in (turns := column(answers, "turns")):  # The table is an earlier release's.
+    if not (turns := [*filter(None, column(answers, "turns"))]):
         return {}
     reasons = (each["reason"] or "" for each in answers if each["grader_failed"])
     failures = sum(reason.startswith(ENVIRONMENT_FAILED) for reason in reasons)

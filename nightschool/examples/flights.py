@@ -1,7 +1,7 @@
 """The verifier recipe's problems: routes that are hard to find, and easy to check.
 
-Three routes of two flights leave one city, and one of them reaches the goal. A model that writes from
-left to right must choose its first flight before it has seen where that leads. This is the
+Three routes of two flights leave one city, and one of them reaches the goal. A model that writes
+from left to right must choose its first flight before it has seen where that leads. This is the
 path-star task of Bachmann and Nagarajan (2024).
 """
 

@@ -18,6 +18,8 @@ class BaseGrader(ABC):
     runs_code: ClassVar[bool] = False
     """Whether it runs the response as a program, and so needs the sandbox."""
     needs_database: ClassVar[bool] = False
+    needs_image: ClassVar[bool] = False
+    """Whether a problem must have an image, whose size is then in its `extra`."""
     needs_judge: ClassVar[bool] = False
     """Whether a judge model must finish its verdicts. That model also sees the question."""
     references_are_answers: ClassVar[bool] = True

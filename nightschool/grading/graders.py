@@ -16,6 +16,7 @@ from nightschool.core.errors import InputError, TransientError
 from nightschool.core.host import MOST_AT_ONCE
 from nightschool.core.text import excerpt
 from nightschool.grading.base import BaseGrader
+from nightschool.grading.box import BoxGrader
 from nightschool.grading.choice import ChoiceGrader
 from nightschool.grading.code.grader import CodeGrader
 from nightschool.grading.environment import EnvironmentGrader
@@ -46,6 +47,7 @@ GRADERS: dict[str, type[BaseGrader]] = {
     "code": CodeGrader,
     "sql": SqlGrader,
     "judge": JudgeGrader,
+    "box": BoxGrader,
     "none": NoGrader,
     "environment": EnvironmentGrader,
     "reasoning_gym": ReasoningGymGrader,

@@ -9,7 +9,8 @@ import os
 from pathlib import Path
 
 from nightschool.config.settings import Settings
-from nightschool.core.errors import InputError
+from nightschool.core.errors import InputError, NightschoolError
+from nightschool.core.hashing import read_memo, write_memo
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 
@@ -18,7 +19,20 @@ _JINJA = (".jinja", ".jinja2", ".j2")
 
 def base_checkpoint(workspace: Workspace, settings: Settings) -> Checkpoint:
     base, name = named_checkpoint(workspace, settings.model.name), settings.prompt.chat_template
-    return base.with_template(_named_template(workspace, name)) if name else base
+    base = base.with_template(_named_template(workspace, name)) if name else base
+    return base.with_image_size(settings.model.image_size)
+
+
+def reads_images(workspace: Workspace, settings: Settings) -> bool:
+    """Whether the base model does. It is remembered, since every `status` asks."""
+    base, memo = named_checkpoint(workspace, settings.model.name), workspace.state / "vision.json"
+    if base.content not in (known := read_memo(memo)):
+        try:
+            known = {base.content: base.takes_images()}
+        except NightschoolError:  # Offline, perhaps. The first stage to load it will say so.
+            return False
+        write_memo(memo, known)
+    return bool(known[base.content])
 
 
 def template_model(settings: Settings) -> str | None:

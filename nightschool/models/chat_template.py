@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from os.path import commonprefix
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from nightschool.core.errors import InputError
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.function_calls import split_calls, uses_tools, with_one_system
 from nightschool.models.rendering import Rendering, render
@@ -20,7 +21,8 @@ from nightschool.models.template import (
 )
 from nightschool.models.template_options import names_read, with_options
 from nightschool.models.tokenizer import load_tokenizer
-from nightschool.types.message import Message, as_messages
+from nightschool.models.vision.tokens import ImageTokens
+from nightschool.types.message import Message, as_messages, images_of
 from nightschool.types.reasoning import FAMILIES, THINK_CLOSE, THINK_OPEN, with_think_tags
 from nightschool.types.sampling import Tokens
 
@@ -46,10 +48,16 @@ class ChatFormat:
     """JSON schemas of the tools, passed to chat templates that render them."""
 
     def __init__(
-        self, tokenizer: "PreTrainedTokenizerBase", system: str, stop_tokens: Iterable[int] = ()
+        self,
+        tokenizer: "PreTrainedTokenizerBase",
+        system: str,
+        stop_tokens: Iterable[int] = (),
+        vision: Checkpoint | None = None,
     ) -> None:
+        """`vision` is the model, if it reads images."""
         self.tokenizer, self.system = tokenizer, system
         self.template = Template(tokenizer, stop_tokens)
+        self.vision, self.images = vision, vision and ImageTokens(vision, self.template.encode)
         self.stop_tokens = self.template.stop_tokens
         pad = tokenizer.pad_token_id
         self.pad_token: int = self.template.end_of_turn if pad is None else pad
@@ -66,7 +74,8 @@ class ChatFormat:
         generation = checkpoint.file("generation_config.json")
         declared = json.loads(generation.read_bytes()).get("eos_token_id") if generation else None
         stops = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
-        return cls(tokenizer, system, [token for token in stops if token is not None])
+        vision = checkpoint if checkpoint.takes_images() else None
+        return cls(tokenizer, system, [token for token in stops if token is not None], vision)
 
     def with_options(self, options: Mapping[str, object]) -> "ChatFormat":
         """The format with those options that its template reads. The tokenizer is changed too."""
@@ -75,7 +84,7 @@ class ChatFormat:
         if not read:
             return self
         self.tokenizer.chat_template = with_options(self.tokenizer.chat_template, read)
-        return ChatFormat(self.tokenizer, self.system, self.stop_tokens)
+        return ChatFormat(self.tokenizer, self.system, self.stop_tokens, self.vision)
 
     def unread(self, options: Iterable[str]) -> list[str]:
         """The options that would have no effect on this template."""
@@ -83,7 +92,9 @@ class ChatFormat:
 
     def prompt(self, messages: str | Sequence[Message]) -> Tokens:
         """The tokens that the model reads before it replies. A string is one user turn."""
-        return self.template.encode(self._render(as_messages(messages)).text)
+        tokens = self.template.encode(self._render(messages := as_messages(messages)).text)
+        spans = self._spans(tokens, messages)
+        return tuple(chain.from_iterable(spans)) if spans else tokens
 
     def masked_prompt(self, messages: Sequence[Message]) -> Target:
         """The tokens of `prompt`, of which those of earlier assistant turns take a loss."""
@@ -94,6 +105,9 @@ class ChatFormat:
             starts = (self.template.encode(rendering.text[:offset]) for offset in span)
             start, end = (len(commonprefix([each, tokens])) for each in starts)  # noqa: RUF071
             loss_mask[start:end] = [True] * (end - start)
+        if spans := self._spans(tokens, messages):
+            tokens = tuple(chain.from_iterable(spans))
+            loss_mask = [own for own, span in zip(loss_mask, spans, strict=True) for _ in span]
         return Target(tokens, tuple(loss_mask))
 
     def observation(self, messages: Sequence[Message]) -> Tokens:
@@ -144,7 +158,16 @@ class ChatFormat:
         """The part of a response that comes before its first tool call."""
         return response
 
+    def _spans(self, tokens: Tokens, messages: Sequence[Message]) -> list[Tokens] | None:
+        names = images_of(messages)
+        return self.images.spans(tokens, names) if names and self.images else None
+
     def _render(self, conversation: Sequence[Message]) -> Rendering:
+        if not self.images and images_of(conversation):
+            raise InputError(
+                f"{self.tokenizer.name_or_path} reads only text, and was given an image. Use a "
+                "vision-language model that docs/images.md lists."
+            )
         return render(self.template, with_one_system(self.system, conversation), self.schemas)
 
     def _reply(self, text: str) -> Tokens:

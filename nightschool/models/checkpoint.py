@@ -2,12 +2,14 @@
 
 import json
 import os
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import FileHashes, digest
+from nightschool.core.images import ImageStore
 from nightschool.core.records import read_record, record_text, replace_text
 from nightschool.core.workspace import Workspace
 from nightschool.models import hub
@@ -16,6 +18,9 @@ REFERENCE = "reference.json"
 
 TEXT_ONLY = ("gemma3", "qwen3_5", "qwen3_5_moe")
 """The multimodal architectures of which only the language model is loaded, trained and saved."""
+
+VISION = {"idefics3": "llama", "qwen2_5_vl": "qwen2"}
+"""The architectures that read images, each with the usual type of its language model."""
 
 _PARTS = {".bin", ".jinja", ".json", ".model", ".safetensors", ".txt"}
 _TOKENIZER_FILES = (
@@ -44,6 +49,21 @@ class Checkpoint:
     """A hash that is equal for equal models, wherever they are."""
     chat_template: str | None = None
     """A Jinja template that takes the place of the one in its files."""
+    image_size: int | None = None
+    """The `model.image_size` that takes the place of its image processor's."""
+    images: ImageStore | None = field(default=None, compare=False, repr=False)
+    """Where the images in its prompts are found."""
+
+    def with_image_size(self, size: int | None) -> Self:
+        return replace(self, content=digest(self.content, size), image_size=size) if size else self
+
+    def with_images(self, store: ImageStore) -> Self:
+        return replace(self, images=store)
+
+    def takes_images(self) -> bool:
+        with suppress(InputError):  # A tokenizer may be loaded from a folder that has no model.
+            return self.config().get("model_type") in VISION
+        return False
 
     def with_template(self, template: str) -> Self:
         return replace(self, content=digest(self.content, template), chat_template=template)
@@ -64,8 +84,14 @@ class Checkpoint:
             ) from None
 
     def text_config(self) -> dict[str, Any]:
-        """The configuration of the model as it is loaded: see `TEXT_ONLY`."""
+        """The configuration of the model as it is loaded: see `TEXT_ONLY` and `VISION`."""
         config = self.config()
+        if usual := VISION.get(config.get("model_type", "")):
+            text = config | config.get("text_config", {})
+            kind = text["model_type"]
+            whole = ("text_config", "vision_config", "rope_scaling", "rope_parameters")
+            text = {key: value for key, value in text.items() if key not in whole}
+            return text | {"model_type": usual if kind.startswith(tuple(VISION)) else kind}
         if config.get("model_type") not in TEXT_ONLY:
             return config
         text = {"model_type": f"{config['model_type']}_text", **config.get("text_config", {})}
@@ -109,7 +135,8 @@ class Checkpoint:
 def folder_checkpoint(workspace: Workspace, folder: Path) -> Checkpoint:
     file_hash = FileHashes(workspace.state)
     files = [path for path in sorted(folder.iterdir()) if path.suffix in _PARTS and path.is_file()]
-    return Checkpoint(str(folder), None, digest({path.name: file_hash(path) for path in files}))
+    content = digest({path.name: file_hash(path) for path in files})
+    return Checkpoint(str(folder), None, content, images=workspace.images)
 
 
 def named_checkpoint(workspace: Workspace, name: str) -> Checkpoint:
@@ -124,17 +151,18 @@ def named_checkpoint(workspace: Workspace, name: str) -> Checkpoint:
         )
     repository = name.partition("@")[0]
     revision = hub.locked_revision(workspace.models_lock, name)
-    return Checkpoint(repository, revision, digest(repository, revision))
+    return Checkpoint(repository, revision, digest(repository, revision), images=workspace.images)
 
 
 def stage_checkpoint(workspace: Workspace, stage: str) -> Checkpoint:
     """The model that a stage made or passed on."""
-    folder, template = workspace.model(stage), None
+    folder, template, size = workspace.model(stage), None, None
     if (folder / REFERENCE).is_file():
         reference = read_record(folder / REFERENCE)
-        template = reference.get("chat_template")
+        template, size = reference.get("chat_template"), reference.get("image_size")
         if revision := reference["revision"]:
-            return Checkpoint(reference["location"], revision, reference["content"], template)
+            location, content = reference["location"], reference["content"]
+            return Checkpoint(location, revision, content, template, size, workspace.images)
         # The recorded hash is only for DVC to notice changes. The folder is hashed again, since it
         # may have changed since.
         folder = workspace.root / reference["location"]
@@ -143,7 +171,7 @@ def stage_checkpoint(workspace: Workspace, stage: str) -> Checkpoint:
     if not (folder / "config.json").is_file():
         raise InputError(f"There is no {stage} model yet. Make it with `nightschool run {stage}`.")
     found = folder_checkpoint(workspace, folder)
-    return found.with_template(template) if template else found
+    return (found.with_template(template) if template else found).with_image_size(size)
 
 
 def reference_text(workspace: Workspace, checkpoint: Checkpoint) -> str:
@@ -156,6 +184,7 @@ def reference_text(workspace: Workspace, checkpoint: Checkpoint) -> str:
     return record_text(
         {"location": location, "revision": checkpoint.revision, "content": checkpoint.content}
         | ({"chat_template": checkpoint.chat_template} if checkpoint.chat_template else {})
+        | ({"image_size": checkpoint.image_size} if checkpoint.image_size else {})
     )
 
 

@@ -16,10 +16,11 @@ from transformers import (
     PreTrainedConfig,
     PreTrainedModel,
 )
+from transformers.modeling_utils import load_state_dict
 
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.models.chat_template import ChatFormat
-from nightschool.models.checkpoint import TEXT_ONLY, Checkpoint
+from nightschool.models.checkpoint import TEXT_ONLY, VISION, Checkpoint
 
 CPU = torch.device("cpu")
 
@@ -31,14 +32,18 @@ def load_model(
 
     A quantized model is unpacked into a plain one, which computes with the rounded weights. Of
     Gemma 3 and Qwen3.5 only the language model is kept, so whatever is saved from it is a text
-    model, `Gemma3ForCausalLM` or `Qwen3_5ForCausalLM`, that needs no image processor.
+    model, `Gemma3ForCausalLM` or `Qwen3_5ForCausalLM`, that needs no image processor. Of a model
+    in `VISION` the language model is given too, but it reads images, and is saved with its tower.
     """
     folder = checkpoint.folder()
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         packing = getattr(config, "quantization_config", None) or {}
-        if packing.get("quant_method") == "compressed-tensors":
-            loading: Any = _load_unpacked(checkpoint, config, dtype)
+        is_packed = packing.get("quant_method") == "compressed-tensors"
+        if config.model_type in VISION and (is_packed or not packing):
+            loading: Any = _load_with_tower(checkpoint, packing, dtype)
+        elif is_packed:
+            loading = _load_unpacked(checkpoint, config, dtype)
         else:
             loading = AutoModelForCausalLM.from_pretrained(
                 folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
@@ -72,6 +77,20 @@ def _load_unpacked(checkpoint: Checkpoint, config: Any, dtype: torch.dtype) -> t
     model.name_or_path = model.config.name_or_path = str(folder)
     with suppress(OSError):
         model.generation_config = GenerationConfig.from_pretrained(folder)
+    weights.round_activations(model.get_decoder())
+    return model, report
+
+
+def _load_with_tower(checkpoint: Checkpoint, packing: Any, dtype: torch.dtype) -> tuple[Any, Any]:
+    from nightschool.models.dequantize import QuantizedWeights  # Both are slow to import.
+    from nightschool.models.vision.language_model import language_model
+
+    files = checkpoint.weights()
+    if not packing:
+        tensors = {name: t for file in files for name, t in load_state_dict(str(file)).items()}
+        return language_model(checkpoint, tensors, dtype)
+    weights = QuantizedWeights(files, packing, dtype)
+    model, report = language_model(checkpoint, weights.tensors, dtype)
     weights.round_activations(model.get_decoder())
     return model, report
 
@@ -124,7 +143,7 @@ def save_model(
         pad_token_id=chat.pad_token,
     )
     write_model(model, chat, folder)
-    saved = Checkpoint(str(folder), None, content="")
+    saved = Checkpoint(str(folder), None, "", images=chat.vision and chat.vision.images)
     _check(saved, chat, dtype)
     return saved
 
@@ -148,6 +167,10 @@ def round_weights(model: PreTrainedModel, dtype: torch.dtype) -> None:
 
 def write_model(model: PreTrainedModel, chat: ChatFormat, folder: Path) -> None:
     model.save_pretrained(folder)
+    if tower := getattr(model.get_input_embeddings(), "tower", None):
+        from nightschool.models.vision.language_model import add_tower
+
+        add_tower(folder, tower)
     # safetensors ignores the umask, which would hide the weights from a server with its own user.
     for weights in folder.glob("*.safetensors"):
         with suppress(OSError):  # Some file systems have no modes.

@@ -12,8 +12,8 @@ from jinja2 import TemplateError
 
 from nightschool.core.hashing import digest
 from nightschool.models.function_calls import split_calls, tools_as_text, tools_of, uses_tools
-from nightschool.models.template import Template, TemplateMessage, calling, result_of
-from nightschool.types.message import Message
+from nightschool.models.template import HAS_IMAGES, Template, TemplateMessage, calling, result_of
+from nightschool.types.message import IMAGE_MARK, Message, images_of
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN, with_think_tags
 
 _REASONING = re.compile(rf"\s*{THINK_OPEN}(.*?){THINK_CLOSE}\s*", re.DOTALL)
@@ -108,7 +108,7 @@ def render(
 
     `schemas` are tools to describe beside the conversation's own.
     """
-    causes = []
+    causes, conversation = [], [*map(_with_every_mark, conversation)]
     native = uses_tools(conversation) and bool(schemas or template.renders_tools)
     for native_calls in (True, False) if native else (False,):
         turns = list(conversation) if native_calls else tools_as_text(conversation)
@@ -126,6 +126,14 @@ def render(
                 causes.append(str(error))
     roles = ", ".join(message.role for message in conversation)
     raise template.refusal(f"a conversation with the roles {roles}", causes[-1])
+
+
+def _with_every_mark(message: Message) -> Message:
+    """The message with a mark for its leading images too, so that it can be joined to another."""
+    if not message.images:
+        return message
+    texts = (part if isinstance(part, str) else IMAGE_MARK for part in message.parts)
+    return replace(message, content="".join(texts))
 
 
 def _forms(conversation: Sequence[Message]) -> Iterator[list[Message]]:
@@ -148,7 +156,8 @@ def _merged(turns: Sequence[Message], role: str) -> list[Message]:
         first, *rest = group
         if first.role == role and rest:
             texts = filter(None, (each.content for each in (first, *rest)))
-            first, rest = replace(first, content="\n\n".join(texts)), []
+            images = tuple(images_of([first, *rest]))
+            first, rest = replace(first, content="\n\n".join(texts), images=images), []
         merged += [first, *rest]
     return merged
 
@@ -166,6 +175,8 @@ def _for_template(
             messages.append(result_of(unanswered.pop(0), template.as_text(message.content)))
         else:
             messages.append({"role": message.role, "content": template.as_text(message.content)})
+            if message.images:
+                messages[-1][HAS_IMAGES] = True
     return messages
 
 

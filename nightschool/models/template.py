@@ -15,6 +15,7 @@ from jinja2 import TemplateError
 
 from nightschool.core.errors import InputError
 from nightschool.models.template_options import has_options
+from nightschool.types.message import IMAGE_MARK
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN, broken_up
 from nightschool.types.sampling import Tokens
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 TemplateMessage = dict[str, Any]
 """A message as a chat template takes it."""
+
+HAS_IMAGES = "has_images"
+"""The key of a message whose content has an `IMAGE_MARK` for each of its images."""
 
 PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for m in messages %}"
@@ -65,8 +69,8 @@ class Template:
     def apply(self, messages: Sequence[TemplateMessage], tools: list[Any] | None = None) -> str:
         """Render messages, with a generation prompt unless they end in a reply."""
         shaped = [
-            {**each, "content": [{"type": "text", "text": each["content"]}]}
-            if each["role"] in self._roles_with_parts
+            _in_parts(each)
+            if each["role"] in self._roles_with_parts or HAS_IMAGES in each
             else each
             for each in messages
         ]
@@ -176,6 +180,14 @@ class Template:
                 "Give its tokenizer an eos_token."
             )
         return end
+
+
+def _in_parts(message: TemplateMessage) -> TemplateMessage:
+    if HAS_IMAGES not in message:
+        return {**message, "content": [{"type": "text", "text": message["content"]}]}
+    pieces = filter(None, re.split(f"({IMAGE_MARK})", message["content"]))
+    parts = [{"type": "image"} if p == IMAGE_MARK else {"type": "text", "text": p} for p in pieces]
+    return {"role": message["role"], "content": parts}
 
 
 def calling(content: str, calls: Sequence[dict[str, Any]], turn: int) -> TemplateMessage:

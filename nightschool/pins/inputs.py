@@ -11,14 +11,16 @@ from nightschool.config.settings import Settings
 from nightschool.config.stages.data import HUB, DataSettings, Source
 from nightschool.config.tools import ToolSettings
 from nightschool.core.hashing import FileHashes, digest
+from nightschool.core.images import ImageStore
 from nightschool.core.plugins import plugin_digest
-from nightschool.core.stages import TIMED_AGAINST, Stage
+from nightschool.core.stages import IMAGES, TIMED_AGAINST, Stage
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.by_grader import find_databases
 from nightschool.data.sources import hub, local
 from nightschool.data.sources.catalogue import catalogue
+from nightschool.data.sources.image_files import images_digest
 from nightschool.data.sources.origin import Origin
-from nightschool.models.base_model import base_checkpoint
+from nightschool.models.base_model import base_checkpoint, reads_images
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.pins.legacy import legacy_tool_hash
 from nightschool.rollouts.tools.corpus_files import corpus_files
@@ -42,7 +44,11 @@ def stage_inputs(
     if "budget" in stage.settings and settings.budget.is_share:
         inputs["the base model"] = base_checkpoint(workspace, settings).content
     if stage.name == "ingest":
-        inputs |= fingerprint(workspace.root, settings.data, FileHashes(workspace.state))
+        images = workspace.ingested_images if reads_images(workspace, settings) else None
+        inputs |= fingerprint(workspace.root, settings.data, FileHashes(workspace.state), images)
+        if images:
+            tables = catalogue(workspace.root, settings.data.sources, images)
+            inputs[IMAGES] = images_digest(tables, workspace.state)
     given = {"prefer": settings.prefer.pairs, "scorer": settings.scorer.labels}.get(stage.name)
     if given:
         rows = DataSettings(sources=[Source(path=given)])
@@ -99,9 +105,15 @@ def outside_models(stage: str, settings: Settings) -> dict[str, str]:
     return {}
 
 
-def fingerprint(root: Path, data: DataSettings, file_hash: Callable[[Path], str]) -> dict[str, str]:
+def fingerprint(
+    root: Path,
+    data: DataSettings,
+    file_hash: Callable[[Path], str],
+    images: ImageStore | None = None,
+) -> dict[str, str]:
     """Each file's content hash, S3 object's ETag and hub data set's commit, by its address."""
-    versions = {each.address: _version(each, file_hash) for each in catalogue(root, data.sources)}
+    origins = catalogue(root, data.sources, images)
+    versions = {each.address: _version(each, file_hash) for each in origins}
     for source in data.sources:
         if source.grader == "sql":
             for address, path in find_databases(root, source).items():

@@ -159,6 +159,7 @@ def open_policy(
             chat = _cached_chat(workspace, model.source, prompt, stack)
             policy = _gguf(workspace, model, chat, runtime, stack)
         else:
+            model = model.with_images(workspace.images)
             chat = _cached_chat(workspace, model, prompt, stack)
             policy = _saved(workspace, model, chat, runtime, reuse, int8=int8)
         with closing(policy.engine):
@@ -234,7 +235,9 @@ def _served(
     # Imported late, because the API's client is slow to import and most runs have no served model.
     from nightschool.engines.openai.cached import CachedEndpoint
 
-    engine = CachedEndpoint(workspace.samples / "served", served, runtime.endpoint)
+    engine = CachedEndpoint(
+        workspace.samples / "served", served, runtime.endpoint, workspace.images
+    )
     toolbox = Toolbox.load(workspace.root, prompt.tools) if prompt.tools else None
     renderer = ServedRenderer(prompt.system, toolbox)
     return Policy(engine, renderer, lambda: {"engine": "endpoint"}, workspace.scratch)

@@ -96,13 +96,12 @@ class ServedRenderer:
             messages += [Message("assistant", said), *(Message("tool", each) for each in outputs)]
         return messages
 
-    def _pairs(self, messages: Sequence[Message]) -> list[tuple[str, str]]:
-        """Each message as a role and a text. Consecutive tool results become one user turn."""
-        pairs = []
+    def _pairs(self, messages: Sequence[Message]) -> list[tuple[str, ...]]:
+        """Each message as `ChatRequest` has it. Consecutive tool results become one user turn."""
+        pairs: list[tuple[str, ...]] = []
         for role, group in groupby(messages, lambda message: message.role):
-            texts = [message.content for message in group]
             if role == "tool" and self.tools:
-                pairs.append(("user", self.tools.toolbox.tags.results(texts)))
+                pairs.append(("user", self.tools.toolbox.tags.results([m.content for m in group])))
             else:
-                pairs += [(role, text) for text in texts]
+                pairs += [(role, message.content, *message.images) for message in group]
         return pairs

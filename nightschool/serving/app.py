@@ -25,6 +25,8 @@ from nightschool.serving.service import Service
 MOST_BYTES = 4 * 2**20
 """The largest body, which holds about a million tokens of English."""
 
+MOST_BYTES_WITH_IMAGES = 32 * 2**20
+
 BODY_SECONDS = 60
 """How long a body may take to arrive. A shutdown would wait for one that never does."""
 
@@ -84,7 +86,8 @@ class _ChatCompletions:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         http, service = Request(scope, receive), self._service
         check_access(http.headers, self._key, has_body=True)
-        request = CompletionRequest.parse(await _body(http))
+        most = MOST_BYTES_WITH_IMAGES if service.model.images else MOST_BYTES
+        request = CompletionRequest.parse(await _body(http, most))
         with service.admit(request.n) as model:
             asked = request.model
             if asked not in (service.name, model.name) and self._is_model_name(asked):
@@ -132,18 +135,18 @@ def serving_http(app: FastAPI, listener: socket.socket) -> Iterator[None]:
         thread.join()
 
 
-async def _body(request: Request) -> bytes:
+async def _body(request: Request, most: int) -> bytes:
     too_large = ApiError(
-        413, f"The body is larger than {MOST_BYTES:,} bytes. Shorten it.", code="request_too_large"
+        413, f"The body is larger than {most:,} bytes. Shorten it.", code="request_too_large"
     )
-    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
+    if int(request.headers.get("content-length", 0)) > most:
         raise too_large
     body = bytearray()
     try:
         async with asyncio.timeout(BODY_SECONDS):
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > MOST_BYTES:
+                if len(body) > most:
                     raise too_large
     except (TimeoutError, ClientDisconnect):
         raise ApiError(408, f"The body did not arrive within {BODY_SECONDS} seconds.") from None

@@ -121,7 +121,7 @@ class Completion:
 def checked_prompt_length(model: LoadedModel, request: CompletionRequest) -> int:
     """The prompt's tokens. Raises ApiError if the model cannot read it and give the reply."""
     try:
-        length = len(model.chat.prompt(request.problem().messages))
+        length = len(model.chat.prompt(request.problem(model.images).messages))
     except InputError as error:
         raise ApiError(400, str(error), param="messages") from None
     room = model.context - length

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Thread
 
 from nightschool.config.general import PromptSettings
@@ -23,6 +24,7 @@ from nightschool.rollouts.policy import UNKNOWN_PROMPT_TOKENS, GgufFile
 from nightschool.rollouts.search.plan import SearchPlan
 from nightschool.rollouts.search.strategies import Searcher
 from nightschool.rollouts.tools.chat_template import load_chat
+from nightschool.serving.images import RecentImages
 from nightschool.serving.text import unsettled_tokens
 from nightschool.types.sampling import Request, Sampling
 
@@ -46,6 +48,8 @@ class LoadedModel:
     thread: Thread
     search: tuple[SearchPlan, Searcher] | None = None
     """How each reply is searched for, if it is."""
+    images: RecentImages | None = None
+    """Where requests' images are put, if the model reads any."""
 
 
 @contextmanager
@@ -60,15 +64,19 @@ def load_for_serving(
     """Load a model and have it answer once. `root` is the folder of its own tools and corpus."""
     with ExitStack() as stack:
         engine: ServingEngine
+        images = None
         if isinstance(model, GgufFile):
             chat = load_chat(root, model.source, prompt)
             slots = runtime.model_copy(update={"batch_size": min(runtime.batch_size, GGUF_SLOTS)})
             window = UNKNOWN_PROMPT_TOKENS + chat.context_needed(max_tokens)
             engine = stack.enter_context(llama_server(model.path, chat, slots, window))
         else:
+            if model.takes_images():
+                images = RecentImages(Path(stack.enter_context(TemporaryDirectory())))
+                model = model.with_images(images.store)
             chat = load_chat(root, model, prompt)
             engine = _local_engine(model, chat, runtime)
-        yield stack.enter_context(running(name, engine, chat, max_tokens))
+        yield replace(stack.enter_context(running(name, engine, chat, max_tokens)), images=images)
 
 
 @contextmanager

@@ -2,13 +2,15 @@
 
 import json
 import secrets
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
+from nightschool.core.images import UnusableImage
 from nightschool.core.text import excerpt
-from nightschool.types.message import Message
+from nightschool.serving.images import RecentImages
+from nightschool.types.message import Image, Message, Role
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import Sampling
 
@@ -69,17 +71,30 @@ def _given(fields: object) -> object:
     }
 
 
-def _joined(content: object) -> object:
+class ImageUrl(NamedTuple):
+    url: str
+
+
+def _parts(content: object) -> object:
+    """The texts and the images, with neighbouring texts joined."""
     if not isinstance(content, list):
-        return content
-    texts = []
+        if not isinstance(content, str):
+            raise ValueError("Input should be a valid string")
+        return [content]
+    parts: list[str | ImageUrl] = []
     for part in content:
         match part:
             case {"type": "text", "text": str(text)}:
-                texts.append(text)
+                goes_on = parts and isinstance(parts[-1], str)
+                parts.append(f"{parts.pop()}\n{text}" if goes_on else text)
+            case {"type": "image_url", "image_url": {"url": str(url)}}:
+                parts.append(ImageUrl(url))
             case _:
-                raise ValueError('only parts like {"type": "text", "text": "..."} are supported')
-    return "\n".join(texts)
+                raise ValueError(
+                    'only parts like {"type": "text", "text": "..."} and {"type": "image_url", '
+                    '"image_url": {"url": "data:..."}} are supported'
+                )
+    return parts or [""]
 
 
 def _listed(stop: object) -> object:
@@ -92,7 +107,22 @@ class _Strict(BaseModel):
 
 class ChatMessage(_Strict):
     role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[str, BeforeValidator(_joined)]
+    content: Annotated[list[Any], BeforeValidator(_parts)]
+
+    def as_message(self, images: RecentImages | None) -> Message:
+        role: Role = "system" if self.role == "developer" else self.role
+        if not any(isinstance(part, ImageUrl) for part in self.content):
+            return Message(role, self.content[0])
+        if not images or role != "user":
+            fault = (
+                "Only a user's message may have images" if images else "The model reads no images"
+            )
+            raise ApiError(400, f"{fault}. Send only text there.", param="messages")
+        try:
+            parts = [p if isinstance(p, str) else Image(images.put(p.url)) for p in self.content]
+        except UnusableImage as fault:
+            raise ApiError(400, f"An image {fault}.", param="messages") from None
+        return Message.of(role, parts)
 
 
 class StreamOptions(_Strict):
@@ -117,6 +147,7 @@ class CompletionRequest(_Strict):
         Field(max_length=16),
         BeforeValidator(_listed),
     ] = []
+    _problem: Problem | None = None
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -142,12 +173,12 @@ class CompletionRequest(_Strict):
     def limit(self) -> int | None:
         return self.max_completion_tokens or self.max_tokens
 
-    def problem(self) -> Problem:
-        *history, last = (
-            Message("system" if each.role == "developer" else each.role, each.content)
-            for each in self.messages
-        )
-        return Problem(last.content, "", history=tuple(history))
+    def problem(self, images: RecentImages | None = None) -> Problem:
+        """The first call stores the images, which takes a while. Raises ApiError for a bad one."""
+        if self._problem is None:
+            *history, last = (each.as_message(images) for each in self.messages)
+            self._problem = Problem(last.content, "", history=tuple(history), images=last.images)
+        return self._problem
 
     def sampling(self, default_limit: int) -> Sampling:
         """Greedy, as in evaluation, unless the request gives a setting that needs randomness."""

@@ -7,27 +7,65 @@ and each of its function calls in `<tool_call>` tags, and a chat format translat
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 CALL_OPEN = "<tool_call>"
 CALL_CLOSE = "</tool_call>"
 
+IMAGE_MARK = "\N{OBJECT REPLACEMENT CHARACTER}"
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class Image(NamedTuple):
+    name: str
+    """Its name in the `ImageStore`."""
+
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     content: str
     tools: tuple[str, ...] = field(default=(), kw_only=True)
     """On a system message: the functions that it offers, each as JSON text in OpenAI's form."""
+    images: tuple[str, ...] = field(default=(), kw_only=True)
+    """On a user's message: its images' names. `content` has an `IMAGE_MARK` at the place of each,
+    but for those that come before all of its text."""
+
+    @classmethod
+    def of(cls, role: Role, parts: Sequence[str | Image]) -> Self:
+        """A message of texts and at least one image."""
+        images = tuple(part.name for part in parts if isinstance(part, Image))
+        texts = (IMAGE_MARK if isinstance(p, Image) else p.replace(IMAGE_MARK, "") for p in parts)
+        text = "".join(texts).strip()
+        while text.startswith(IMAGE_MARK):
+            text = text[1:].lstrip()
+        return cls(role, text or IMAGE_MARK, images=images)
+
+    @property
+    def parts(self) -> list[str | Image]:
+        """Its texts and images in order."""
+        texts = self.content.split(IMAGE_MARK, len(self.images))
+        texts = [""] * (len(self.images) + 1 - len(texts)) + texts
+        parts: list[str | Image] = [texts[0]]
+        for name, text in zip(self.images, texts[1:], strict=True):
+            parts += [Image(name), text]
+        return [part for part in parts if part]
 
     def as_record(self) -> dict[str, Any]:
         tools = {"tools": [json.loads(tool) for tool in self.tools]} if self.tools else {}
-        return {"role": self.role, "content": self.content, **tools}
+        images = {"images": list(self.images)} if self.images else {}
+        return {"role": self.role, "content": self.content, **tools, **images}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         tools = (json.dumps(tool, ensure_ascii=False) for tool in record.get("tools", ()))
-        return cls(record["role"], record["content"], tools=tuple(tools))
+        images = tuple(record.get("images", ()))
+        return cls(record["role"], record["content"], tools=tuple(tools), images=images)
+
+
+def images_of(messages: Iterable[Message]) -> list[str]:
+    return [name for message in messages for name in message.images]
 
 
 def written_call(name: str, arguments: object) -> str:

@@ -47,6 +47,9 @@ GENERATED = "reasoning_gym"
 MANY_ANSWERS = "(any answer that its scorer accepts)"
 """The reference of such a problem, if its generator gives none."""
 
+IMAGE_SIZE = "image_size"
+"""The key in `extra` of the last image's width and height, for a grader that needs them."""
+
 DEMONSTRATIONS = "none"
 """The grader of problems whose reference is a reply to imitate, with nothing to check."""
 
@@ -69,26 +72,30 @@ class Problem:
     """The messages that come before the question."""
     followups: tuple[Message, ...] = field(default=(), kw_only=True)
     """The function calls and their results that stand between the question and the reply."""
+    images: tuple[str, ...] = field(default=(), kw_only=True)
+    """The names of the question's images, as `Message` has them."""
 
     def __hash__(self) -> int:
         """Tasks of an environment may differ in nothing but their rows."""
-        return hash((self.question, self.answer, self.history, self.extra.get(TASK)))
+        return hash((self.question, self.answer, self.history, self.images, self.extra.get(TASK)))
 
     @property
     def messages(self) -> tuple[Message, ...]:
         """The conversation so far, which the model is to continue."""
-        return *self.history, Message("user", self.question), *self.followups
+        return *self.history, Message("user", self.question, images=self.images), *self.followups
 
     @property
     def id(self) -> str:
-        """A hash of every message that ignores letter case, spacing and Unicode form."""
+        """A hash of every message and image that ignores letter case, spacing and Unicode form."""
         text = normalise(self.question)
         # Normalised text has no line break, so no single question can have a conversation's id.
         for mark, messages in (("\n", self.history), ("\n\n", self.followups)):
             if messages:
                 text += mark + json.dumps(
-                    [(m.role, normalise(m.content), *m.tools) for m in messages]
+                    [(m.role, normalise(m.content), *m.tools, *m.images) for m in messages]
                 )
+        if self.images:
+            text += "\n\n\n\n" + " ".join(self.images)
         if TASK in self.extra:
             text += f"\n\n\n{self.extra[TASK]}"
         return hashlib.sha256(text.encode()).hexdigest()[:16]

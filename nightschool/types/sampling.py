@@ -55,9 +55,10 @@ class Request:
 
 @dataclass(frozen=True)
 class ChatRequest:
-    """One sample to draw from a served model. The prompt is a list of (role, text) pairs."""
+    """One sample to draw from a served model."""
 
-    prompt: tuple[tuple[str, str], ...]
+    prompt: tuple[tuple[str, ...], ...]
+    """For each message: its role, its text, and then the names of any images."""
     index: int = 0
 
 

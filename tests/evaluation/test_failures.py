@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from nightschool.evaluation import failures
 from nightschool.evaluation.failures import group_failures
-from nightschool.rollouts.episodes import verdicts_on
+from nightschool.rollouts.episodes import to_grade
 from nightschool.types.problem import Problem
 
 PLUGIN = "plugins/mine.py:grade"
@@ -63,8 +63,8 @@ def test_what_programs_databases_and_judges_say_is_cut_to_its_kind(text, reason)
     assert all(detail.isprintable() for detail, _ in group.details)
 
 
-def test_what_is_no_fault_of_the_answer_is_kept_apart(graders):
-    (refusal,) = verdicts_on([(Problem("Sum?", "7"), None)], graders, lenient=True)
+def test_what_is_no_fault_of_the_answer_is_kept_apart(trajectory):
+    refusal = to_grade(trajectory("", 0, "refused"))
     rows = [
         row("matches the reference", correct=True, truncated=True),
         row(None, correct=None),  # A demonstration.

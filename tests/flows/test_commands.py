@@ -69,7 +69,7 @@ def test_a_command_outside_a_workspace_says_how_to_make_one(command, empty):
         ("releases --store ftp://models", "Name a folder"),
         (
             "init other --recipe none",
-            "quickstart, 24gb, calculator, gsm8k, intents, long-rl",
+            "quickstart, 24gb, agent, calculator, gsm8k, intents, long-rl",
         ),
     ],
 )

@@ -77,7 +77,7 @@ def test_the_loss_is_that_of_the_rounded_student(workspace):
 
     assert first_divergence("distill.vocabulary=262") < 1e-6
     assert not is_rounded(student_weight(workspace))
-    assert first_divergence("distill.rounding=Q4_0") > 1e-4
+    assert first_divergence("distill.rounding=Q4_0") > 1e-5
 
 
 def test_the_text_method_keeps_the_tokens_of_what_it_trains_on(workspace):

@@ -45,6 +45,8 @@ _CONVERTER = ", and give the unquantized model to llama.cpp's convert_hf_to_gguf
 
 
 def check_exportable(checkpoint: Checkpoint) -> None:
+    if checkpoint.takes_images():
+        raise refusal(checkpoint.location, "its vision tower would need an mmproj file", _CONVERTER)
     config = checkpoint.text_config()
     # llama.cpp's converter knows more architectures, but would hide what llama.cpp cannot compute.
     if fault := architecture_fault(config):

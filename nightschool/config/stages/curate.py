@@ -39,6 +39,10 @@ class CurateSettings(Section):
     """The least Jaccard similarity of wording at which two problems with the same numbers and
     answer count as copies."""
 
+    split_by_image: bool = True
+    """Whether problems with the same images go to the same split, and a copy of a held-out image is
+    dropped from the others. Turn it off if most of your problems share one image."""
+
     audit: int = Field(default=100, ge=0)
     """On how many problems of each source, and of the test split, the graders are tried with
     answers that solve nothing. 0 turns the audit off. See docs/curation.md#the-audit."""

@@ -10,6 +10,7 @@ from nightschool.config.base import PluginName, Section
 from nightschool.config.endpoint import ServedModel
 from nightschool.config.environments import ANSWERED, EnvironmentName, EpisodeSettings
 from nightschool.config.graders import CodeSettings, GraderName, SqlSettings
+from nightschool.config.images import BoxSettings, ImageSettings
 from nightschool.config.judge import JudgeSettings
 from nightschool.config.labelling import Labelling
 
@@ -61,6 +62,9 @@ class Columns(Section):
     tools: str | None = None
     """The column that lists the functions that the conversation offers. With the empty string, none
     are read."""
+    images: str | list[Text] | None = None
+    """The column that holds the row's image or a list of them, or several such columns. With the
+    empty string, none are read. See docs/images.md."""
 
     @field_validator("*", mode="before")
     @classmethod
@@ -117,6 +121,10 @@ class Source(Section):
     """A JSON Schema that an answer to the `json` grader must meet to earn anything."""
     ndcg_at: Annotated[int, Field(gt=0)] | None = None
     """How many of the first items the `ranking` grader scores. With `null`, all of them."""
+    images: ImageSettings = ImageSettings()
+    """Where the rows' images may be read from."""
+    box: BoxSettings = BoxSettings()
+    """The settings of the `box` grader."""
     code: CodeSettings = CodeSettings()
     """The settings of the `code` grader, which runs a Python program against tests. See
     docs/code-and-sql.md#code."""
@@ -244,6 +252,8 @@ class Source(Section):
         for name, grader in _OF_ONE_GRADER.items():
             if self.grader != grader and getattr(self, name):
                 raise ValueError(f"{name} has no effect without `grader: {grader}`")
+        if self.grader != "box" and self.box != BoxSettings():
+            raise ValueError("box has no effect without `grader: box`")
         if self.grader == "none" and self.unlabelled and not self.teacher:
             raise ValueError(
                 "a demonstration needs a reply. Give a teacher, or leave out unlabelled"
@@ -284,6 +294,11 @@ class Limits(Section):
     packing_ratio: int = Field(default=250, gt=0)
     """How many times its own size a gzip or xlsx file may unpack to. One that grows more, and
     beyond 16 MB, is refused."""
+    image_megabytes: float = Field(default=50.0, gt=0)
+    """The most megabytes in an image's file. A row with a larger one is set aside."""
+    image_megapixels: float = Field(default=64.0, gt=0, le=170)
+    """The most megapixels in an image, which is known before it is decoded. A row with a larger one
+    is set aside."""
 
 
 def _spelled_out(source: object) -> object:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nightschool.data.curation.table import CurationTable, Reason
-from nightschool.data.tables import PROBLEMS, row_problem
+from nightschool.data.tables import PROBLEMS, images_in, row_problem
 from nightschool.types.message import Message
 from nightschool.types.problem import TASK, Problem, normalise
 
@@ -23,11 +23,13 @@ class Context(NamedTuple):
 
 def context_of(fields: Mapping[str, Any]) -> Context:
     """`fields` need hold only the row's `extra`, which is not parsed for a lone question."""
-    if not any(f'"{key}"' in fields["extra"] for key in ("history", "followups", TASK)):
+    if not any(f'"{key}"' in fields["extra"] for key in ("history", "followups", "images", TASK)):
         return Context()
     extra = json.loads(fields["extra"])
     # Tasks are copies only if their whole rows are, since an environment may read any cell.
     turns: list[tuple[str, ...]] = [(extra[TASK],)] if TASK in extra else []
+    if images := images_in(fields["extra"]):
+        turns.append(tuple(images))
     systems: list[tuple[str, ...]] = []
     for place in ("history", "followups"):
         for message in extra.get(place, ()):
@@ -89,4 +91,5 @@ def _exchanges(problem: Problem) -> Iterator[tuple[int, str]]:
 
 def turns_key(messages: Sequence[Message]) -> int:
     """A hash of a conversation without its system messages."""
-    return hash(tuple((m.role, normalise(m.content)) for m in messages if m.role != "system"))
+    turns = (message for message in messages if message.role != "system")
+    return hash(tuple((each.role, normalise(each.content), *each.images) for each in turns))

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from nightschool.config.stages.curate import Splits
 from nightschool.config.stages.data import UNLABELLED
 from nightschool.data.curation.splits import PRECEDENCE, split_of
-from nightschool.data.tables import INGESTED, PROBLEMS, problem_row
+from nightschool.data.tables import INGESTED, PROBLEMS, images_in, problem_row
 from nightschool.types.problem import ENVIRONMENT, Problem
 
 BATCH = 8192
@@ -64,10 +64,15 @@ class CurationTable:
     The numbering depends on content alone, so nothing built on it depends on the input's order.
     """
 
-    def __init__(self, ingested: Path, shares: Splits) -> None:
+    def __init__(self, ingested: Path, shares: Splits, *, by_image: bool = False) -> None:
+        """With `by_image`, problems that have the same images are in the same split."""
         table = _with_labelled(_read_whole(ingested))
-        placed = zip(table["id"].to_pylist(), table["role"].to_pylist(), strict=True)
-        splits = [split_of(problem_id, role, shares) for problem_id, role in placed]
+        keys = table["id"].to_pylist()
+        if by_image:
+            pairs = zip(keys, table["extra"].to_pylist(), strict=True)
+            keys = [" ".join(sorted(images_in(extra))) or key for key, extra in pairs]
+        placed = zip(keys, table["role"].to_pylist(), strict=True)
+        splits = [split_of(key, role, shares) for key, role in placed]
         self._table = table.append_column("split", pa.array(splits, pa.string()))
         self._positions = _by_priority(self._table)
         self._drops: dict[int, Drop] = {}

@@ -1,6 +1,6 @@
 """Which of a row's columns hold the question, the answer and the rest."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, fields
 from string import ascii_lowercase
 from typing import Self
@@ -32,6 +32,7 @@ class Layout:
     """The options of a multiple-choice question: one column that lists them, or a column each."""
     distractors: tuple[Getter, ...]
     """The wrong options, where the right one is the answer's text."""
+    images: tuple[Getter, ...]
     media: tuple[Getter, ...]
     entry_point: Getter | None
     starter_code: Getter | None
@@ -85,6 +86,7 @@ class Layout:
             tags=header.find(given.tags, usual.TAGS),
             choices=choices,
             distractors=() if choices else _distractors(header, source),
+            images=_images(header, source, spare),
             media=tuple(header.each(spare(usual.MEDIA))),
             entry_point=header.find(given.entry_point, usual.ENTRY_POINT)
             if grader.runs_code
@@ -107,7 +109,7 @@ class Layout:
     def is_complete(self) -> bool:
         """Whether rows with these columns can give problems."""
         has_answer = self.answer or self.solution or self.is_chat
-        return bool(self.question and (has_answer or not self.needs_answer))
+        return bool((self.question or self.images) and (has_answer or not self.needs_answer))
 
     @property
     def names(self) -> set[str]:
@@ -194,6 +196,18 @@ def _choices(header: Header, source: Source) -> tuple[Getter, ...]:
             if len(columns := header.series(f"{prefix}{mark}" for mark in marks)) > 1:
                 return columns
     return ()
+
+
+def _images(
+    header: Header, source: Source, spare: Callable[[Iterable[str]], list[str]]
+) -> tuple[Getter, ...]:
+    if (given := source.columns.images) is not None:
+        named = filter(None, [given] if isinstance(given, str) else given)
+        return tuple(filter(None, map(header.given, named)))
+    # A row may give its one image in two ways, such as by its bytes and by its address.
+    numbered = header.series(spare(f"image_{number}" for number in range(1, 27)))
+    columns = tuple(header.each(spare(usual.IMAGES)))
+    return numbered or ((FirstFilled(columns),) if len(columns) > 1 else columns)
 
 
 def _distractors(header: Header, source: Source) -> tuple[Getter, ...]:

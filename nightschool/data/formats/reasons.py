@@ -78,8 +78,27 @@ UNWEIGHTED = _reason(
 )
 MEDIA = _reason(
     "the row has an image or other media",
-    "Only text is read. Leave such rows out with a transform, or remove the media there if the "
-    "question can be answered without it.",
+    "Images in a user's turn are read if model.name is a vision-language model, as in "
+    "docs/images.md, and other media never are. Leave such rows out with a transform, or remove "
+    "the media there if the question can be answered without it.",
+)
+NO_IMAGE = _reason(
+    "the image is missing", "Put it there, or name the folder that paths start at in images.folder."
+)
+BAD_IMAGE = _reason("unusable image", "Save it again as one PNG, JPEG, WebP or TIFF picture.")
+IMAGE_TOO_LARGE = _reason(
+    "the image is too large", "Shrink it, or raise data.limits.image_megapixels or image_megabytes."
+)
+IMAGE_OUTSIDE = _reason(
+    "the image is outside the source's folder",
+    "Move it there, or name the folder that holds it, or a link to it, in images.folder.",
+)
+IMAGE_ADDRESS = _reason(
+    "the image is given by an address", "Download it, or set the source's images.fetch to true."
+)
+IMAGE_COUNT = _reason(
+    "the images and their places differ in number",
+    "Give one image for each <image> or empty image part. Name their column in columns.images.",
 )
 DECIMAL_COMMA = _reason(
     "ambiguous decimal comma",

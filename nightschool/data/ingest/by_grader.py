@@ -54,6 +54,8 @@ def source_extra(root: Path, source: Source) -> dict[str, object]:
         extra["schema"] = source.json_schema
     if source.ndcg_at:
         extra["k"] = source.ndcg_at
+    if box := source.box.model_dump(exclude_defaults=True):
+        extra["box"] = box
     return extra
 
 

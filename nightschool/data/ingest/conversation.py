@@ -1,6 +1,7 @@
 """Putting together a row's conversation, from its question, system message, history and tools."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from nightschool.data.formats import reasons
@@ -8,11 +9,12 @@ from nightschool.data.formats.cells import cell_structure, cell_text, is_blank
 from nightschool.data.formats.columns import key
 from nightschool.data.formats.names import REPLY
 from nightschool.data.formats.rows import BadRow
-from nightschool.data.ingest.messages import cell_messages, cell_tools, with_reasoning
+from nightschool.data.ingest.images import PLACEHOLDER, UNNAMED, ImageReader, with_images
+from nightschool.data.ingest.messages import ReadImage, cell_messages, cell_tools, with_reasoning
 from nightschool.data.ingest.record import Record
-from nightschool.types.message import Message, as_turns
+from nightschool.types.message import Image, Message, as_turns
 
-_PLACES_OF_MEDIA = ("<image>", "<video>", "<audio>")
+_PLACES_OF_MEDIA = (PLACEHOLDER, "<video>", "<audio>")
 
 
 class Conversation(NamedTuple):
@@ -21,32 +23,35 @@ class Conversation(NamedTuple):
     followups: tuple[Message, ...]
     reply: str
     """The assistant's last message if it ends the conversation, or else ""."""
+    images: tuple[str, ...] = ()
 
     @property
     def system(self) -> str:
         return "\n".join(message.content for message in self.history if message.role == "system")
 
 
-def conversation(record: Record) -> Conversation:
+def conversation(record: Record, reader: ImageReader) -> Conversation:
     """The row's messages, divided at the last turn of the user's."""
     _refuse_media(record)
-    messages = record.read("question", _asked)
+    images = [each for cell in record.cells(record.layout.images) for each in reader.all_in(cell)]
+    messages = record.read("question", partial(_asked, reader=reader, has_images=bool(images)))
     if messages[-1].role != "assistant":
-        messages = _continued(messages, record)
-    messages = _with_system(record, [*_earlier_turns(record), *messages])
+        messages = _continued(messages, record, reader)
+    messages = _with_system(record, [*_earlier_turns(record, reader), *messages])
+    if images or any(message.images for message in messages):
+        messages = with_images(messages, images)
     reply = messages.pop().content if messages[-1].role == "assistant" else ""
     asked = [place for place, message in enumerate(messages) if message.role == "user"]
     if not asked or not messages[asked[-1]].content:
         raise record.lacking(reasons.NO_QUESTION, "question")
     last = asked[-1]
-    return Conversation(
-        tuple(messages[:last]), messages[last].content, tuple(messages[last + 1 :]), reply
-    )
+    history, followups = tuple(messages[:last]), tuple(messages[last + 1 :])
+    return Conversation(history, messages[last].content, followups, reply, messages[last].images)
 
 
 def reply_text(cell: object) -> str:
     """A cell as the text of a reply. Of messages, that is the last if it is the assistant's."""
-    if messages := cell_messages(cell):
+    if messages := cell_messages(cell, _unread):
         return messages[-1].content if messages[-1].role == "assistant" else ""
     return cell_text(cell)
 
@@ -82,33 +87,40 @@ def _refuse_media(record: Record) -> None:
             raise BadRow(reasons.MEDIA, column=str(column))
 
 
-def _asked(cell: object) -> list[Message]:
-    messages = cell_messages(cell) or [Message("user", cell_text(cell))]
+def _unread(_: object) -> Image:
+    """For a cell of which only the replies are wanted."""
+    return UNNAMED
+
+
+def _asked(cell: object, reader: ImageReader, *, has_images: bool) -> list[Message]:
+    messages = cell_messages(cell, reader) or [Message("user", cell_text(cell))]
+    unfilled = tuple(each for each in _PLACES_OF_MEDIA if not (has_images and each == PLACEHOLDER))
     for text in (message.content for message in messages if message.role == "user"):
-        if text.startswith(_PLACES_OF_MEDIA) or text.endswith(_PLACES_OF_MEDIA):
-            raise BadRow(reasons.MEDIA, text)
+        if text.startswith(unfilled) or text.endswith(unfilled):
+            is_read = PLACEHOLDER in unfilled and PLACEHOLDER in text and reader.is_on
+            raise BadRow(reasons.IMAGE_COUNT if is_read else reasons.MEDIA, text)
     return messages
 
 
-def _continued(prompt: list[Message], record: Record) -> list[Message]:
+def _continued(prompt: list[Message], record: Record, reader: ImageReader) -> list[Message]:
     """The prompt with the turns that its completion takes before the last reply, if any."""
     for part in ("solution", "answer"):
-        completion = record.read(part, turns)
+        completion = record.read(part, partial(turns, read_image=reader))
         if sum(message.role == "assistant" for message in completion) > 1:
             repeats_prompt = completion[0].role != "assistant"
             return completion[:-1] if repeats_prompt else prompt + completion[:-1]
     return prompt
 
 
-def turns(cell: object) -> list[Message]:
+def turns(cell: object, read_image: ReadImage | None = None) -> list[Message]:
     """The messages in a cell that may instead hold a structured answer with the same keys."""
     try:
-        return cell_messages(cell)
+        return cell_messages(cell, read_image or _unread)
     except BadRow:
         return []
 
 
-def _earlier_turns(record: Record) -> list[Message]:
+def _earlier_turns(record: Record, reader: ImageReader) -> list[Message]:
     """The row's history. A column of that name may hold something else, such as a patient's."""
     cell = record.cell("history")
     is_other = not (is_blank(cell) or isinstance(cell_structure(cell), list))
@@ -118,17 +130,17 @@ def _earlier_turns(record: Record) -> list[Message]:
             "question, name both in columns.question"
         )
         return []
-    return record.read("history", _history)
+    return record.read("history", partial(_history, reader=reader))
 
 
-def _history(cell: object) -> list[Message]:
+def _history(cell: object, reader: ImageReader) -> list[Message]:
     """Earlier turns: messages, or Alpaca's pairs of a question and its reply."""
     items = cell_structure(cell)
     if is_blank(items) or items == []:
         return []
     if isinstance(items, list) and all(isinstance(i, list) and len(i) == 2 for i in items):
         return as_turns((cell_text(asked), cell_text(replied)) for asked, replied in items)
-    if messages := cell_messages(items):
+    if messages := cell_messages(items, reader):
         return messages
     raise BadRow(
         reasons.BAD_CHAT,

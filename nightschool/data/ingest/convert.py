@@ -13,6 +13,7 @@ from nightschool.data.formats.layout import Layout
 from nightschool.data.formats.rows import BadRow, Reading, Row
 from nightschool.data.ingest.by_grader import Databases, Posed, source_extra
 from nightschool.data.ingest.conversation import Conversation, conversation, worked_reply
+from nightschool.data.ingest.images import ImageReader
 from nightschool.data.ingest.posing import as_written
 from nightschool.data.ingest.posing.answers import refuse_cell_error
 from nightschool.data.ingest.posing.final_answers import Final, FinalAnswers
@@ -24,11 +25,13 @@ from nightschool.data.ingest.remarks import Remarks
 from nightschool.data.ingest.tasks import environment_extra, pose_task, row_extra
 from nightschool.data.sources.origin import Origin
 from nightschool.grading.graders import Graders, grader_class
+from nightschool.types.message import images_of
 from nightschool.types.problem import (
     ANSWER_FORMATS,
     DEMONSTRATIONS,
     ENVIRONMENT,
     GENERATED,
+    IMAGE_SIZE,
     Problem,
     normalise,
 )
@@ -56,7 +59,7 @@ class Converter:
         self._extra = source_extra(origin.root, settings) | environment_extra(origin.root, settings)
         self._databases = Databases(origin.root, settings) if self._grader.needs_database else None
         self._layout = lru_cache(maxsize=256)(self._find_layout)
-        self._remarks = Remarks(reading)
+        self._remarks, self._images = Remarks(reading), ImageReader(origin, reading)
         self._final_answers = FinalAnswers(reading, graders)
         self._quiz = Quiz(settings, lambda: self._records(reread()))
 
@@ -65,7 +68,7 @@ class Converter:
         record = Record(row, self._layout(tuple(row.cells)), self._reading)
         if self._settings.grader == ENVIRONMENT:
             return self._task(record)
-        said = conversation(record)
+        said = conversation(record, self._images)
         refuse_cell_error(said.question)
         if _TOTAL.fullmatch(said.question) and not said.history:
             raise BadRow(reasons.TOTALS)
@@ -78,6 +81,8 @@ class Converter:
         question, answer, solution, extra = posed
         if is_plugin(self._settings.environment or ""):
             extra = extra | row_extra(row)
+        if self._grader.needs_image:
+            extra = extra | {IMAGE_SIZE: self._image_size(said)}
         turns = (message.content for message in (*said.history, *said.followups))
         size = sum(map(len, (question, answer, solution, *turns)))
         if size > self._reading.limits.row_characters:
@@ -94,6 +99,7 @@ class Converter:
             extra=self._extra | extra,
             history=said.history,
             followups=said.followups,
+            images=said.images,
         )
 
     def finish(self) -> None:
@@ -109,6 +115,12 @@ class Converter:
             posed = posed.between("", lines)
         source, tags, extra = self._origin.source, self._tags_of(record), self._extra | posed.extra
         return Problem(posed.question, posed.answer, None, source, tags, ENVIRONMENT, extra)
+
+    def _image_size(self, said: Conversation) -> tuple[int, int]:
+        names, store = [*images_of(said.history), *said.images], self._origin.images
+        if not (names and store):
+            raise BadRow(reasons.NO_IMAGE, cure="Name the images' column in columns.images.")
+        return store.size(names[-1])
 
     def _tags_of(self, record: Record) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self._settings.tags, *record.read("tags", _tags)]))

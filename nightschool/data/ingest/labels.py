@@ -29,7 +29,8 @@ class LabelSets:
         if origin.settings.labels:
             return sorted(set(origin.settings.labels))
         if self._shared is None:
-            self._shared = self._found(self._origins or catalogue(origin.root, self._data.sources))
+            origins = self._origins or catalogue(origin.root, self._data.sources, origin.images)
+            self._shared = self._found(origins)
         if origin.settings.unlabelled and len(self._shared) < 2:
             raise InputError(
                 f"{origin.address} is unlabelled, and no other source shows what the labels are. "

@@ -1,14 +1,15 @@
 """Reading cells that hold messages, in the forms of OpenAI, ShareGPT, Anthropic and Gemini."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, Literal
 
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_json, cell_structure, cell_text, is_blank
 from nightschool.data.formats.rows import BadRow
-from nightschool.types.message import Message, written_call
+from nightschool.types.message import Image, Message, written_call
 
 _CALL = "function_call"
 _ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
@@ -21,17 +22,19 @@ _CONTENT = ("content", "value", "text", "parts")
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 _MEDIA = ("image", "audio", "video", "file", "document", "inline")
 
+ReadImage = Callable[[object], Image]
 
-def cell_messages(cell: object) -> list[Message]:
+
+def cell_messages(cell: object, read_image: ReadImage | None = None) -> list[Message]:
     """The messages in a cell, or none if it holds anything else.
 
-    Raises BadRow for an unknown role, and for an image or other media.
+    Raises BadRow for an unknown role, and for any media but a user's images with `read_image`.
     """
     items = cell_structure(cell)
     if not isinstance(items, list) or not all(map(_is_message, items)):
         return []
     messages: list[Message] = []
-    for message in (each for item in items for each in _messages(item)):
+    for message in (each for item in items for each in _messages(item, read_image)):
         # Some layouts give a reply's text and each of its calls a message of their own.
         if messages and message.role == messages[-1].role == "assistant":
             message = replace(message, content=_lines([messages.pop().content, message.content]))
@@ -64,18 +67,23 @@ def _is_message(item: object) -> bool:
     return isinstance(item, dict) and bool({"role", "from"} & item.keys() and keys & item.keys())
 
 
-def _messages(item: Mapping[str, Any]) -> list[Message]:
+def _messages(item: Mapping[str, Any], read_image: ReadImage | None) -> list[Message]:
     """One message, after any results of tools that stand among its parts."""
     speaker = cell_text(_first(item, ("role", "from"))).lower().replace("-", "_")
     if (role := _ROLES.get(speaker)) is None:
         raise BadRow(reasons.BAD_CHAT, f"a message has the role {speaker!r}")
-    if _first(item, ("images", "image", "audio")):
+    read_image = read_image if role == "user" else None
+    beside = _listed(_first(item, ("images", "image")))
+    if _first(item, ["audio"]) or (beside and not read_image):
         raise BadRow(reasons.MEDIA)
     if role == "assistant" and _first(item, ("weight", "loss_weight")) == 0:
         raise BadRow(reasons.UNWEIGHTED)
     content = _first(item, _CONTENT)
     if role == "tool":
         return [Message(role, _result(content))]
+    parts = content if isinstance(content, list) else [content]
+    if read_image and (beside or any(map(_is_image, parts))):
+        return [_with_images([*({"image": each} for each in beside), *parts], read_image)]
     calls = _listed(_first(item, ("tool_calls", _CALL)))
     if speaker == _CALL:
         calls, content = _listed(content), None
@@ -94,6 +102,24 @@ def _messages(item: Mapping[str, Any]) -> list[Message]:
     text = with_reasoning(_lines(reasoning), _lines([*texts, *map(_call, calls)]))
     message = Message(role, text, tools=cell_tools(_first(item, ("tools", "functions"))))
     return results if results and not text else [*results, message]
+
+
+def _is_image(part: object) -> bool:
+    if not isinstance(part, dict):
+        return False
+    inline = _first(part, ("inline_data", "inlineData"))
+    kind = (
+        _first(inline, ("mime_type", "mimeType")) if isinstance(inline, dict) else part.get("type")
+    )
+    return "image" in str(kind) or (kind is None and bool(_first(part, ("image", "image_url"))))
+
+
+def _with_images(parts: Iterable[object], read_image: ReadImage) -> Message:
+    pieces: list[str | Image] = []
+    for is_image, run in groupby(parts, _is_image):
+        alike = list(run)
+        pieces += map(read_image, alike) if is_image else [_lines(map(_text, alike))]
+    return Message.of("user", pieces)
 
 
 def _text(part: object) -> str:

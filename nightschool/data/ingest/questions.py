@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from nightschool.config.stages.data import Columns, DataSettings, Source
 from nightschool.core.errors import InputError
+from nightschool.core.images import ImageStore
 from nightschool.core.text import excerpt
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_text
@@ -27,7 +28,7 @@ from nightschool.types.problem import Problem
 
 _OF_THE_TASK = (
     *("grader", "answer_format", "instruction", "labels", "show_labels", "json_schema", "ndcg_at"),
-    *("code", "sql", "judge", "transform", "environment", "episodes"),
+    *("code", "sql", "judge", "transform", "environment", "episodes", "box"),
 )
 """The settings of a source that say how its questions are posed, and not how its file is stored."""
 
@@ -50,7 +51,13 @@ class Question(NamedTuple):
 
 
 def question_files(
-    root: Path, data: DataSettings, file: str, cwd: Path, source: str | None, column: str | None
+    root: Path,
+    data: DataSettings,
+    file: str,
+    cwd: Path,
+    source: str | None,
+    column: str | None,
+    images: ImageStore | None = None,
 ) -> list[Origin]:
     """The files that `file` names, each with the settings by which its questions are posed.
 
@@ -58,13 +65,13 @@ def question_files(
     `source` chooses one by its name or path, and with "" no source's settings apply.
     """
     try:
-        asked = [replace(each, source="") for each in catalogue(cwd, [Source(path=file)])]
+        asked = [replace(each, source="") for each in catalogue(cwd, [Source(path=file)], images)]
     except ValidationError as error:
         fault = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise InputError(f"The file of questions cannot be read: {fault}.") from None
     origins = []
     for found in as_configured(asked, root, data.sources):
-        origin, is_a_source = replace(found, root=root), bool(found.source)
+        origin, is_a_source = replace(found, root=root, images=images), bool(found.source)
         if source is not None or not is_a_source:
             models = _to_follow(data.sources, source) if source != "" else [Source(path=file)]
             origin = _posed_like(origin, models, data)

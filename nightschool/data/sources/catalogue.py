@@ -9,16 +9,27 @@ from pathlib import Path
 
 from nightschool.config.stages.data import HUB, REASONING_GYM, S3, Source
 from nightschool.core.errors import InputError
+from nightschool.core.images import SUFFIXES, ImageStore
 from nightschool.data.sources import hub, local, reasoning_gym, s3
 from nightschool.data.sources.origin import KINDS_READ, Origin, is_glob, unzipped
 
 
-def catalogue(root: Path, sources: Sequence[Source]) -> list[Origin]:
+def catalogue(
+    root: Path, sources: Sequence[Source], images: ImageStore | None = None
+) -> list[Origin]:
     """List what the sources name, sorted by address.
 
-    A file that several entries match gets the settings of the narrowest entry.
+    A file that several entries match gets the settings of the narrowest entry. With a store for
+    `images`, the image files in a source's folder are left to the rows that name them.
     """
-    return _merged([_find(root, source) for source in sources])
+    found = [_find(root, source) for source in sources]
+    if images:
+        found = [[replace(o, images=images) for o in own if not _is_image(o)] for own in found]
+    return _merged(found)
+
+
+def _is_image(origin: Origin) -> bool:
+    return not origin.readable and unzipped(origin.address).suffix.lower() in SUFFIXES
 
 
 def as_configured(asked: list[Origin], root: Path, sources: Sequence[Source]) -> list[Origin]:

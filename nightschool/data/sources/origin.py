@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from nightschool.config.stages.data import Format, Source
+from nightschool.core.images import ImageStore
 
 FORMATS: dict[str, Format] = {
     ".jsonl": "jsonl",
@@ -35,6 +36,8 @@ class Origin:
     """The name of its source. The catalogue sets it, once it knows which names would clash."""
     root: Path = Path()
     """The folder from which relative paths in its settings start."""
+    images: ImageStore | None = None
+    """Where its rows' images are put. Without a store, rows that have any are set aside."""
 
     @property
     def format(self) -> Format | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from nightschool.config.endpoint import EndpointSettings, ServedModel
 from nightschool.core.console import say
 from nightschool.core.hashing import digest
+from nightschool.core.images import ImageStore
 from nightschool.engines.cache import CachedEngine
 from nightschool.engines.openai.engine import EndpointEngine
 from nightschool.engines.openai.limits import Refusals
@@ -25,11 +26,17 @@ class CachedEndpoint(CachedEngine[ChatRequest]):
     everything.
     """
 
-    def __init__(self, folder: Path, served: ServedModel, settings: EndpointSettings) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        served: ServedModel,
+        settings: EndpointSettings,
+        images: ImageStore | None = None,
+    ) -> None:
         self._served = served
         self._refusals = Refusals(settings.max_refused)
         name = digest(served.model, served.revision, served.extra)
-        start = partial(EndpointEngine, served, settings, self._refusals)
+        start = partial(EndpointEngine, served, settings, self._refusals, images)
         super().__init__(folder, name, start, sampler=_SAMPLER)
         self._second_tries = CachedEngine(folder, digest(name, 2), self.started, sampler=_SAMPLER)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from nightschool.config.endpoint import EndpointSettings, ServedModel
 from nightschool.core.console import duration, say
 from nightschool.core.errors import NightschoolError, UnreachableError
+from nightschool.core.images import ImageStore
 from nightschool.engines.openai.client import Client, Fault, Key
 from nightschool.engines.openai.limits import Backoff, Budget, Refusals, highest_cost
 from nightschool.engines.openai.probe import is_accepted, probe_request
@@ -26,7 +27,11 @@ class EndpointEngine:
     """
 
     def __init__(
-        self, served: ServedModel, settings: EndpointSettings, refusals: Refusals | None = None
+        self,
+        served: ServedModel,
+        settings: EndpointSettings,
+        refusals: Refusals | None = None,
+        images: ImageStore | None = None,
     ) -> None:
         """`refusals` limits the refused samples. Its owner counts those that are wanted."""
         self.served = served
@@ -34,6 +39,7 @@ class EndpointEngine:
         self.key = Key(settings.key_variable)
         self.budget = Budget(settings.token_budget)
         self.refusals = refusals
+        self.images = images
 
     def generate(
         self, requests: Sequence[ChatRequest], sampling: Sampling
@@ -66,7 +72,7 @@ class _Call:
         self.failure = ""
         self.is_transient = False
         self._served, self._settings, self._budget = engine.served, engine.settings, engine.budget
-        self._refusals = engine.refusals
+        self._refusals, self._images = engine.refusals, engine.images
         self._sampling = sampling
         self._client = Client(engine.settings, engine.key)
         self._backoff = Backoff(engine.settings.retries)
@@ -129,7 +135,8 @@ class _Call:
                     f"{cost:,}. Raise runtime.endpoint.token_budget, or run again."
                 )
             return False
-        body = request_body(self._served, request, self._sampling, self._settings.max_tokens_field)
+        field = self._settings.max_tokens_field
+        body = request_body(self._served, request, self._sampling, field, self._images)
         self._in_flight[asyncio.create_task(self._client.ask(body))] = request
         self._refused_before[request] = list(self._refused)
         return True

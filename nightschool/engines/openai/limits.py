@@ -13,6 +13,9 @@ LONGEST_PAUSE_SECONDS = 60.0
 LONGEST_RETRY_AFTER_SECONDS = 3600.0
 """A longer Retry-After suggests that a daily quota is used up, so the run fails and says so."""
 
+IMAGE_TOKENS = 4096
+"""What is reserved for an image until the server has counted it."""
+
 TEMPLATE_TOKENS = 16
 """The tokens allowed for what a chat template puts around each message."""
 
@@ -43,7 +46,10 @@ class Budget:
 
 def highest_cost(request: ChatRequest, sampling: Sampling) -> int:
     """An upper bound on a request's tokens, counting one for each byte of the prompt."""
-    prompt = sum(len(text.encode()) + TEMPLATE_TOKENS for _, text in request.prompt)
+    prompt = sum(
+        len(text.encode()) + TEMPLATE_TOKENS + IMAGE_TOKENS * len(images)
+        for _, text, *images in request.prompt
+    )
     return prompt + sampling.max_tokens
 
 

@@ -9,6 +9,8 @@ from pydantic import AliasPath, BaseModel, Field, NonNegativeInt
 
 from nightschool.config.endpoint import ServedModel
 from nightschool.core.hashing import unit_interval
+from nightschool.core.images import ImageStore
+from nightschool.types.message import Message
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN
 from nightschool.types.sampling import ChatRequest, Sample, Sampling
 
@@ -30,7 +32,11 @@ class Reply:
 
 
 def request_body(
-    served: ServedModel, request: ChatRequest, sampling: Sampling, max_tokens_field: str
+    served: ServedModel,
+    request: ChatRequest,
+    sampling: Sampling,
+    max_tokens_field: str,
+    images: ImageStore | None = None,
 ) -> dict[str, object]:
     """The body of a request for one sample.
 
@@ -41,7 +47,7 @@ def request_body(
     sends_top_p = sampling.top_p < 1 or served.extra.get("min_p") is not None
     body = {
         "model": served.model,
-        "messages": [{"role": role, "content": text} for role, text in request.prompt],
+        "messages": [_message(images, *each) for each in request.prompt],
         "temperature": sampling.temperature,
         "top_p": sampling.top_p if sends_top_p else None,
         "seed": int(unit_interval(sampling.seed, request.prompt, request.index) * 2**31),
@@ -49,6 +55,19 @@ def request_body(
         **served.extra,
     }
     return {name: value for name, value in body.items() if value is not None}
+
+
+def _message(store: ImageStore | None, role: str, text: str, *images: str) -> dict[str, object]:
+    if not images:
+        return {"role": role, "content": text}
+    assert store
+    parts = [
+        {"type": "text", "text": part}
+        if isinstance(part, str)
+        else {"type": "image_url", "image_url": {"url": store.data_url(part.name)}}
+        for part in Message("user", text, images=images).parts
+    ]
+    return {"role": role, "content": parts}
 
 
 def read_reply(body: bytes) -> Reply:

@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64encode
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -27,10 +28,11 @@ from nightschool.evaluation.report.metrics import Manifests
 from nightschool.evaluation.report.results import RunResults
 from nightschool.evaluation.report.search_charts import search_charts
 from nightschool.evaluation.report.stored import Scores
-from nightschool.evaluation.scores import gain
+from nightschool.evaluation.scores import Answer, gain
 from nightschool.types.measure import MEASURES, leading_measure
 
 MOST_GROUPS = 30
+MOST_THUMBNAILS, THUMBNAIL_PIXELS = 4, 160
 
 # In a source checkout, editing one of these reruns the report only because it is named here.
 _FILES = ("report.html", "charts.html", "report.css", "search.js")
@@ -47,6 +49,11 @@ def render(results: RunResults, groups: Groupings) -> str:
     )
     formats = figures.percent, figures.size, figures.number, figures.ratio, duration, shortened
     environment.filters |= {each.__name__: each for each in (*formats, leading_measure)}
+
+    thumbnail = cache(partial(results.workspace.images.data_url, within=THUMBNAIL_PIXELS))
+
+    def thumbnails(answer: Answer) -> list[str]:
+        return [thumbnail(name) for name in (answer.get("images") or ())[:MOST_THUMBNAILS]]
 
     manifests, test = results.manifests, results.leading
     splits = _splits(results)
@@ -87,6 +94,7 @@ def render(results: RunResults, groups: Groupings) -> str:
         times=bars.times(results),
         failures=reasons.failures(results),
         changes=changes(results),
+        thumbnails=thumbnails,
         settings={
             stage: json.dumps(manifest["pin"].get("settings", {}), indent=2, ensure_ascii=False)
             for stage, manifest in manifests.items()

@@ -48,7 +48,7 @@ def further_tables(
         if not measure.is_share:
             continue
         against = " against the teacher" if measure == AGREEMENT else ""
-        if any(_has_episodes(each) for each in models.values()):
+        if any("mean_turns" in each for each in models.values()):
             yield _episodes(models, measure, f"Episodes on {problems}")
         if any(each.get("mean_score") not in (None, each[measure.key]) for each in models.values()):
             yield _partial_credit(models, f"Partial credit{against} on {problems}")
@@ -122,12 +122,6 @@ def _by_measure(scores: Scores) -> dict[Measure, Figures]:
         measure: {name: own[measure] for name, own in parts.items() if measure in own}
         for measure in parts["base"]
     }
-
-
-def _has_episodes(figures: Mapping[str, Any]) -> bool:
-    """Turns that call tools are shown as calls."""
-    has_turns = figures.get("mean_turns", 1) > 1 and not figures["mean_calls"]
-    return has_turns or bool(figures.get("environment_failures"))
 
 
 def _episodes(models: Figures, measure: Measure, title: str) -> Table:

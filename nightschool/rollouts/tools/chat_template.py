@@ -58,7 +58,7 @@ def with_toolbox(root: Path, chat: ChatFormat, prompt: PromptSettings) -> ChatFo
 
 class ToolChat(ChatFormat):
     def __init__(self, plain: ChatFormat, toolbox: Toolbox) -> None:
-        super().__init__(plain.tokenizer, plain.system, plain.stop_tokens)
+        super().__init__(plain.tokenizer, plain.system, plain.stop_tokens, plain.vision)
         self.toolbox = toolbox
         self.schemas = [tool.schema for tool in toolbox.tools.values()]
         self.result_marks: Sequence[str] = RESULT_OPEN, RESULT_CLOSE

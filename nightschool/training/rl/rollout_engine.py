@@ -39,7 +39,8 @@ def rollout_engine(
     sharded = policy is not model and not isinstance(policy, PeftModel)
     engine: Engine
     with ExitStack() as stack:
-        if choose_rollout_engine(runtime) == "vllm":
+        # vLLM is sent only the language model, and could not embed an image's tokens.
+        if choose_rollout_engine(runtime) == "vllm" and not chat.images:
             from nightschool.training.rl.vllm import vllm_rollouts
 
             whole = model if sharded else policy

@@ -57,6 +57,7 @@ def test_a_missing_file_is_named_and_nothing_is_written(tmp_path):
         "sql",
         "verifier",
         "agent",
+        "vision",
         "gsm8k",
         "24gb",
         "thinking",

@@ -86,5 +86,8 @@ STRUCTURED: Mapping[str, Callable[[object], str]] = {
     "json": _json,
     "set": _set,
     "ranking": _ranking,
+    "box": lambda cell: (
+        cell_json(v) if isinstance(v := cell_structure(cell), list | dict) else cell_text(v)
+    ),
 }
 """For each grader of structured answers, the function that writes a cell as its reference."""
