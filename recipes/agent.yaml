@@ -24,7 +24,7 @@ quantize: {enabled: false}
 # SFT sees only a few episodes, as if each had been written by hand.
 sft:
   learning_rate: 1.0e-4
-  epochs: 0.04
+  epochs: 0.02
   batch_size: 2
 
 rl:
@@ -33,7 +33,7 @@ rl:
   select: uniform
   learning_rate: 2.0e-5
   updates: 1
-  steps: 30
+  steps: 20
   problems_per_step: 4
   rollouts: 8
   max_tokens: 32

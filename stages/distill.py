@@ -158,4 +158,4 @@ def _trimmed(setup: DistillSetup, plan: StudentPlan, scratch: Path) -> tuple[Dis
 
 def _token_use(setup: DistillSetup) -> TokenUse:
     chat = load_chat(setup.workspace.root, setup.tokenizer_source, setup.prompt)
-    return TokenUse(chat, setup.conversations(chat), setup.settings.min_count)
+    return TokenUse(chat, setup.conversations(chat))

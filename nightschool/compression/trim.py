@@ -1,7 +1,6 @@
 """Vocabulary trimming: keep only the embeddings of the tokens that a task needs."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,30 +21,22 @@ HELD_OUT_EVERY, MOST_HELD_OUT = 10, 1000
 
 
 class TokenUse:
-    """Which tokens are used by at least `min_count` of the training conversations."""
+    """Which tokens the training conversations use."""
 
-    def __init__(
-        self, chat: ChatFormat, conversations: Iterable[Sequence[int]], min_count: int = 1
-    ) -> None:
+    def __init__(self, chat: ChatFormat, conversations: Iterable[Sequence[int]]) -> None:
         self._tokenizer: Any = chat.tokenizer.backend_tokenizer
         self._bpe = Bpe.of(chat.tokenizer)
         self._held_out: list[Sequence[int]] = []
-        in_all: Counter[int] = Counter()
-        in_the_rest: Counter[int] = Counter()
+        self._in_the_rest = {*chat.stop_tokens, chat.pad_token}
         for number, tokens in enumerate(conversations):
-            in_all.update(set(tokens))
             if number % HELD_OUT_EVERY == 0 and len(self._held_out) < MOST_HELD_OUT:
                 self._held_out.append(tokens)
             else:
-                in_the_rest.update(set(tokens))
-        self._in_all, self._in_the_rest = (
-            {*chat.stop_tokens, chat.pad_token, *(t for t, n in counts.items() if n >= min_count)}
-            for counts in (in_all, in_the_rest)
-        )
+                self._in_the_rest.update(tokens)
 
     def kept(self, size: int) -> list[int]:
         """The ids of a vocabulary of `size` tokens, or of more if the conversations need more."""
-        return self._bpe.choose(self._in_all, size)
+        return self._bpe.choose(self._in_the_rest.union(*self._held_out), size)
 
     def held_out_growth(self, size: int) -> float:
         """The share by which trimming to `size` lengthens conversations that it has not seen.

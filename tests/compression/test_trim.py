@@ -99,8 +99,6 @@ def test_growth_is_measured_on_conversations_that_chose_no_token(tokenizer):
     assert use.held_out_growth(0) >= 4
     assert use.held_out_growth(len(tokenizer)) == 0
     assert other[0] in use.kept(0)
-    for conversations, is_kept in (([other * 2, task], False), ([other, task, other], True)):
-        assert (other[0] in TokenUse(chat, conversations, min_count=2).kept(0)) == is_kept
 
 
 @pytest.mark.parametrize("tied", [True, False])

@@ -125,9 +125,6 @@ class DistillSettings(Supervised):
     vocabulary: PositiveInt | None = None
     """The number of tokens that the student keeps: those of the training data, and then the
     commonest. It keeps more if the training data needs more. With `null` it keeps them all."""
-    min_count: PositiveInt = 1
-    """How many training conversations must use a token for trimming to be sure to keep it. With 2,
-    the student practises on rare words in pieces, which is how it will meet new ones."""
     rounding: Literal["Q4_0", "W4A16", "W4A16_ASYM"] | None = None
     """The GGUF type or the scheme whose rounding the student trains with, so that it keeps its
     accuracy in 4 bits. Give quantize the same one. With `null` it trains unrounded."""
