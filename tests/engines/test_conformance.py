@@ -1,16 +1,25 @@
 """What every engine must do, shown on the smoke recipe's teacher against transformers itself."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 import torch
 
-from nightschool.config.endpoint import ServedModel
+from nightschool.config.endpoint import EndpointSettings, ServedModel
+from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
+from nightschool.config.stages.sampling import Decoding
 from nightschool.engines.choose_engine import start_engine
 from nightschool.engines.openai.engine import EndpointEngine
+from nightschool.flows.serve import serving
+from nightschool.models.chat_template import ChatFormat
 from nightschool.models.io import load_model
+from nightschool.rollouts.policy import open_policy
 from nightschool.types.sampling import ChatRequest, Request, Sampling
+
+from ..vision.conftest import here, picture, pictured, vlm  # noqa: F401
+from ..vision.tiny import plain_answers
 
 QUESTIONS = ["1 + 2 + 3", "9 + 9 + 9", "4 + 0 + 7", "5 + 8 + 2"]
 GREEDY = Sampling(24, 0.0)
@@ -143,3 +152,25 @@ def test_a_call_that_is_abandoned_leaves_nothing_behind(subject):
     assert [request for request, _ in engine.generate([ask(QUESTIONS[1])], HOT)] == [
         ask(QUESTIONS[1])
     ]
+
+
+@pytest.mark.parametrize("engine", ["embedded", "endpoint", "vllm"])
+def test_greedy_answers_about_images_are_those_of_generate(engine, here, vlm, pictured):  # noqa: F811
+    if engine == "vllm":
+        pytest.importorskip("vllm")
+    model, runtime = vlm, RuntimeSettings(engine="vllm" if engine == "vllm" else "torch")
+    with ExitStack() as stack:
+        if engine == "endpoint":
+            here.params.write_text("{prompt: {system: ''}, runtime: {engine: torch}}")
+            url = stack.enter_context(serving(here, vlm.location, port=0, cwd=here.root))
+            model = ServedModel(model="seer")
+            runtime = RuntimeSettings(endpoint=EndpointSettings(url=url, retries=0))
+        policy = stack.enter_context(open_policy(here, model, PromptSettings(system=""), runtime))
+        groups = policy.sample(pictured, Decoding(max_tokens=12, temperature=0.0), 0)
+    plain = plain_answers(vlm.location, [each.messages for each in pictured], here.images, 12)
+    assert len(set(plain)) == len(plain)
+    if engine == "endpoint":
+        texts = [ChatFormat.load(vlm, "").response(tokens).strip() for tokens in plain]
+        assert [each.text.strip() for (each,) in groups] == texts
+    else:
+        assert [each.tokens for (each,) in groups] == plain

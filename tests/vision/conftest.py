@@ -7,6 +7,8 @@ from PIL import Image
 
 from nightschool.core.workspace import Workspace
 from nightschool.models.checkpoint import folder_checkpoint
+from nightschool.types.message import IMAGE_MARK, Message
+from nightschool.types.problem import Problem
 
 from .tiny import FAMILIES, write_model
 
@@ -32,3 +34,15 @@ def picture(here):
         return here.images.put(stream.getvalue(), 1)
 
     return picture
+
+
+@pytest.fixture
+def pictured(picture):
+    tall, wide = picture(2, (40, 150)), picture(3, (300, 50))
+    earlier = Message("user", "And this?", images=(wide,)), Message("assistant", "Blue.")
+    return [
+        Problem("What is it?", "", images=(picture(0),)),
+        Problem("What is it?", "", images=(picture(1),)),
+        Problem(f"Is {IMAGE_MARK} like {IMAGE_MARK}, or not?", "", images=(tall, wide)),
+        Problem("Which came first?", "", images=(tall,), history=earlier),
+    ]

@@ -18,8 +18,7 @@ from nightschool.models.checkpoint import named_checkpoint
 from nightschool.models.io import load_model, save_model
 from nightschool.models.vision.tokens import FIRST_ID
 from nightschool.rollouts.policy import open_policy
-from nightschool.types.message import IMAGE_MARK, Message
-from nightschool.types.problem import Problem
+from nightschool.types.message import Message
 
 from .tiny import plain_answers, plain_inputs
 
@@ -27,35 +26,17 @@ NO_SYSTEM, CPU = PromptSettings(system=""), RuntimeSettings(device="cpu", engine
 GREEDY = Decoding(max_tokens=12, temperature=0.0)
 
 
-@pytest.fixture
-def problems(picture):
-    tall, wide = picture(2, (40, 150)), picture(3, (300, 50))
-    earlier = Message("user", "And this?", images=(wide,)), Message("assistant", "Blue.")
-    return [
-        Problem("What is it?", "", images=(picture(0),)),
-        Problem("What is it?", "", images=(picture(1),)),
-        Problem(f"Is {IMAGE_MARK} like {IMAGE_MARK}, or not?", "", images=(tall, wide)),
-        Problem("Which came first?", "", images=(tall,), history=earlier),
-    ]
-
-
-def sampled(here, model, problems, decoding=GREEDY, runtime=CPU, samples=1):
+def sampled(here, model, pictured, decoding=GREEDY, runtime=CPU, samples=1):
     with open_policy(here, model, NO_SYSTEM, runtime) as policy:
-        groups = policy.sample(problems, decoding, 0, samples=samples)
+        groups = policy.sample(pictured, decoding, 0, samples=samples)
     return [each.tokens for group in groups for each in group]
 
 
-def test_greedy_answers_equal_generate(here, vlm, problems):
-    answers = sampled(here, vlm, problems)
-    assert answers == plain_answers(vlm.location, [p.messages for p in problems], here.images, 12)
-    assert len(set(answers)) == len(answers)
-
-
-def test_a_prompt_that_is_read_in_chunks_gives_the_same(here, vlm, problems, monkeypatch):
+def test_a_prompt_that_is_read_in_chunks_gives_the_same(here, vlm, pictured, monkeypatch):
     for module in ("hf_generate", "continuous_batching"):
         monkeypatch.setattr(f"nightschool.engines.torch.{module}.prefill_width", lambda *_: 5)
-    plain = plain_answers(vlm.location, [p.messages for p in problems], here.images, 12)
-    assert sampled(here, vlm, problems) == plain
+    plain = plain_answers(vlm.location, [p.messages for p in pictured], here.images, 12)
+    assert sampled(here, vlm, pictured) == plain
 
 
 @pytest.mark.parametrize("image_size", [None, 32, 96])
@@ -82,20 +63,20 @@ def test_text_that_spells_an_images_token_stays_text(vlm, picture):
     assert chat.images.family.placeholder not in spelt
 
 
-def test_the_tower_reads_each_image_once(here, vlm, problems, tmp_path):
+def test_the_tower_reads_each_image_once(here, vlm, pictured, tmp_path):
     before, hot = tally["images read"], Decoding(max_tokens=4, temperature=1.0)
-    sampled(here, vlm, problems, hot, samples=8)
+    sampled(here, vlm, pictured, hot, samples=8)
     model, chat = load_model(vlm), ChatFormat.load(vlm, "")
     model.model.norm.weight.data *= 2
     save_model(model, chat, tmp_path / "trained", torch.float32)
-    answers = sampled(here, "trained", problems)
+    answers = sampled(here, "trained", pictured)
     assert tally["images read"] - before == 4
 
-    kept = next(here.images.features.glob(f"*/{problems[0].images[0]}"))
+    kept = next(here.images.features.glob(f"*/{pictured[0].images[0]}"))
     for file in here.images.features.glob(f"*/{kept.name}"):
         file.write_bytes(file.read_bytes()[:-4] + bytes(4))
     assert (
-        sampled(here, "trained", problems, Decoding(max_tokens=13, temperature=0.0))[0][:12]
+        sampled(here, "trained", pictured, Decoding(max_tokens=13, temperature=0.0))[0][:12]
         == (answers[0])
     )
     assert tally["images read"] - before == 5
@@ -109,28 +90,28 @@ def test_saving_keeps_every_weight_in_its_place(vlm, tmp_path):
     assert all(before[name].equal(after[name]) for name in before)
 
 
-def test_a_text_model_refuses_an_image(here, tiny, problems):
+def test_a_text_model_refuses_an_image(here, tiny, pictured):
     with pytest.raises(InputError, match="reads only text"):
-        sampled(here, tiny, problems)
+        sampled(here, tiny, pictured)
 
 
-def test_an_endpoint_is_sent_each_image_in_its_place(here, problems, server):
+def test_an_endpoint_is_sent_each_image_in_its_place(here, pictured, server):
     server.script = lambda exchange: exchange.complete("Yes.")
     runtime = RuntimeSettings.model_validate({"endpoint": {"url": server.url}})
     for _ in range(2):
-        sampled(here, ServedModel(model="seer"), problems[:3], runtime=runtime)
+        sampled(here, ServedModel(model="seer"), pictured[:3], runtime=runtime)
     assert len(server.exchanges) == 3
     parts = max((each.question for each in server.exchanges), key=len)
     assert [part.get("text") for part in parts] == ["Is ", None, " like ", None, ", or not?"]
     header, _, content = parts[3]["image_url"]["url"].partition(",")
     assert header == "data:image/png;base64"
-    assert base64.b64decode(content) == here.images.path(problems[2].images[1]).read_bytes()
+    assert base64.b64decode(content) == here.images.path(pictured[2].images[1]).read_bytes()
 
 
 @pytest.mark.acceptance
-def test_greedy_answers_of_smolvlm_equal_generate(here, problems):
+def test_greedy_answers_of_smolvlm_equal_generate(here, pictured):
     model = named_checkpoint(here, "HuggingFaceTB/SmolVLM-256M-Instruct").with_image_size(256)
     options = ChatFormat.load(model, "").images.family.processor_options()
-    conversations = [each.messages for each in problems]
+    conversations = [each.messages for each in pictured]
     plain = plain_answers(model.location, conversations, here.images, 12, **options)
-    assert sampled(here, model, problems) == plain
+    assert sampled(here, model, pictured) == plain

@@ -14,21 +14,31 @@ from vllm import LLM, envs
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.core.hashing import digest
+from nightschool.models.vision.tokens import ImageTokens
 
 _BLACKWELL = (10, 0)
 _CUTLASS_INT8 = "CutlassInt8ScaledMMLinearKernel"
 
 
-def launch(folder: Path, runtime: RuntimeSettings, device: torch.device, **arguments: Any) -> LLM:
-    """Start vLLM on the model in `folder`, to take and give token ids."""
+def launch(
+    folder: Path,
+    runtime: RuntimeSettings,
+    device: torch.device,
+    images: ImageTokens | None = None,
+    **arguments: Any,
+) -> LLM:
+    """Start vLLM on the model in `folder`, to take and give token ids, and any images."""
     _prepare_environment(device)
+    if images:
+        arguments["mm_processor_kwargs"] = images.family.processor_options()
+        arguments["limit_mm_per_prompt"] = {"video": 0}
     with _stable_path(folder) as path:
         try:
             return LLM(
                 str(path),
-                skip_tokenizer_init=True,
+                skip_tokenizer_init=not images,
                 # Otherwise Gemma 3 and Qwen3.5 load a vision tower, and want an image processor.
-                language_model_only=True,
+                language_model_only=not images,
                 generation_config="vllm",
                 # The default gives log-probabilities from before the temperature.
                 logprobs_mode="processed_logprobs",

@@ -10,7 +10,7 @@ from typing import Any, cast
 import torch
 from transformers import AutoConfig
 from vllm import LLM, CompletionOutput, SamplingParams
-from vllm.inputs import tokens_input
+from vllm.inputs import TokensPrompt, tokens_input
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind
 
@@ -23,7 +23,8 @@ from nightschool.models.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.context import context_length, longrope_threshold
 from nightschool.models.device import compute_dtype
-from nightschool.types.sampling import Request
+from nightschool.models.vision.tokens import FIRST_ID, ImageTokens, store_of
+from nightschool.types.sampling import Request, Tokens
 
 QUEUED_BATCHES = 4
 """How many batches are queued: enough to keep vLLM busy, and few enough to start at once."""
@@ -34,8 +35,8 @@ _AS_MUCH_AS_FITS = -1
 class LocalBackend:
     """Steps vLLM's engine directly, because `LLM.generate` returns only when all samples end."""
 
-    def __init__(self, llm: LLM, batch_size: int) -> None:
-        self._engine = llm.llm_engine
+    def __init__(self, llm: LLM, batch_size: int, images: ImageTokens | None = None) -> None:
+        self._engine, self._images = llm.llm_engine, images
         self._queue_length = QUEUED_BATCHES * batch_size
         self._names = map(str, count())
         self.window: int = self._engine.model_config.max_model_len
@@ -86,8 +87,22 @@ class LocalBackend:
         request, fields = order
         name = next(self._names)
         params = SamplingParams(**fields, detokenize=False, output_kind=kind)
-        self._engine.add_request(name, tokens_input(list(request.prompt)), params)
+        self._engine.add_request(name, self._input(request.prompt), params)
         return name
+
+    def _input(self, prompt: Tokens) -> Any:
+        if not self._images or max(prompt) < FIRST_ID:
+            return tokens_input(list(prompt))
+        tokens, names = self._images.with_placeholders(prompt)
+        pictures = [*map(store_of(self._images.checkpoint).open, names)]
+        # By these names vLLM finds an image that it has read, without hashing its pixels.
+        unread = TokensPrompt(
+            prompt_token_ids=list(tokens),
+            multi_modal_data={"image": pictures},
+            multi_modal_uuids={"image": names},
+        )
+        (rendered,) = self._engine.renderer.render_cmpl([unread])
+        return rendered
 
 
 class LongRopeBackend:
@@ -163,6 +178,7 @@ def start_vllm(
             folder,
             runtime,
             device,
+            chat.images,
             # The kernels for quantized weights need 16-bit activations, which `auto` selects.
             dtype="auto" if hasattr(config, "quantization_config") else compute_dtype(device),
             max_model_len=window,
@@ -170,7 +186,7 @@ def start_vllm(
             tensor_parallel_size=runtime.vllm.tensor_parallel,
             gpu_memory_utilization=runtime.vllm.memory,
         )
-        return LocalBackend(llm, runtime.batch_size)
+        return LocalBackend(llm, runtime.batch_size, chat.images)
 
     if threshold := longrope_threshold(config):
         return VllmEngine(LongRopeBackend(start, threshold, context), chat, context)

@@ -43,6 +43,7 @@ def language_model(
     model, report = kind.from_pretrained(
         None, config=config, state_dict=weights, dtype=dtype, output_loading_info=True
     )
+    model.name_or_path = model.config.name_or_path = str(checkpoint.folder())
 
     embedding = model.get_input_embeddings()
     embedding.__class__, embedding.tower = ImageEmbedding, tower
