@@ -57,7 +57,8 @@ class ChatFormat:
         """`vision` is the model, if it reads images."""
         self.tokenizer, self.system = tokenizer, system
         self.template = Template(tokenizer, stop_tokens)
-        self.vision, self.images = vision, vision and ImageTokens(vision, self.template.encode)
+        self.vision = vision
+        self.images = ImageTokens(vision, self.template.encode) if vision else None
         self.stop_tokens = self.template.stop_tokens
         pad = tokenizer.pad_token_id
         self.pad_token: int = self.template.end_of_turn if pad is None else pad

@@ -143,7 +143,7 @@ def save_model(
         pad_token_id=chat.pad_token,
     )
     write_model(model, chat, folder)
-    saved = Checkpoint(str(folder), None, "", images=chat.vision and chat.vision.images)
+    saved = Checkpoint(str(folder), None, "", images=chat.vision.images if chat.vision else None)
     _check(saved, chat, dtype)
     return saved
 

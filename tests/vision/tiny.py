@@ -17,7 +17,7 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLIm
 from nightschool.examples.tiny_model import byte_tokenizer
 
 FAMILIES = ("smolvlm", "qwen")
-TEXT = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3}
+TEXT = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 3}
 TEXT |= {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.3}
 
 
@@ -41,7 +41,7 @@ def _smolvlm(folder):
     )
     processor = Idefics3Processor(images, tokenizer, 4, tokenizer.chat_template)
     processor.save_pretrained(folder)
-    vision = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
+    vision = {"hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 1}
     vision |= {"num_attention_heads": 2, "image_size": 32, "patch_size": 8}
     return tokenizer, Idefics3Config(
         text_config=TEXT | {"model_type": "llama", "vocab_size": len(tokenizer)},
@@ -54,17 +54,19 @@ def _smolvlm(folder):
 
 def _qwen(folder):
     start, pad, end = marks = "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
-    tokenizer = _tokenizer(start + pad + end, *marks)
+    tokenizer = _tokenizer(start + pad + end, *marks, "<|video_pad|>")
     tokenizer.save_pretrained(folder)
     Qwen2VLImageProcessorPil(min_pixels=28**2, max_pixels=12 * 28**2).save_pretrained(folder)
-    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 6, 6]}
     text = {"vocab_size": len(tokenizer), "rope_parameters": rope}
-    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 32, "num_heads": 2}
-    vision |= {"out_hidden_size": 32, "fullatt_block_indexes": [0], "initializer_range": 0.3}
+    vision = {"depth": 1, "hidden_size": 64, "intermediate_size": 32, "num_heads": 2}
+    vision |= {"out_hidden_size": 64, "fullatt_block_indexes": [0], "initializer_range": 0.3}
     return tokenizer, Qwen2_5_VLConfig(
         text_config=TEXT | text | {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id},
         vision_config=vision,
         image_token_id=tokenizer.convert_tokens_to_ids(pad),
+        video_token_id=tokenizer.convert_tokens_to_ids("<|video_pad|>"),
+        vision_end_token_id=tokenizer.convert_tokens_to_ids(end),
         vision_start_token_id=tokenizer.convert_tokens_to_ids(start),
         tie_word_embeddings=True,
     )

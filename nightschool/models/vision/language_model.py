@@ -32,11 +32,13 @@ def language_model(
     tower = Tower(checkpoint, family, {name: t for name, t in tensors.items() if is_tower(name)})
     weights = {_DECODER.sub("model.", name): t for name, t in tensors.items() if not is_tower(name)}
 
+    kind: Any
     config = deepcopy(family.config.text_config)
     if isinstance(family, Qwen):
         plain = {key: value for key, value in config.to_dict().items() if key != "model_type"}
-        rope = {"rope_type": "default", "rope_theta": config.rope_parameters["rope_theta"]}
-        kind, config = Qwen2ForCausalLM, GridConfig(**plain | {"rope_parameters": rope})
+        theta = config.rope_parameters["rope_theta"]
+        plain["rope_parameters"] = {"rope_type": "default", "rope_theta": theta}
+        kind, config = Qwen2ForCausalLM, GridConfig(**plain)
     else:
         kind = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
     config.tie_word_embeddings = family.config.tie_word_embeddings
@@ -55,7 +57,7 @@ def language_model(
 
 def add_tower(folder: Path, tower: Tower) -> None:
     """Make the language model that was saved in `folder` a whole model of its family again."""
-    family, places = tower.family, {}
+    family, places = tower.family, dict[str, str]()
     for number, file in enumerate(sorted(folder.glob("*.safetensors"))):
         weights = {_DECODER.sub(family.decoder, name): t for name, t in load_file(file).items()}
         weights |= {} if number else tower.weights

@@ -86,7 +86,8 @@ _SHAPING = (
 
 
 def _checksum(tensor: Tensor) -> str:
-    return hashlib.sha256(tensor.contiguous().flatten().view(torch.uint8).numpy()).hexdigest()[:16]
+    content = tensor.contiguous().flatten().view(torch.uint8).numpy().data
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 class ImageEmbedding(nn.Embedding):

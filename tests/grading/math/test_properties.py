@@ -11,7 +11,8 @@ from nightschool.types.problem import Problem
 
 graders = Graders(Path())
 
-MODELLESS = [name for name in GRADERS if name not in ("judge", "none")]
+NEED_MORE_THAN_TEXT = ("judge", "none", "box", "environment", "reasoning_gym")
+MODELLESS = [name for name in GRADERS if name not in NEED_MORE_THAN_TEXT]
 LABELS = {"labels": ["7", "x", "five"]}
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)

@@ -8,6 +8,8 @@ from contextlib import closing
 from typer.testing import CliRunner
 
 from nightschool.flows.cli import app
+from nightschool.grading.graders import Graders
+from nightschool.types.problem import ANSWER_FORMATS, Problem
 
 from ..inputs import problem
 from ..server import completion, serving
@@ -167,6 +169,27 @@ def judge(workspace):
     }
 
 
+def box(workspace):
+    responses = [
+        "[100, 50, 300, 150]",
+        "[200, 50, 400, 150]",
+        "(250, 250), (750, 750)",
+        "[150, 90]",
+    ]
+    responses += ["It is at [100, 50, 300, 150].", "[100, 50, 300, 150] or [0, 0, 9, 9]"]
+    graded = {}
+    with Graders(workspace.root) as graders:
+        for settings in ({}, {"scale": 1000}, {"answer": "click"}, {"reference": "size"}):
+            extra = {"image_size": [400, 200], "box": settings, ANSWER_FORMATS: ["plain"]}
+            asked = Problem("Where?", "[100, 50, 300, 150]", grader="box", extra=extra)
+            graded[json.dumps(settings)] = [
+                [round(graders.grade(asked, each, lenient=mode).score, 3) for mode in (False, True)]
+                for each in responses
+            ]
+    extra = {"image_size": [400, 200], "box": {"scale": 1000}}
+    return graded | traces(workspace, "box", "[100, 50, 300, 150]", ["Look left."], **extra)
+
+
 PLUG_IN = """
 from nightschool import Verdict
 
@@ -192,5 +215,6 @@ PROBES = {
     "grader code": code,
     "grader sql": sql,
     "grader judge": judge,
+    "grader box": box,
     "grader plug-in": plug_in,
 }
