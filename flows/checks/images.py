@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from nightschool.config.settings import Settings
+from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.models.base_model import base_checkpoint
@@ -21,6 +22,7 @@ def check_images(workspace: Workspace, settings: Settings) -> None:
         "synthesize.search=null": synthesize.enabled and synthesize.search,
         "budget.size=null": settings.budget.size,
         "runtime.ray_address=null": settings.runtime.ray_address,
+        "rl.asynchronous=null": settings.rl.enabled and settings.rl.asynchronous,
         # Another model has other tokens for an image.
         "distill.method=text": distill.enabled and distill.student and distill.method != "text",
     }
@@ -34,6 +36,13 @@ def check_images(workspace: Workspace, settings: Settings) -> None:
                 raise InputError(
                     f"The problems have images, and {name} reads only text. Change {setting}."
                 )
+
+
+def warn_of_blind_rewards(workspace: Workspace, settings: Settings) -> None:
+    has_rubric = any(source.judge.criteria for source in settings.data.sources)
+    has_model = any(reward.model for reward in settings.rl.rewards.values())
+    if (has_rubric or has_model) and workspace.ingested_images.folder.exists():
+        say("warning: A judge or a reward model reads a problem's text, and not its images.")
 
 
 def _shown_the_problems(settings: Settings) -> Iterator[tuple[str, object]]:

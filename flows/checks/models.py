@@ -28,13 +28,15 @@ from nightschool.models.base_model import base_checkpoint
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 from nightschool.models.vocabulary import check_student
 
-from .images import check_images
+from .images import check_images, warn_of_blind_rewards
 
 
 def check_before(stage: str, workspace: Workspace, settings: Settings) -> None:
     if stage in ("difficulty", "synthesize", "sft", "prefer", "select", "scorer", "rl"):
         check_models(workspace, settings)
     _warn_of_rounding(stage, workspace, settings)
+    if stage == "rl" and settings.rl.enabled:
+        warn_of_blind_rewards(workspace, settings)
     if stage == "distill":
         _warn_of_another_grid(settings)
     if stage == "sft" and settings.rl.enabled:

@@ -155,6 +155,8 @@ def check(
         console.print("More rows were set aside. To list them, add --all.")
     for note in summary.notes(None if show_all else FILES_PER_NOTE):
         console.print(note)
+    if any(images.folder.iterdir()):
+        console.print("Rows with images are kept only if model.name is a vision-language model.")
     if objection := summary.objection():
         raise InputError(objection)
     for line in (*summary.total.explanation(with_rows=False), str(summary.total)):

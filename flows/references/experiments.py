@@ -84,7 +84,8 @@ def _restored(workspace: Workspace, copy: Workspace, run: RecordedRun, stage: st
             return _restored(workspace, copy, run, earlier)
     if (folder := workspace.root / location).is_dir():
         found = folder_checkpoint(workspace, folder)
-        if (found := found.with_template(template) if template else found).content == content:
+        found = found.with_template(template) if template else found
+        if (found := found.with_image_size(passed_on.get("image_size"))).content == content:
             return found
     raise InputError(
         f"That run's {stage} model was the folder {location}, which has since been changed or "

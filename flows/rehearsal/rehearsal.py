@@ -58,7 +58,9 @@ class Rehearsal:
         self._run("ingest", {})
         labels = max((s.teacher.samples for s in settings.data.sources if s.teacher), default=0)
         table = workspace.artifacts("ingest") / "problems.parquet"
-        thinning = thin_out(table, settings.curate.splits, labels)
+        thinning = thin_out(
+            table, settings.curate.splits, labels, by_image=settings.curate.split_by_image
+        )
         audit = {"audit": min(settings.curate.audit, AUDITED)} if settings.data.judges() else {}
         self._run("curate", audit, has_every_row=thinning.rows_per_row == 1)
 

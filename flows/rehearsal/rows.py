@@ -9,6 +9,7 @@ from pathlib import Path
 from nightschool.config.stages.curate import Splits
 from nightschool.config.stages.data import UNLABELLED
 from nightschool.data.curation.splits import quotas, split_of
+from nightschool.data.curation.table import image_key
 from nightschool.data.tables import INGESTED, row_problem, stream_rows, write_rows
 from nightschool.types.problem import TEACHER, Problem
 
@@ -33,16 +34,19 @@ class Thinning:
         return self.scale.get((split, problem.model_labelled), 1.0)
 
 
-def thin_out(table: Path, shares: Splits, samples_per_label: int) -> Thinning:
+def thin_out(
+    table: Path, shares: Splits, samples_per_label: int, *, by_image: bool = False
+) -> Thinning:
     """Keep in ingest's table only the rows of lowest hash, and the longest of each kind."""
     kinds: dict[tuple[str, bool, str], list[tuple[str, int, int]]] = defaultdict(list)
     sources: dict[tuple[str, bool, str, int | None], list[int]] = defaultdict(list)
     count = 0
     for count, row in enumerate(stream_rows(table), start=1):
         role = row["role"].removeprefix(UNLABELLED).strip() or "train"
-        split, cap = split_of(row["id"], role, shares), row["cap"]
+        key = (by_image and image_key(row["extra"])) or row["id"]
+        split, cap = split_of(key, role, shares), row["cap"]
         is_asked = f'"{TEACHER}"' in row["extra"] and TEACHER in row_problem(row).extra
-        length = sum(len(row[key] or "") for key in ("question", "answer", "solution", "extra"))
+        length = sum(len(row[name] or "") for name in ("question", "answer", "solution", "extra"))
         kinds[split, is_asked, row["grader"]].append((row["id"], length, count))
         quota = None if cap is None else quotas(cap, role, shares)[split]
         sources[split, is_asked, row["source"], quota].append(count)

@@ -12,7 +12,7 @@ from nightschool.config.settings import Settings
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.core.hashing import read_memo, write_memo
 from nightschool.core.workspace import Workspace
-from nightschool.models.checkpoint import Checkpoint, named_checkpoint
+from nightschool.models.checkpoint import VISION, Checkpoint, named_checkpoint
 
 _JINJA = (".jinja", ".jinja2", ".j2")
 
@@ -28,7 +28,7 @@ def reads_images(workspace: Workspace, settings: Settings) -> bool:
     base, memo = named_checkpoint(workspace, settings.model.name), workspace.state / "vision.json"
     if base.content not in (known := read_memo(memo)):
         try:
-            known = {base.content: base.takes_images()}
+            known = {base.content: base.config().get("model_type") in VISION}
         except NightschoolError:  # Offline, perhaps. The first stage to load it will say so.
             return False
         write_memo(memo, known)

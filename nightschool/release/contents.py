@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nightschool.config.settings import Settings
+from nightschool.config.stages.data import Source
 from nightschool.core.records import record_text
 from nightschool.core.workspace import GGUF
 from nightschool.evaluation.report.model_card import card
@@ -97,11 +98,14 @@ def gguf_hash(manifest: Mapping[str, Any]) -> str | None:
 
 def completed(settings: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """An earlier release's settings, in which those that it did not know have their defaults."""
-    nested = {
+    nested: dict[str, Any] = {
         key: completed(value, defaults[key])
         for key, value in settings.items()
         if isinstance(value, dict) and isinstance(defaults.get(key), dict)
     }
+    if isinstance(sources := settings.get("sources"), list):
+        blank = Source(path="-").model_dump(mode="json")
+        nested["sources"] = [completed(each, blank) for each in sources]
     return {**defaults, **settings, **nested}
 
 

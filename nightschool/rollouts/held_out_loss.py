@@ -51,7 +51,7 @@ def held_out_losses(
 
             if isinstance(model, GgufFile):
                 return cross_entropies(model.source, examples, runtime, gguf=model.path)
-            return cross_entropies(model, examples, runtime)
+            return cross_entropies(model.with_images(workspace.images), examples, runtime)
 
         key = "loss", STAGES["evaluate@base"].version, digest(examples)
         losses = policy.engine.recorded(key, compute)

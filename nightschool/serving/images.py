@@ -10,6 +10,8 @@ from nightschool.core.images import ImageStore, from_data_url
 MOST_IMAGES = 1024
 """How many are kept with their embeddings, so that a conversation's next turn finds them."""
 
+MOST_IN_A_REQUEST = 16
+
 
 class RecentImages:
     def __init__(self, folder: Path) -> None:

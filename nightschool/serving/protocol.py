@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from nightschool.core.images import UnusableImage
 from nightschool.core.text import excerpt
-from nightschool.serving.images import RecentImages
+from nightschool.serving.images import MOST_IN_A_REQUEST, RecentImages
 from nightschool.types.message import Image, Message, Role
 from nightschool.types.problem import Problem
 from nightschool.types.sampling import Sampling
@@ -176,6 +176,10 @@ class CompletionRequest(_Strict):
     def problem(self, images: RecentImages | None = None) -> Problem:
         """The first call stores the images, which takes a while. Raises ApiError for a bad one."""
         if self._problem is None:
+            shown = sum(not isinstance(p, str) for each in self.messages for p in each.content)
+            if shown > MOST_IN_A_REQUEST:
+                fault = f"A request may have {MOST_IN_A_REQUEST} images, and this has {shown}."
+                raise ApiError(400, fault, param="messages")
             *history, last = (each.as_message(images) for each in self.messages)
             self._problem = Problem(last.content, "", history=tuple(history), images=last.images)
         return self._problem

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from nightschool.config.stages.data import Source
 from nightschool.core.console import tally
 from nightschool.core.errors import InputError, NightschoolError, TransientError
 from nightschool.core.stages import ANSWERS_DEV
@@ -221,4 +222,12 @@ def test_a_setting_that_an_older_release_did_not_know_is_no_change():
     assert completed(older, defaults) == defaults | {
         "seed": 1,
         "distill": {"prune": 0.1, "vocabulary": 8},
+    }
+
+
+def test_nor_is_a_setting_of_a_source():
+    source = Source(path="rows.csv").model_dump(mode="json")
+    older = {key: value for key, value in source.items() if key not in ("box", "images")}
+    assert completed({"data": {"sources": [older]}}, {"data": {}}) == {
+        "data": {"sources": [source]}
     }

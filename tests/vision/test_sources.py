@@ -19,6 +19,7 @@ from nightschool.core.images import UnusableImage
 from nightschool.data.curation.image_copies import is_copy
 from nightschool.data.formats import reasons
 from nightschool.data.formats.rows import Reading
+from nightschool.data.ingest.preferences import read_preferences
 from nightschool.data.ingest.read import read
 from nightschool.data.sources.catalogue import catalogue
 from nightschool.data.tables import problem_row, read_problems, read_rows, row_problem
@@ -104,6 +105,15 @@ TEXT = {"type": "text", "text": "Which?"}
         (said({"type": "image", "source": {"type": "base64", "data": IN_BASE64}}), [RED]),
         (said({"inline_data": {"mime_type": "image/png", "data": IN_BASE64}}), [RED]),
         ({"image": "red.png", "answer": "1"}, [RED]),
+        (ASKED | {"images": [], "image_path": "red.png"}, [RED, "Which?"]),
+        (ASKED | {"image": "red.png", "image_2": "in/blue.png"}, [RED, BLUE, "Which?"]),
+        (ASKED | {"image_0": "red.png", "image_1": "in/blue.png"}, [RED, BLUE, "Which?"]),
+        (said({"type": "image", "image": "red.png"}) | {"images": ["red.png"]}, [RED]),
+        (
+            said(*({"type": "image", "index": n} for n in (1, 0)))
+            | {"images": ["red.png", "in/blue.png"]},
+            [BLUE, RED],
+        ),
         (ASKED | {"question": "A \ufffc?", "image": "red.png"}, [RED, "A ?"]),
     ],
 )
@@ -127,6 +137,23 @@ def test_bytes_in_parquet_are_stored_once(here, outcomes):
         (ASKED | {"image": "rows.jsonl"}, reasons.BAD_IMAGE),
         (ASKED | {"image": URL[:-40]}, reasons.BAD_IMAGE),
         (ASKED | {"image": 7}, reasons.BAD_IMAGE),
+        (ASKED | {"image": {"src": "red.png"}}, reasons.BAD_IMAGE),
+        (ASKED | {"image": "red.png", "images": ["in/blue.png"]}, reasons.IMAGE_COUNT),
+        (
+            said({"type": "image", "image": "red.png"}) | {"image": URL, "image_2": URL},
+            reasons.IMAGE_COUNT,
+        ),
+        (
+            ASKED
+            | {
+                "solution": [
+                    {"role": "assistant", "content": "Show me."},
+                    {"role": "user", "content": [{"type": "image", "image": "gone.png"}]},
+                    {"role": "assistant", "content": "1"},
+                ]
+            },
+            reasons.NO_IMAGE,
+        ),
         (ASKED | {"image": "../secret.png"}, reasons.IMAGE_OUTSIDE),
         (ASKED | {"image": "link.png"}, reasons.IMAGE_OUTSIDE),
         (ASKED | {"image": "http://127.0.0.1:1/a.png"}, reasons.IMAGE_ADDRESS),
@@ -141,6 +168,18 @@ def test_a_row_without_its_image_is_set_aside(here, outcomes, row, reason):
     (here.root / "data/link.png").symlink_to(here.root / "secret.png")
     bad, good = outcomes(row, ASKED | {"image": "red.png"})
     assert (bad.reason, parts(here, good)[0]) == (reason, RED)
+
+
+def test_no_reader_passes_over_an_image(here, outcomes):
+    row = ASKED | {"image": "red.png"}
+    (unfound,), (task,) = (
+        outcomes(row, columns={"images": "scan"}),
+        outcomes(row, environment="python"),
+    )
+    assert (unfound.reason, task.reason) == (reasons.NO_IMAGE, reasons.MEDIA)
+    outcomes({"prompt": "Which?", "images": ["red.png"], "chosen": "a", "rejected": "b"})
+    with pytest.raises(InputError, match="only text is read here"):
+        read_preferences(here.root, "data/rows.jsonl")
 
 
 def test_settings_allow_another_folder_and_an_address(here, outcomes, server, monkeypatch):

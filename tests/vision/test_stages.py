@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -11,7 +12,7 @@ import torch
 import yaml
 from transformers import AutoModelForImageTextToText
 
-from nightschool.config.settings import read_settings
+from nightschool.config.settings import Settings, read_settings
 from nightschool.core.console import tally
 from nightschool.core.errors import InputError
 from nightschool.core.records import read_manifest
@@ -22,10 +23,12 @@ from nightschool.flows.checks.models import check_models
 from nightschool.flows.dvc.template import template_folder
 from nightschool.flows.garbage import _old_images
 from nightschool.flows.serve import serving
+from nightschool.models.base_model import reads_images
 from nightschool.models.chat_template import ChatFormat
-from nightschool.models.checkpoint import stage_checkpoint
+from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
 from nightschool.models.io import load_model
 from nightschool.pins.pins import current_pins
+from nightschool.rollouts.held_out_loss import held_out_losses
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage
 
@@ -97,8 +100,7 @@ def test_every_stage_takes_images_and_the_tower_reads_each_once(here, run):
         {"distill": {"method": "on_policy", "max_tokens": 8}, "quantize": {"method": "gptq"}},
         {"distill": {"method": "text", "max_tokens": 8}, "quantize": {"scheme": "W8A8"}},
         {"distill": {"prune_width": 0.5}, "quantize": {"scheme": "W4A16", "method": "awq"}},
-        {"runtime": {"training": {"processes": 2, "strategy": "fsdp"}}},
-        {"rl": {"asynchronous": {}}},
+        {"runtime": {"training": {"processes": 2, "sharding": "fsdp"}}},
     ],
     ids=str,
 )
@@ -141,6 +143,7 @@ def test_a_changed_image_makes_ingest_stale(here, run):
     ("changes", "said"),
     [
         ({"quantize": {"gguf": "Q8_0"}}, "mmproj"),
+        ({"rl": {"asynchronous": {}}}, "rl.asynchronous=null"),
         ({"scorer": {"enabled": True}}, "scorer.enabled=false"),
         ({"distill": {"vocabulary": 100}}, "cannot be trimmed"),
         ({"synthesize": {"teacher": "text"}}, "text reads only text. Change synthesize.teacher"),
@@ -151,6 +154,27 @@ def test_what_cannot_work_is_refused_before_any_sampling(here, run, tiny, change
     run("ingest", **changes)
     with pytest.raises(InputError, match=said):
         check_models(here, read_settings(here.params))
+
+
+def test_a_model_that_could_not_be_read_is_not_remembered_as_text_only(here, run, monkeypatch):
+    def unreachable(_):
+        raise InputError("offline")
+
+    run()
+    (here.state / "vision.json").unlink()
+    with monkeypatch.context() as offline:
+        offline.setattr(Checkpoint, "config", unreachable)
+        assert not reads_images(here, read_settings(here.params))
+    assert reads_images(here, read_settings(here.params))
+
+
+def test_a_demonstration_with_an_image_has_a_loss_under_any_checkpoint(here, vlm, pictured):
+    shown = [replace(each, answer="Red.", grader="none") for each in pictured[:2]]
+    settings = Settings()
+    one, other = held_out_losses(
+        here, replace(vlm, images=None), settings.prompt, settings.runtime, shown
+    )
+    assert one != other
 
 
 def test_ask_and_serve_take_images(here, run, vlm, monkeypatch):

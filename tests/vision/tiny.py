@@ -17,7 +17,7 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLIm
 from nightschool.examples.tiny_model import byte_tokenizer
 
 FAMILIES = ("smolvlm", "qwen")
-TEXT = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 3}
+TEXT = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 3}
 TEXT |= {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.3}
 
 

@@ -70,7 +70,7 @@ class CurationTable:
         keys = table["id"].to_pylist()
         if by_image:
             pairs = zip(keys, table["extra"].to_pylist(), strict=True)
-            keys = [" ".join(sorted(images_in(extra))) or key for key, extra in pairs]
+            keys = [image_key(extra) or key for key, extra in pairs]
         placed = zip(keys, table["role"].to_pylist(), strict=True)
         splits = [split_of(key, role, shares) for key, role in placed]
         self._table = table.append_column("split", pa.array(splits, pa.string()))
@@ -137,6 +137,11 @@ class CurationTable:
 
     def _take(self, rows: Sequence[int] | np.ndarray, columns: Sequence[str]) -> pa.Table:
         return self._table.select(columns).take(self._positions[rows])
+
+
+def image_key(extra: str) -> str:
+    """What decides the split of a row that has images."""
+    return " ".join(sorted(images_in(extra)))
 
 
 def _read_whole(path: Path) -> pa.Table:

@@ -204,10 +204,8 @@ def _images(
     if (given := source.columns.images) is not None:
         named = filter(None, [given] if isinstance(given, str) else given)
         return tuple(filter(None, map(header.given, named)))
-    # A row may give its one image in two ways, such as by its bytes and by its address.
-    numbered = header.series(spare(f"image_{number}" for number in range(1, 27)))
-    columns = tuple(header.each(spare(usual.IMAGES)))
-    return numbered or ((FirstFilled(columns),) if len(columns) > 1 else columns)
+    ways, more = (tuple(header.each(spare(names))) for names in (usual.IMAGE, usual.MORE_IMAGES))
+    return (FirstFilled(ways), *more) if len(ways) > 1 else ways + more
 
 
 def _distractors(header: Header, source: Source) -> tuple[Getter, ...]:

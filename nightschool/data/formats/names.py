@@ -41,7 +41,9 @@ SYSTEM = ("system", "system_prompt", "system_message")
 HISTORY = ("history", "chat_history")
 TOOLS = ("tools", "functions")
 TAGS = ("tags", "data_source")
-IMAGES = ("image", "images", "image_url", "image_path")
+IMAGE = ("image", "image_path", "image_url")
+"""A row may give its one image in two ways, such as by its bytes and by its address."""
+MORE_IMAGES = ("images", *(f"image_{number}" for number in range(27)))
 MEDIA = ("audio", "video", "videos")
 
 ENTRY_POINT = ("entry_point",)

@@ -150,3 +150,5 @@ NO_DATABASE = _reason(
 
 INTENDED = (PLACEHOLDER, LEFT_OUT, BAD_EXAMPLE)
 """The reasons that show no fault in the data, and so do not count towards `data.max_set_aside`."""
+
+OF_MEDIA = (MEDIA, NO_IMAGE, BAD_IMAGE, IMAGE_TOO_LARGE, IMAGE_OUTSIDE, IMAGE_ADDRESS)

@@ -33,7 +33,7 @@ class Conversation(NamedTuple):
 def conversation(record: Record, reader: ImageReader) -> Conversation:
     """The row's messages, divided at the last turn of the user's."""
     _refuse_media(record)
-    images = [each for cell in record.cells(record.layout.images) for each in reader.all_in(cell)]
+    images = reader.in_columns(record)
     messages = record.read("question", partial(_asked, reader=reader, has_images=bool(images)))
     if messages[-1].role != "assistant":
         messages = _continued(messages, record, reader)
@@ -116,7 +116,9 @@ def turns(cell: object, read_image: ReadImage | None = None) -> list[Message]:
     """The messages in a cell that may instead hold a structured answer with the same keys."""
     try:
         return cell_messages(cell, read_image or _unread)
-    except BadRow:
+    except BadRow as bad:
+        if read_image and bad.reason in reasons.OF_MEDIA:
+            raise
         return []
 
 

@@ -13,7 +13,7 @@ from nightschool.data.formats.layout import Layout
 from nightschool.data.formats.rows import BadRow, Reading, Row
 from nightschool.data.ingest.by_grader import Databases, Posed, source_extra
 from nightschool.data.ingest.conversation import Conversation, conversation, worked_reply
-from nightschool.data.ingest.images import ImageReader
+from nightschool.data.ingest.images import ImageReader, is_filled
 from nightschool.data.ingest.posing import as_written
 from nightschool.data.ingest.posing.answers import refuse_cell_error
 from nightschool.data.ingest.posing.final_answers import Final, FinalAnswers
@@ -66,9 +66,16 @@ class Converter:
     def problem(self, row: Row) -> Problem:
         """The problem in a row. Raises BadRow if the row must be set aside."""
         record = Record(row, self._layout(tuple(row.cells)), self._reading)
+        if self._settings.environment and any(map(is_filled, record.cells(record.layout.images))):
+            cure = (
+                "An environment shows no images. To let it have the cell, set columns.images to ''."
+            )
+            raise BadRow(reasons.MEDIA, cure=cure)
         if self._settings.grader == ENVIRONMENT:
             return self._task(record)
         said = conversation(record, self._images)
+        if self._settings.environment and (said.images or images_of(said.history)):
+            raise BadRow(reasons.MEDIA, cure="An environment shows no images.")
         refuse_cell_error(said.question)
         if _TOTAL.fullmatch(said.question) and not said.history:
             raise BadRow(reasons.TOTALS)

@@ -10,6 +10,7 @@ from nightschool.core.text import excerpt
 from nightschool.data.formats import reasons
 from nightschool.data.formats.cells import cell_structure, is_blank
 from nightschool.data.formats.rows import BadRow, Reading
+from nightschool.data.ingest.record import Record
 from nightschool.data.sources.image_files import image_folders, is_image_file
 from nightschool.data.sources.origin import Origin
 from nightschool.types.message import Image, Message
@@ -18,6 +19,9 @@ PLACEHOLDER = "<image>"
 
 UNNAMED = Image("")
 """An image part that holds no image, and takes the next from the row's column of them."""
+
+_NUMBERED = "#"
+"""How such a part is named if it says which of them it takes."""
 
 FETCH_SECONDS = 30
 
@@ -41,7 +45,8 @@ class ImageReader:
         if not (store := self._origin.images):
             raise BadRow(reasons.MEDIA)
         if (found := _innermost(cell)) is None:
-            return UNNAMED
+            index = str(cell.get("index")) if isinstance(cell, dict) else ""
+            return Image(_NUMBERED + index) if re.fullmatch("[0-9]{1,4}", index) else UNNAMED
         shown = found if isinstance(found, str) and not found.startswith("data:") else ""
         if shown in self._read:
             return self._read[shown]
@@ -57,9 +62,18 @@ class ImageReader:
             self._read[shown] = image
         return image
 
-    def all_in(self, cell: object) -> list[Image]:
-        listed = value if isinstance(value := cell_structure(cell), list) else [value]
-        return [each for each in map(self, filter(_is_filled, listed)) if each != UNNAMED]
+    def in_columns(self, record: Record) -> list[Image]:
+        named = record.reading.settings.columns.images
+        if named and {*([named] if isinstance(named, str) else named)} & {*record.layout.missing}:
+            raise record.lacking(reasons.NO_IMAGE, "images")
+        cells = [*filter(is_filled, map(cell_structure, record.cells(record.layout.images)))]
+        if self.is_on and not named and len(cells) > 1 and list in map(type, cells):
+            raise BadRow(reasons.IMAGE_COUNT, "a list of images beside another column of them")
+        listed = (each for cell in cells for each in (cell if isinstance(cell, list) else [cell]))
+        images = [*map(self, filter(is_filled, listed))]
+        if any(map(_is_place, images)):
+            raise BadRow(reasons.BAD_IMAGE, "it is an object without `bytes`, `path` or `url`")
+        return images
 
     def _content(self, found: object) -> bytes:
         if isinstance(found, bytes):
@@ -113,20 +127,28 @@ class ImageReader:
 def with_images(messages: Sequence[Message], images: Sequence[Image]) -> list[Message]:
     """The messages with a column's images at their places, or else before the first question."""
     split = [_with_places(each) if images else each.parts for each in messages]
-    places = sum(parts.count(UNNAMED) for parts in split)
-    if images and not places:
-        first = next((n for n, each in enumerate(messages) if each.role == "user"), None)
-        if first is not None:
-            split[first], places = [*[UNNAMED] * len(images), *split[first]], len(images)
-    if places != len(images):
-        raise BadRow(reasons.IMAGE_COUNT, f"{len(images)} for {places} in the text")
-    left = iter(images)
+    marks = [part for parts in split for part in parts if isinstance(part, Image)]
+    if marks == images:  # The column repeats the messages' own.
+        return list(messages)
+    first = next((n for n, each in enumerate(messages) if each.role == "user"), None)
+    if not marks and first is not None:
+        marks = [UNNAMED] * len(images)
+        split[first] = [*marks, *split[first]]
+    places = enumerate(filter(_is_place, marks))
+    order = [int(place.name.removeprefix(_NUMBERED) or number) for number, place in places]
+    if sorted(order) != [*range(len(images))]:
+        raise BadRow(reasons.IMAGE_COUNT, f"{len(images)} for {len(order)} in the text")
+    left = map(images.__getitem__, order)
     return [
-        Message.of("user", [next(left) if each == UNNAMED else each for each in parts])
-        if UNNAMED in parts
+        Message.of("user", [next(left) if _is_place(each) else each for each in parts])
+        if any(map(_is_place, parts))
         else message
         for message, parts in zip(messages, split, strict=True)
     ]
+
+
+def _is_place(part: str | Image) -> bool:
+    return isinstance(part, Image) and (part == UNNAMED or part.name.startswith(_NUMBERED))
 
 
 def _with_places(message: Message) -> list[str | Image]:
@@ -140,14 +162,16 @@ def _with_places(message: Message) -> list[str | Image]:
     return parts
 
 
-def _is_filled(cell: object) -> bool:
+def is_filled(cell: object) -> bool:
+    if isinstance(cell, dict):
+        return any(map(is_filled, cell.values()))
     return not is_blank(cell) and bool(cell)
 
 
 def _innermost(cell: object) -> object:
     """The bytes, path or address inside a cell's objects. Parquet gives each object every key."""
     while isinstance(cell, dict):
-        key = next((key for key in _WAYS_IN if _is_filled(cell.get(key))), None)
+        key = next((key for key in _WAYS_IN if is_filled(cell.get(key))), None)
         cell = cell[key] if key else None
         if key in ("bytes", "data") and isinstance(cell, str):
             return cell if cell.startswith("data:") else f"data:;base64,{cell}"

@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple, TypeVar
 from nightschool.config.stages.data import DataSettings, Source
 from nightschool.core.errors import InputError
 from nightschool.data.formats.cells import cell_text
+from nightschool.data.formats.names import IMAGE, MEDIA, MORE_IMAGES
 from nightschool.data.formats.rows import BadRow, Reading, Unreadable
+from nightschool.data.ingest.images import is_filled
 from nightschool.data.ingest.messages import cell_messages
 from nightschool.data.ingest.read import read_rows
 from nightschool.data.sources.catalogue import catalogue
@@ -71,6 +73,8 @@ def preference_of(cells: Cells) -> Preference:
 
 def conversation_of(cells: Cells, before: list[Message]) -> tuple[Message, ...]:
     """The row's prompt. `before` has the messages that its response's column starts with."""
+    if any(is_filled(cells.get(name)) for name in (*IMAGE, *MORE_IMAGES, *MEDIA)):
+        raise BadRow("it has an image, audio or video, and only text is read here")
     asked = _said(next((cells[name] for name in _QUESTION if name in cells), None), "user")
     # A response may repeat the prompt, which then may be only one of the conversation's turns.
     messages = max(asked, before, key=len)

@@ -17,7 +17,8 @@ def image_folders(origin: Origin) -> tuple[Path, Path] | None:
         return folder, folder
     if not origin.path:
         return None
-    start, source = origin.path.parent.resolve(), (origin.root / origin.settings.path).resolve()
+    start = origin.path.parent.resolve()
+    source = (origin.folder or start).resolve()
     return start, source if start.is_relative_to(source) else start
 
 

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from nightschool.config.stages.data import Source
@@ -30,7 +31,8 @@ def _find(root: Path, source: Source) -> Iterator[Origin]:
     if path.is_file():
         yield Origin(spelled.as_posix(), source, named=True, path=path)
     elif path.is_dir():
-        yield from _under(spelled, path, source, frozenset())
+        found = _under(spelled, path, source, frozenset())
+        yield from (replace(origin, folder=path) for origin in found)
     elif is_glob(source.path):
         yield from _matching(root, source)
     elif path.exists():

@@ -36,6 +36,8 @@ class Origin:
     """The name of its source. The catalogue sets it, once it knows which names would clash."""
     root: Path = Path()
     """The folder from which relative paths in its settings start."""
+    folder: Path | None = None
+    """The source's folder, if it names one."""
     images: ImageStore | None = None
     """Where its rows' images are put. Without a store, rows that have any are set aside."""
 

@@ -194,6 +194,8 @@ def _check_messages(messages: object, where: str) -> None:
         raise EnvironmentFault(
             f'{where} gave {reprlib.repr(messages)}, in place of [Message("user", text)]'
         )
+    if any(each.images for each in listed):
+        raise EnvironmentFault(f"{where} gave an image, and an environment can show only text")
 
 
 def _encodable(message: Message) -> Message:

@@ -9,7 +9,7 @@ from nightschool.training.rl.groups import Group, Rollout
 from nightschool.training.rl.rescue.base import joined_by, marked, shortest_right
 from nightschool.training.rl.rescue.retry import WORDING_TOKENS, Retrying
 from nightschool.training.rl.sampler import Attempt, Sampler
-from nightschool.types.message import Message
+from nightschool.types.message import IMAGE_MARK, Message
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN
 
@@ -57,4 +57,5 @@ def _told_it_is_wrong(rollout: Rollout) -> tuple[Message, ...]:
 
 def _rewriting(problem: Problem, talk: tuple[Message, ...]) -> Attempt:
     question = _ASK_FOR_A_REWRITE.format(question=problem.question)
-    return Attempt(problem, replace(problem, history=talk, question=question, followups=()))
+    asked = question.replace(IMAGE_MARK, "") if problem.images else question  # They are in `talk`.
+    return Attempt(problem, replace(problem, history=talk, question=asked, images=(), followups=()))
