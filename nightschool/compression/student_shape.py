@@ -18,6 +18,8 @@ GATED_MLPS = (
     "mistral",
     "phi3",
     "qwen2",
+    "qwen2_5_vl_language",
+    "qwen2_5_vl_text",
     "qwen3",
     "qwen3_5_text",
     "smollm3",

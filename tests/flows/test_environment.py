@@ -16,7 +16,7 @@ def game(new):
     (new.root / "plugins").mkdir()
     (new.root / "plugins/guess.py").write_text(code)
     new("sh", "-ec", commands.partition("nightschool run")[0])
-    new.set("sft={learning_rate: 1.0e-3, epochs: 3}", "rl.steps=2", "rl.advantage=gigpo")
+    new.set("sft={learning_rate: 1.0e-3, epochs: 20}", "rl.steps=2", "rl.advantage=gigpo")
     new.set("quantize={method: rtn, max_tokens: 24}", "merge={method: linear, weights: [0.5]}")
     return new
 
@@ -37,7 +37,7 @@ def test_every_stage_and_the_gate_play_it(game):
     for text in (report, shown):
         assert "Guess 1 to 7." in text
         assert re.search(r"turn [23], reward 1:", text)
-    assert "mean turns" in report
+    assert "Mean turns" in report
 
     game.append("plugins/guess.py", "# A remark.\n")
     assert game.status() == {}
