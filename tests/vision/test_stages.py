@@ -89,6 +89,7 @@ def test_every_stage_takes_images_and_the_tower_reads_each_once(here, run):
     assert (
         '<img class="thumbnail" src="data:image/jpeg' in (here.reports / "report.html").read_text()
     )
+    assert "pipeline_tag: image-text" in (here.artifacts("report") / "README.md").read_text()
     assert _old_images(here) == []
 
 

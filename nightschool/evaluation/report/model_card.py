@@ -47,8 +47,10 @@ def card(
     forms = ["base", *stages, *(["gguf"] if stage == "quantize" and "gguf" in scores else [])]
     sources, shown = training_sources(workspace), {name: scores[name] for name in forms}
     measure = leading_measure(scores["base"])
+    task = "image-text-to-text" if workspace.ingested_images.folder.exists() else "text-generation"
+    metadata = _metadata(title, task, outside, hub_datasets(settings), scores[stage])
     blocks = [
-        f"---\n{_metadata(title, outside, hub_datasets(settings), scores[stage]).to_yaml()}\n---",
+        f"---\n{metadata.to_yaml()}\n---",
         f"# {as_markdown(title)}",
         f"Made from {as_markdown(settings.model.name)} by {', '.join(stages) or 'no stage'}, "
         f"with {sources.total():,} training problems.",
@@ -111,11 +113,11 @@ def as_markdown(text: str) -> str:
 
 
 def _metadata(
-    title: str, outside: Sequence[Parent], datasets: list[str], scores: Mapping[str, Any]
+    title: str, task: str, outside: Sequence[Parent], datasets: list[str], scores: Mapping[str, Any]
 ) -> ModelCardData:
     results = [
         EvalResult(
-            task_type="text-generation",
+            task_type=task,
             dataset_type=f"held-out-{measure.part}" if place else "held-out",
             dataset_name=measure.problems(part["n"], "held-out"),
             dataset_split="test",
@@ -128,7 +130,7 @@ def _metadata(
     return ModelCardData(
         model_name=" ".join(title.split()),
         library_name="transformers",
-        pipeline_tag="text-generation",
+        pipeline_tag=task,
         tags=["reasoning", "nightschool"],
         base_model=[each.name for each in outside if each.gave_weights and each.revision] or None,
         datasets=datasets or None,
