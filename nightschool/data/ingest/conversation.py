@@ -12,7 +12,7 @@ from nightschool.data.formats.rows import BadRow
 from nightschool.data.ingest.images import PLACEHOLDER, UNNAMED, ImageReader, with_images
 from nightschool.data.ingest.messages import ReadImage, cell_messages, cell_tools, with_reasoning
 from nightschool.data.ingest.record import Record
-from nightschool.types.message import Image, Message, as_turns
+from nightschool.types.message import IMAGE_MARK, Image, Message, as_turns
 
 _PLACES_OF_MEDIA = (PLACEHOLDER, "<video>", "<audio>")
 
@@ -45,6 +45,8 @@ def conversation(record: Record, reader: ImageReader) -> Conversation:
     if not asked or not messages[asked[-1]].content:
         raise record.lacking(reasons.NO_QUESTION, "question")
     last = asked[-1]
+    if messages[last].images and not messages[last].content.replace(IMAGE_MARK, "").strip():
+        record.note("the question has no words, and is only its image")
     history, followups = tuple(messages[:last]), tuple(messages[last + 1 :])
     return Conversation(history, messages[last].content, followups, reply, messages[last].images)
 
