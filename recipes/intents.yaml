@@ -22,12 +22,21 @@ difficulty: {enabled: false}
 synthesize: {enabled: false}
 rl: {enabled: false}
 merge: {enabled: false}
-distill: {enabled: false}
 
 sft:
   learning_rate: 3.0e-4
   epochs: 1
   batch_size: 16
+
+# The GGUF file has a quarter of the base model's bytes.
+budget: {size: 25%, format: gguf, candidates: 1}
+
+distill:
+  label_weight: 0
+  learning_rate: 5.0e-5
+  epochs: 0.25
+  batch_size: 16
+  max_tokens: 20
 
 quantize:
   scheme: W8A16

@@ -1,5 +1,7 @@
 """Fine-tune the base model, or the champion, on the chains of thought."""
 
+from contextlib import nullcontext
+
 from nightschool.config.general import PromptSettings
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import SftSettings
@@ -16,6 +18,7 @@ from nightschool.training.dev_checks import DevChecks, DevSet
 from nightschool.training.distributed.launch import on_ranks
 from nightschool.training.distributed.ranks import is_main_process
 from nightschool.training.sft import fine_tune
+from nightschool.training.tower import training_the_tower
 from nightschool.training.trainer.checkpoints import checkpoints_for
 from nightschool.training.trainer.examples import fitting_examples
 from nightschool.training.trainer.loop import History
@@ -48,9 +51,10 @@ def run(
 
     def learn() -> tuple[History, dict[str, int], str]:
         model = load_for_training(base, sft, runtime)
-        history = fine_tune(
-            model, chat, examples, sft, runtime, seed, checkpoints=checkpoints, checks=checks
-        )
+        with training_the_tower(model) if sft.train_tower else nullcontext():
+            history = fine_tune(
+                model, chat, examples, sft, runtime, seed, checkpoints=checkpoints, checks=checks
+            )
         if is_main_process():
             save_model(model, chat, workspace.model("sft"), stored_dtype(base))
         kept = {"kept_step": checks.kept_step} if checks else {}

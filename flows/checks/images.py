@@ -15,7 +15,11 @@ def check_images(workspace: Workspace, settings: Settings) -> None:
     if not base.takes_images():
         if settings.model.image_size:
             raise InputError(f"{base.location} reads no images. Remove model.image_size.")
+        if settings.sft.train_tower:
+            raise InputError(f"{base.location} reads no images. Remove sft.train_tower.")
         return
+    if settings.sft.train_tower and (settings.sft.lora or settings.runtime.training.processes > 1):
+        raise InputError("sft.train_tower needs sft.lora=null and runtime.training.processes=1.")
     distill, synthesize = settings.distill, settings.synthesize
     refused = {
         "scorer.enabled=false": settings.scorer.enabled,

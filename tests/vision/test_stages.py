@@ -131,6 +131,30 @@ def test_sfts_first_loss_is_that_of_plain_transformers(here, run, tmp_path):
     assert first["loss"] == pytest.approx(torch.cat(losses).mean().item(), rel=1e-3)
 
 
+def test_sft_can_train_the_tower_and_resumes(here, run, vlm, monkeypatch):
+    def tower(stage):
+        return load_model(stage_checkpoint(here, stage)).get_input_embeddings().tower.weights
+
+    def killed(self, args, state, *_, **__):
+        if state.global_step == 3:
+            raise KeyboardInterrupt
+
+    sft = {"train_tower": True, "epochs": 1, "learning_rate": 1e-3, "dev_every": 2, "keep": "last"}
+    run(*UP_TO_SFT, sft=sft, difficulty={"enabled": False}, runtime={"checkpoint_minutes": 0})
+    before, whole = tower("base"), tower("sft")
+    assert sum(not whole[name].equal(before[name]) for name in before) > 0.8 * len(before)
+    assert_plain_transformers_agrees(here, "sft")
+
+    shutil.rmtree(here.artifacts("sft"))
+    shutil.rmtree(here.state / "checkpoints", ignore_errors=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("nightschool.training.trainer.loop._Watch.on_step_begin", killed)
+        run("sft")
+    assert [*here.state.rglob("checkpoint-*")]
+    run("sft")
+    assert all(weight.allclose(whole[name], atol=1e-5) for name, weight in tower("sft").items())
+
+
 def test_a_changed_image_makes_ingest_stale(here, run):
     run()
     before = current_pins(here, read_settings(here.params))
@@ -145,6 +169,7 @@ def test_a_changed_image_makes_ingest_stale(here, run):
     [
         ({"quantize": {"gguf": "Q8_0"}}, "mmproj"),
         ({"rl": {"asynchronous": {}}}, "rl.asynchronous=null"),
+        ({"sft": {"train_tower": True, "lora": {}}}, "needs sft.lora=null"),
         ({"scorer": {"enabled": True}}, "scorer.enabled=false"),
         ({"distill": {"vocabulary": 100}}, "cannot be trimmed"),
         ({"synthesize": {"teacher": "text"}}, "text reads only text. Change synthesize.teacher"),

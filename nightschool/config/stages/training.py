@@ -88,6 +88,8 @@ class SftSettings(Supervised):
     keep: Literal["accuracy", "loss", "last"] = "accuracy"
     """The weights to keep when `dev_every` is set: those with the highest dev accuracy, those with
     the lowest dev loss, or the last. Where dev has only demonstrations, `accuracy` goes by loss."""
+    train_tower: bool = False
+    """Whether to train a vision-language model's tower and connector too. See docs/images.md."""
 
 
 PreferenceLoss = Literal[

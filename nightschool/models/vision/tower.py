@@ -1,4 +1,4 @@
-"""The frozen vision tower, whose embeddings of each image are computed once and kept on disk."""
+"""The vision tower, whose embeddings of each image are computed once and kept on disk."""
 
 import hashlib
 from contextlib import suppress
@@ -41,24 +41,28 @@ class Tower:
             with suppress(OSError, SafetensorError, KeyError):
                 kept = safetensors.torch.load(path.read_bytes())
                 return kept[_checksum(next(iter(kept.values())))]
-        rows = self._read(name, device, dtype).cpu().contiguous()
+        rows = self._read_frozen(name, device, dtype).cpu().contiguous()
         tally["images read"] += 1
         if path:
             write_whole(path, safetensors.torch.save({_checksum(rows): rows}))
         return rows
 
-    @torch.no_grad()
-    def _read(self, name: str, device: torch.device, dtype: torch.dtype) -> Tensor:
+    def read(self, model: Any, name: str) -> Tensor:
         """One image at a time, so that its embeddings do not depend on a batch."""
         image = store_of(self.checkpoint).open(name)
-        inputs = self.family.processor(images=[image], return_tensors="pt").to(device)
-        with torch.inference_mode(False), torch.no_grad():
-            self._model = self._model or self._built(device, dtype)
-        with torch.autocast(device.type, enabled=False), onednn_linear(self._model):
-            features = self._model.get_image_features(**inputs).pooler_output
+        inputs = self.family.processor(images=[image], return_tensors="pt").to(model.device)
+        features = model.get_image_features(**inputs).pooler_output
         return torch.cat([each.flatten(0, -2) for each in features])
 
-    def _built(self, device: torch.device, dtype: torch.dtype) -> Any:
+    @torch.no_grad()
+    def _read_frozen(self, name: str, device: torch.device, dtype: torch.dtype) -> Tensor:
+        with torch.inference_mode(False), torch.no_grad():
+            self._model = self._model or self.built(device, dtype)
+        with torch.autocast(device.type, enabled=False), onednn_linear(self._model):
+            return self.read(self._model, name)
+
+    def built(self, device: torch.device, dtype: torch.dtype) -> Any:
+        """The family's model with the tower's weights, and a language model of no layers."""
         config = deepcopy(self.family.config)
         text = config.text_config
         text.num_hidden_layers, text.vocab_size, text.pad_token_id = 0, 1, None
@@ -94,6 +98,8 @@ class ImageEmbedding(nn.Embedding):
     """An embedding layer that takes the tower's rows for the ids of images."""
 
     tower: Tower
+    learning: Any
+    """The tower as a module. It is there only while it is trained."""
 
     def forward(self, input: Tensor) -> Tensor:
         is_image = input >= FIRST_ID
@@ -103,10 +109,15 @@ class ImageEmbedding(nn.Embedding):
         ids = input[is_image]
         positions = ids % MOST_POSITIONS
         firsts, owners = (ids - positions).unique(return_inverse=True)
-        tables = [self.tower.embeddings(name_of(each), input.device) for each in firsts.tolist()]
+        tables = [self._rows(name_of(each), input.device) for each in firsts.tolist()]
         lengths = ids.new_tensor([*map(len, tables)])
         if (positions >= lengths[owners]).any():
             raise NightschoolError("An image has more tokens than the vision tower gives it.")
         starts = lengths.cumsum(0) - lengths
         rows = torch.cat(tables).to(embedded)[starts[owners] + positions]
         return embedded.index_put((is_image,), rows)
+
+    def _rows(self, name: str, device: torch.device) -> Tensor:
+        if hasattr(self, "learning"):
+            return self.tower.read(self.learning, name)
+        return self.tower.embeddings(name, device)
