@@ -109,19 +109,20 @@ class ChatMessage(_Strict):
     role: Literal["system", "developer", "user", "assistant"]
     content: Annotated[list[Any], BeforeValidator(_parts)]
 
-    def as_message(self, images: RecentImages | None) -> Message:
+    def as_message(self, images: RecentImages | None, number: int) -> Message:
         role: Role = "system" if self.role == "developer" else self.role
         if not any(isinstance(part, ImageUrl) for part in self.content):
             return Message(role, self.content[0])
+        param = f"messages.{number}.content"
         if not images or role != "user":
             fault = (
                 "Only a user's message may have images" if images else "The model reads no images"
             )
-            raise ApiError(400, f"{fault}. Send only text there.", param="messages")
+            raise ApiError(400, f"{fault}. Send only text there.", param=param)
         try:
             parts = [p if isinstance(p, str) else Image(images.put(p.url)) for p in self.content]
         except UnusableImage as fault:
-            raise ApiError(400, f"An image {fault}.", param="messages") from None
+            raise ApiError(400, f"An image {fault}.", param=param) from None
         return Message.of(role, parts)
 
 
@@ -180,7 +181,7 @@ class CompletionRequest(_Strict):
             if shown > MOST_IN_A_REQUEST:
                 fault = f"A request may have {MOST_IN_A_REQUEST} images, and this has {shown}."
                 raise ApiError(400, fault, param="messages")
-            *history, last = (each.as_message(images) for each in self.messages)
+            *history, last = (each.as_message(images, n) for n, each in enumerate(self.messages))
             self._problem = Problem(last.content, "", history=tuple(history), images=last.images)
         return self._problem
 

@@ -27,7 +27,8 @@ def test_dvc_yaml_has_the_stages_and_inputs_of_the_table():
 @pytest.mark.parametrize("stage", STAGES.values(), ids=list(STAGES))
 def test_a_stage_takes_the_settings_that_the_table_pins(stage):
     run = import_module(f"nightschool.stages.{stage.module}").run
-    taken = set(inspect.signature(run).parameters) - {"workspace", "item", "runtime", "start"}
+    offered = {"workspace", "item", "runtime", "start", "reads_images"}
+    taken = set(inspect.signature(run).parameters) - offered
     assert taken == {*stage.settings, *(["expectations"] if stage.suite else [])}
     assert not stage.parent or f"{stage.parent}/model" in stage.inputs
 

@@ -115,7 +115,9 @@ def test_32_requests_join_one_running_batch_and_each_gets_its_own_reply(start, e
 
     def text(number):
         question, sampling = asked[number]
-        return server.text(question, stream=number % 4 < 2, **vars(sampling))
+        names = "max_tokens", "temperature", "top_p", "seed"
+        options = {name: getattr(sampling, name) for name in names}
+        return server.text(question, stream=number % 4 < 2, **options)
 
     engine.model.register_forward_pre_hook(note, with_kwargs=True)
     with ThreadPoolExecutor(32) as clients:

@@ -123,8 +123,6 @@ class Source(Section):
     """How many of the first items the `ranking` grader scores. With `null`, all of them."""
     images: ImageSettings = ImageSettings()
     """Where the rows' images may be read from."""
-    box: BoxSettings = BoxSettings()
-    """The settings of the `box` grader."""
     code: CodeSettings = CodeSettings()
     """The settings of the `code` grader, which runs a Python program against tests. See
     docs/code-and-sql.md#code."""
@@ -137,6 +135,8 @@ class Source(Section):
     """The columns to read. Each value is a column's name, or a template such as `{Body}
     {Question}`. A part left `null` is looked for under its usual names. See
     docs/data.md#columns."""
+    box: BoxSettings = BoxSettings()
+    """The settings of the `box` grader."""
     header: bool = True
     """Whether a CSV file or a sheet has a header. Without one, `columns` names each column by its
     position, from 1."""
