@@ -28,18 +28,17 @@ from nightschool.models.vision.families import family_of
 from nightschool.types.message import Message
 from nightschool.types.sampling import Request, Sampling
 
-QUESTION, PROBLEMS, SAMPLES, TRIALS = "Describe this chart.", 4, 8, 3
-SAMPLING = Sampling(max_tokens=32, temperature=0.7)
+QUESTION, SAMPLES, TEMPERATURE, TRIALS = "Describe this chart.", 8, 0.7, 3
 
 
 class Contenders:
     """Each samples about the named images, and gives the number of tokens that it wrote."""
 
-    def __init__(self, workspace: Workspace, model: str, image_size: int) -> None:
-        self._store = workspace.images
-        checkpoint = named_checkpoint(workspace, model).with_image_size(image_size)
+    def __init__(self, workspace: Workspace, asked: argparse.Namespace) -> None:
+        self._store, self._sampling = workspace.images, Sampling(asked.max_tokens, TEMPERATURE)
+        checkpoint = named_checkpoint(workspace, asked.model).with_image_size(asked.image_size)
         self._chat, folder = ChatFormat.load(checkpoint, ""), checkpoint.folder()
-        runtime = RuntimeSettings(device="cpu", engine="torch", batch_size=PROBLEMS * SAMPLES)
+        runtime = RuntimeSettings(device="cpu", engine="torch", batch_size=asked.problems * SAMPLES)
         self._engine = start_engine(checkpoint, self._chat, runtime)
         options = family_of(checkpoint).processor_options()
         self._processor: Any = AutoProcessor.from_pretrained(folder, **options)
@@ -52,7 +51,9 @@ class Contenders:
     def ours(self, names: list[str]) -> int:
         prompts = [self._chat.prompt([Message("user", QUESTION, images=(n,))]) for n in names]
         requests = [Request(prompt, index) for prompt in prompts for index in range(SAMPLES)]
-        return sum(len(sample.tokens) for _, sample in self._engine.generate(requests, SAMPLING))
+        return sum(
+            len(sample.tokens) for _, sample in self._engine.generate(requests, self._sampling)
+        )
 
     def generate(self, names: list[str]) -> int:
         turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": QUESTION}]}
@@ -63,10 +64,10 @@ class Contenders:
         output = self._plain.generate(
             **batch,
             do_sample=True,
-            temperature=SAMPLING.temperature,
+            temperature=TEMPERATURE,
             top_k=0,
             num_return_sequences=SAMPLES,
-            max_new_tokens=SAMPLING.max_tokens,
+            max_new_tokens=self._sampling.max_tokens,
             eos_token_id=stops,
         )
         return sum(
@@ -75,10 +76,10 @@ class Contenders:
         )
 
 
-def compare(contenders: Contenders) -> None:
+def compare(contenders: Contenders, problems: int) -> None:
     rng, rates = random.Random(0), dict[str, list[float]](ours=[], generate=[])
     for trial in range(1 + TRIALS):  # The first warms up.
-        names = [contenders.new_chart(rng) for _ in range(PROBLEMS if trial else 1)]
+        names = [contenders.new_chart(rng) for _ in range(problems if trial else 1)]
         for name, own in rates.items():
             tokens, seconds = timed(partial(getattr(contenders, name), names))
             own += [tokens / seconds] if trial else []
@@ -91,6 +92,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
     parser.add_argument("--image-size", type=int, default=256)
+    parser.add_argument("--problems", type=int, default=16)
+    parser.add_argument("--max-tokens", type=int, default=96)
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        compare(Contenders(Workspace(Path(scratch)), options.model, options.image_size))
+        compare(Contenders(Workspace(Path(scratch)), options), options.problems)

@@ -51,7 +51,7 @@ def test_an_exponent_without_a_point_is_a_number(params):
         ),
         ("sft: {lr: 1}", "sft.lr is not a setting. Did you mean learning_rate?"),
         ("data: {sources: [{path: a, teacher: {model: m, n: 3}}]}", "Did you mean samples?"),
-        ("data: {sources: [{path: a, answer: b}]}", "mean data.sources.0.columns.answer?"),
+        ("data: {sources: [{path: a, answer: b}]}", "mean data.sources.0.columns.answer or"),
         ("sft: {7: 1}", "sft.7"),
         ("quantise: {}", "Did you mean quantize?"),
         ("sft: {lora: {rnak: 2}}", "Did you mean rank?"),
