@@ -147,9 +147,10 @@ def test_sft_can_train_the_tower_and_resumes(here, run, vlm, monkeypatch):
 
     shutil.rmtree(here.artifacts("sft"))
     shutil.rmtree(here.state / "checkpoints", ignore_errors=True)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr("nightschool.training.trainer.loop._Watch.on_step_begin", killed)
-        run("sft")
+        with pytest.raises(KeyboardInterrupt):
+            run("sft")
     assert [*here.state.rglob("checkpoint-*")]
     run("sft")
     assert all(weight.allclose(whole[name], atol=1e-5) for name, weight in tower("sft").items())
