@@ -29,7 +29,8 @@ def test_no_probe_or_recording_outlives_its_part():
 
 
 @pytest.mark.parametrize(
-    "setting", ["rl.method", "rl.select", "merge.method", "distill.method", "quantize.method"]
+    "setting",
+    ["rl.method", "rl.select", "rl.advantage", "merge.method", "distill.method", "quantize.method"],
 )
 def test_the_recordings_tell_a_settings_choices_apart(setting):
     """By the weights alone where they are recorded, since a count could differ by itself."""

@@ -116,7 +116,7 @@ def advantage(name, workspace):
     workspace.run("ingest", data=data)
     workspace.write_train(workspace.read_rows("ingest/problems"))
     settings = SETTINGS | {"advantage": name, "steps": 1, "max_tokens": 16}
-    return rl_result(workspace, workspace.run("rl", seed=2, rl=settings, data=data))
+    return rl_result(workspace, workspace.run("rl", seed=3, rl=settings, data=data))
 
 
 PROBES = {
