@@ -136,7 +136,7 @@ def test_llama_quantize_makes_the_k_quants(llama_cpp, chat, random_model, tmp_pa
     assert [path.name for path in tmp_path.iterdir()] == ["m.gguf"]
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_the_untrained_smollm2_answers_alike_in_llama_server(agreement, tmp_path):
     model = named_checkpoint(Workspace(tmp_path), "HuggingFaceTB/SmolLM2-135M-Instruct")
     lines = (Path(__file__).parents[3] / "data/raw/train.jsonl").read_text().splitlines()

@@ -66,7 +66,7 @@ def test_every_stage_runs_on_few_rows_and_nothing_of_the_users_changes(new, serv
     assert expected == {name: stages[name]["seconds"] for name in STAGES} | off
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_baselines_are_counted_in_full_and_the_checks_of_sft_stop_nothing(new, server):
     new.set(
         "evaluate.baselines=[models/teacher, {model: big}, models/base]",
