@@ -17,6 +17,7 @@ class Machine:
     cores: int
     gpu: str | None = None
     """The name of the CUDA device. Any other machine is sized as a CPU."""
+    has_int8_kernels: bool = False
 
     def __str__(self) -> str:
         device = self.gpu or f"{self.cores} CPU {'core' if self.cores == 1 else 'cores'}"
@@ -44,10 +45,12 @@ def this_machine() -> Machine:
     import torch
 
     from nightschool.models.device import choose_device
+    from nightschool.models.int8.kernel import has_kernels
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if choose_device(RuntimeSettings()).type != "cuda":
-        return Machine(total_memory(), cores or 1)
+    device = choose_device(RuntimeSettings())
+    if device.type != "cuda":
+        return Machine(total_memory(), cores or 1, has_int8_kernels=has_kernels(device))
     gpu = torch.cuda.get_device_properties(0)
     return Machine(gpu.total_memory, cores or 1, gpu.name)
 

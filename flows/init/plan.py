@@ -180,8 +180,12 @@ class Plan:
         return Choice([f"Difficulty, RL and merging: off, since {why}."], off)
 
     def _compression(self) -> Choice:
-        reason = "Compression: 8-bit weights, which need no calibration, and no smaller student."
-        return Choice([reason], {"distill": _OFF, "quantize": {"method": "rtn"}})
+        quantize, what = {"method": "rtn"}, "8-bit weights, which need no calibration"
+        if self.machine.has_int8_kernels:
+            quantize["scheme"] = "W8A8"
+            what = "8-bit weights and activations, which this CPU runs with integer kernels"
+        reason = f"Compression: {what}, and no smaller student."
+        return Choice([reason], {"distill": _OFF, "quantize": quantize})
 
     def _evaluation(self) -> Choice:
         reason = f"Length: replies of up to {self.max_tokens:,} tokens"

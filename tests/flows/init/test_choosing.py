@@ -14,6 +14,7 @@ from nightschool.flows.init.machine import (
     Machine,
     base_model,
     micro_batch_size,
+    this_machine,
 )
 from nightschool.flows.init.params import params_text
 from nightschool.flows.init.plan import Facts, Plan
@@ -113,6 +114,19 @@ def test_only_the_stages_that_can_help_are_on(machine, grader, replies, stages):
     every = ["difficulty", "synthesize", "sft", "prefer", "select", "rl"]
     every += ["merge", "distill", "quantize"]
     assert list(filter(found.enabled, every)) == stages.split()
+
+
+def test_activations_are_rounded_only_where_that_makes_the_model_faster():
+    x86 = Machine(16 * 10**9, 2, has_int8_kernels=True)
+    schemes = [chosen(each, "label", SHORT).quantize.scheme for each in (x86, LAPTOP, GPU)]
+    assert schemes == ["W8A8", "W8A16", "W8A16"]
+
+
+@pytest.mark.parametrize("has_kernels", [True, False])
+def test_this_machine_has_int8_kernels_if_the_engine_finds_them(has_kernels, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("nightschool.models.int8.kernel.has_kernels", lambda _: has_kernels)
+    assert this_machine().has_int8_kernels == has_kernels
 
 
 def test_limits_follow_the_lengths():
