@@ -75,6 +75,8 @@ def quantize_model(
             num_calibration_samples=len(rows) or 1,
             shuffle_calibration_samples=False,
         )
+    # AWQ stubs out the head while a thread prefetches it, and that race can leave the stub behind.
+    vars(model.get_output_embeddings()).pop("forward", None)
     # llm-compressor would save a copy of the source's config.json, which may be multimodal.
     model.config.name_or_path = ""
     return size

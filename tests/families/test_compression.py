@@ -1,6 +1,7 @@
 """Merging, pruning and quantizing each family, against results that are known exactly."""
 
 import json
+import threading
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -185,6 +186,32 @@ def test_awq_takes_an_unlisted_architecture_that_is_built_like_llama(written, tm
     check(tmp_path, quantize={"method": "awq"})
     model = load_model(base)
     exact = logits(model)
+    quantize.quantize_model(model, chat, TOKENS.tolist(), "W8A16", "awq", torch.float32)
+    assert (logits(model) - exact).norm() < 0.03 * exact.norm()
+
+
+def test_the_head_still_works_if_it_is_prefetched_while_awq_searches(written, monkeypatch):
+    base, chat = written(FAMILIES["Llama 3"])
+    model = load_model(base)
+    exact, due, searching, staged = logits(model), *(threading.Event() for _ in range(3))
+    stage, run = quantize.sequential.subgraph_stage_modules, quantize.AWQModifier._run_samples
+
+    def stage_late(modules, *args, **kwargs):
+        if "lm_head" not in modules:
+            return stage(modules, *args, **kwargs)
+        due.set()
+        assert searching.wait(60)
+        stage(modules, *args, **kwargs)
+        return staged.set()
+
+    def search(*args):
+        if due.is_set():
+            searching.set()
+            assert staged.wait(60)
+        return run(*args)
+
+    monkeypatch.setattr(quantize.sequential, "subgraph_stage_modules", stage_late)
+    monkeypatch.setattr(quantize.AWQModifier, "_run_samples", search)
     quantize.quantize_model(model, chat, TOKENS.tolist(), "W8A16", "awq", torch.float32)
     assert (logits(model) - exact).norm() < 0.03 * exact.norm()
 
