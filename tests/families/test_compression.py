@@ -193,16 +193,18 @@ def test_awq_takes_an_unlisted_architecture_that_is_built_like_llama(written, tm
 def test_the_head_still_works_if_it_is_prefetched_while_awq_searches(written, monkeypatch):
     base, chat = written(FAMILIES["Llama 3"])
     model = load_model(base)
-    exact, due, searching, staged = logits(model), *(threading.Event() for _ in range(3))
+    exact = logits(model)
+    due, searching, staged = threading.Event(), threading.Event(), threading.Event()
     stage, run = quantize.sequential.subgraph_stage_modules, quantize.AWQModifier._run_samples
 
     def stage_late(modules, *args, **kwargs):
         if "lm_head" not in modules:
-            return stage(modules, *args, **kwargs)
+            stage(modules, *args, **kwargs)
+            return
         due.set()
         assert searching.wait(60)
         stage(modules, *args, **kwargs)
-        return staged.set()
+        staged.set()
 
     def search(*args):
         if due.is_set():
@@ -213,6 +215,7 @@ def test_the_head_still_works_if_it_is_prefetched_while_awq_searches(written, mo
     monkeypatch.setattr(quantize.sequential, "subgraph_stage_modules", stage_late)
     monkeypatch.setattr(quantize.AWQModifier, "_run_samples", search)
     quantize.quantize_model(model, chat, TOKENS.tolist(), "W8A16", "awq", torch.float32)
+    assert staged.is_set()
     assert (logits(model) - exact).norm() < 0.03 * exact.norm()
 
 
