@@ -30,7 +30,7 @@ from nightschool.core.telemetry import disable_telemetry
 from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.random_model import SHAPES, write_random_model
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model
 from nightschool.training.rl.problems import RlProblems

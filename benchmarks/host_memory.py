@@ -17,7 +17,7 @@ from nightschool.compression import quantize
 from nightschool.compression.merge import merge_models
 from nightschool.config.stages.merge_grid import MergeCandidate
 from nightschool.examples.random_model import write_random_model
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model, save_model
 

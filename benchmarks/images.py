@@ -22,7 +22,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.workspace import Workspace
 from nightschool.engines.choose_engine import start_engine
 from nightschool.examples.bar_charts import drawn, random_bars
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.models.vision.families import family_of
 from nightschool.types.message import Message

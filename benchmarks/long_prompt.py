@@ -14,7 +14,7 @@ from workload import SYSTEM, Workload, main
 
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.engines.choose_engine import start_engine
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.types.sampling import Request, Sampling, Tokens
 

@@ -30,7 +30,7 @@ from nightschool.core.telemetry import disable_telemetry
 from nightschool.examples.random_model import shape_config
 from nightschool.examples.tiny_model import byte_tokenizer
 from nightschool.flows.checks.memory import CUDA_CONTEXT, PROMPT_TOKENS, Device, needs
-from nightschool.models.chat_template import NO_LOSS, ChatFormat
+from nightschool.models.chat.chat_template import NO_LOSS, ChatFormat
 from nightschool.models.shape import ModelShape
 from nightschool.training.distill.logits import DistillationTrainer
 from nightschool.training.rl.grpo_loss import GrpoTrainer

@@ -35,7 +35,7 @@ from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sums
 from nightschool.examples.tiny_model import write_tiny_models
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint, folder_checkpoint
 from nightschool.models.io import load_model, save_model
 from nightschool.models.scorer import save_scorer

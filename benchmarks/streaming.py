@@ -147,7 +147,7 @@ def sft_start(workspace: Workspace) -> None:
 
 
 def calibration(workspace: Workspace) -> None:
-    from nightschool.models.chat_template import ChatFormat
+    from nightschool.models.chat.chat_template import ChatFormat
     from nightschool.models.checkpoint import stage_checkpoint
     from nightschool.training.trainer.examples import calibration_tokens
 

@@ -17,7 +17,7 @@ from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sums
 from nightschool.examples.tiny_model import write_tiny_models
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model
 from nightschool.rollouts.episodes import Episode, run_episodes

@@ -18,7 +18,7 @@ from nightschool.core.telemetry import disable_telemetry
 from nightschool.core.workspace import Workspace
 from nightschool.examples.word_problems import problems
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.rollouts.rejection_sampling import worked_solutions

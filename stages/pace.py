@@ -16,7 +16,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.records import read_record, write_manifest
 from nightschool.core.workspace import Workspace
 from nightschool.engines.choose_engine import start_engine
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.types.sampling import Engine, Request, Sampling
 

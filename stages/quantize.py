@@ -18,7 +18,7 @@ from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.core.records import write_manifest
 from nightschool.core.workspace import Workspace
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import folder_checkpoint, stage_checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.io import empty_model, load_model, save_model, stored_dtype

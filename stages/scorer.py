@@ -13,7 +13,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.labelled_responses import read_labelled
 from nightschool.data.tables import sample_by_hash, stream_problems
 from nightschool.evaluation.scorer import measure_scorer
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import named_checkpoint, stage_checkpoint
 from nightschool.models.device import choose_device, free_training_memory
 from nightschool.models.io import empty_model, stored_dtype

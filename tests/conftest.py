@@ -94,7 +94,7 @@ def tiny_teacher(smoke):
 
 @pytest.fixture(scope="session")
 def chat(tiny):
-    from nightschool.models.chat_template import ChatFormat
+    from nightschool.models.chat.chat_template import ChatFormat
 
     return ChatFormat.load(tiny, system="")
 

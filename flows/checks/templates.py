@@ -10,9 +10,9 @@ from nightschool.core.stages import SPLITS
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import row_problem
 from nightschool.models.base_model import base_checkpoint
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
+from nightschool.models.chat.function_calls import split_calls
 from nightschool.models.checkpoint import named_checkpoint
-from nightschool.models.function_calls import split_calls
 from nightschool.models.tokenizer import light_tokenizer
 from nightschool.types.problem import Problem
 

@@ -16,7 +16,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_problems
 from nightschool.grading.graders import Graders
 from nightschool.models.base_model import base_checkpoint
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.tokenizer import light_tokenizer
 from nightschool.rollouts.rejection_sampling import own_response, worked_solutions
 from nightschool.rollouts.tools.chat_template import with_toolbox

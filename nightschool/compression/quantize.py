@@ -27,7 +27,7 @@ from nightschool.compression.awq import awq_mappings
 from nightschool.compression.schemes import group_size, no_linear_layers
 from nightschool.core.console import say
 from nightschool.core.host import available_memory
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.device import free_memory
 from nightschool.models.io import CPU, round_without_bias
 

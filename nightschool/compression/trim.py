@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 
 from nightschool.compression.bpe import Bpe
 from nightschool.core.errors import NightschoolError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model, save_model, stored_dtype
 from nightschool.models.tokenizer import load_tokenizer

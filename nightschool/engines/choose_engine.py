@@ -12,7 +12,7 @@ from nightschool.cluster.placement import lay_out
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.host import hardware, processor
 from nightschool.engines.vllm.engine import VllmEngine
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.int8.scheme import no_int8
 from nightschool.types.sampling import Engine

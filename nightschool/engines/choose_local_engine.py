@@ -7,7 +7,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.vllm.engine import VllmEngine
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.int8.load import load_for_inference

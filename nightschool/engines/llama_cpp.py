@@ -18,7 +18,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import InputError, NightschoolError
 from nightschool.core.hashing import digest
 from nightschool.engines.jobs import Job, JobQueue
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.types.sampling import Request, Sample, Sampling
 
 PROGRAM = "llama-server"

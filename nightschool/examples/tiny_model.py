@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from nightschool.examples.sums import digit_sums
-from nightschool.models.chat_template import NO_LOSS, ChatFormat
+from nightschool.models.chat.chat_template import NO_LOSS, ChatFormat
 from nightschool.models.io import save_model
 from nightschool.training.trainer.examples import encode
 

@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.console import progress
 from nightschool.core.errors import NightschoolError
-from nightschool.models.chat_template import Target
+from nightschool.models.chat.chat_template import Target
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.context import context_length
 from nightschool.models.device import choose_device, compute_dtype, without_cudnn_attention

@@ -19,7 +19,7 @@ from transformers import (
 from transformers.modeling_utils import load_state_dict
 
 from nightschool.core.errors import InputError, NightschoolError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import TEXT_ONLY, VISION, Checkpoint
 
 CPU = torch.device("cpu")

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chat.chat_template import NO_LOSS
 
 Batch = Mapping[str, torch.Tensor]
 

@@ -15,7 +15,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.batches import batches
 from nightschool.core.errors import InputError, NightschoolError
-from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chat.chat_template import NO_LOSS
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.chunked_logits import map_logits
 from nightschool.models.context import context_length

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from nightschool.config.stages.scorer import Reduction, ScorerKind
 from nightschool.core.errors import InputError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.types.message import Message
 from nightschool.types.reasoning import split_reasoning

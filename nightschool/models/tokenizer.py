@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from nightschool.core.errors import InputError
+from nightschool.models.chat.template import PLAIN_TEMPLATE
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.template import PLAIN_TEMPLATE
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -18,8 +18,8 @@ from jinja2 import TemplateError
 from tokenizers import AddedToken
 
 from nightschool.core.hashing import digest
+from nightschool.models.chat.template import TEMPLATE_DATE, TEMPLATE_FAULTS, TemplateMessage
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.template import TEMPLATE_DATE, TEMPLATE_FAULTS, TemplateMessage
 from nightschool.models.tokenizer import load_tokenizer
 
 _MOST_UNSAVED = 1024

@@ -13,7 +13,7 @@ from nightschool.core.errors import NightschoolError, TransientError
 from nightschool.core.workspace import GGUF
 from nightschool.engines.choose_engine import start_engine
 from nightschool.engines.llama_cpp import PROGRAM, llama_server
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.release.registry.download import download
 from nightschool.release.registry.store import Store

@@ -8,7 +8,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.hashing import digest
 from nightschool.core.stages import STAGES
 from nightschool.core.workspace import Workspace
-from nightschool.models.chat_template import ChatFormat, Target
+from nightschool.models.chat.chat_template import ChatFormat, Target
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.rollouts.policy import GgufFile, open_policy
 from nightschool.rollouts.renderers import TokenRenderer

@@ -12,7 +12,7 @@ from nightschool.core.spool import Spool
 from nightschool.data.difficulty import routed_problems
 from nightschool.data.tables import stream_problems
 from nightschool.data.training_set import TrainingSet
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.rollouts.judge_model import open_graders
 from nightschool.rollouts.policy import open_policy, sampling_of

@@ -33,7 +33,7 @@ from nightschool.engines.choose_engine import (
 )
 from nightschool.engines.llama_cpp import llama_server, llama_server_version
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint, stage_checkpoint
 from nightschool.models.int8.scheme import has_w8a8_layers
 from nightschool.models.tokenizer_cache import CachedTokenizer

@@ -10,7 +10,7 @@ import pyarrow as pa
 from nightschool.core.errors import InputError
 from nightschool.core.spool import Spool
 from nightschool.data.ingest.preferences import Preference
-from nightschool.models.chat_template import ChatFormat, Target
+from nightschool.models.chat.chat_template import ChatFormat, Target
 from nightschool.rollouts.length_warnings import warn_of_dropped
 from nightschool.rollouts.search.first_error import FirstError
 from nightschool.types.sampling import Tokens

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, Protocol
 
-from nightschool.models.chat_template import ChatFormat
-from nightschool.models.function_calls import tools_as_text, with_one_system
+from nightschool.models.chat.chat_template import ChatFormat
+from nightschool.models.chat.function_calls import tools_as_text, with_one_system
 from nightschool.rollouts.tools.chat_template import ToolChat
 from nightschool.rollouts.tools.env import ToolUse
 from nightschool.rollouts.tools.toolbox import Toolbox

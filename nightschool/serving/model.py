@@ -16,7 +16,7 @@ from nightschool.engines.choose_local_engine import choose_engine
 from nightschool.engines.jobs import Job, JobQueue, ServingEngine
 from nightschool.engines.llama_cpp import llama_server
 from nightschool.engines.torch.engine import TorchEngine
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import choose_device
 from nightschool.models.int8.load import load_for_inference

@@ -15,7 +15,7 @@ from nightschool.core.console import say
 from nightschool.core.errors import InputError
 from nightschool.data.tables import problem_row
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.rollouts.rejection_sampling import demonstrations, worked_solutions
 from nightschool.rollouts.tools.chat_template import ToolChat
 from nightschool.training.distributed.ranks import is_main_process

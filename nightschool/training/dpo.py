@@ -16,7 +16,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import PreferSettings
 from nightschool.core.console import say
 from nightschool.core.spool import Mapped
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.rollouts.preference_pairs import Pair
 from nightschool.training.distributed.ranks import map_over_ranks, world_size

@@ -11,7 +11,7 @@ from trl import SFTConfig
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import Supervised
 from nightschool.core.spool import Mapped
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.training.dev_checks import DevChecks
 from nightschool.training.trainer.checkpoints import Checkpoints
 from nightschool.training.trainer.completions import CompletionTrainer

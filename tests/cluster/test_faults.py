@@ -120,7 +120,7 @@ def test_a_head_that_is_lost_while_sampling_ends_the_process_with_an_error(
         runtime = {"ray_address": cluster.address, "cluster": {"timeout": 15}}
         script = f"""
 import os, sys
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.engines.choose_engine import start_engine
 from nightschool.types.sampling import Request, Sampling

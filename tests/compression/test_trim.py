@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, PreTr
 from nightschool.compression.bpe import Bpe, check_trimmable
 from nightschool.compression.trim import TokenUse, ids_in_teacher, save_trimmed
 from nightschool.core.errors import InputError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 
 TASK = "the ferry leaves the harbour at seven"

@@ -61,7 +61,7 @@ def write_gguf(checkpoint, path):
     """The tiny Llama in llama.cpp's format, since conda-forge's package has no converter."""
     import gguf
 
-    from nightschool.models.chat_template import ChatFormat
+    from nightschool.models.chat.chat_template import ChatFormat
     from nightschool.models.io import load_model
 
     model, tokenizer = load_model(checkpoint), ChatFormat.load(checkpoint, "").tokenizer

@@ -57,7 +57,7 @@ def test_asking_for_vllm_without_it_names_the_cure(machine, tiny, chat):
 def test_the_embedded_engine_does_not_import_vllm(tiny, tmp_path):
     (tmp_path / "vllm.py").write_text("raise SystemExit('vLLM was imported')")
     script = f"""
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.engines.choose_engine import start_engine
 from nightschool.models.checkpoint import Checkpoint

@@ -13,7 +13,7 @@ from nightschool.config.stages.sampling import Decoding
 from nightschool.engines.choose_engine import start_engine
 from nightschool.engines.openai.engine import EndpointEngine
 from nightschool.flows.serve import serving
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.io import load_model
 from nightschool.rollouts.policy import open_policy
 from nightschool.types.sampling import ChatRequest, Request, Sampling

@@ -12,7 +12,7 @@ from nightschool.core.workspace import Workspace
 from nightschool.data.tables import PROBLEMS, TRACES, problem_row, write_rows
 from nightschool.flows.checks.models import check_before
 from nightschool.flows.dvc.template import template_folder
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import named_checkpoint, pass_on, stage_checkpoint
 from nightschool.stages import pin
 from nightschool.stages.process import run_stage

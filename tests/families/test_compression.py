@@ -18,7 +18,7 @@ from nightschool.config.stages.merge_grid import MergeCandidate
 from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.flows.checks.models import check_models
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model, save_model, stored_dtype
 

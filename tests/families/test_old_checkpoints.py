@@ -5,7 +5,7 @@ from transformers import AutoModelForCausalLM
 from nightschool.config.general import Lora
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.training import SftSettings
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model
 from nightschool.training.sft import fine_tune

@@ -19,7 +19,7 @@ from nightschool.engines.choose_engine import EngineReuse, start_engine
 from nightschool.engines.jobs import Job
 from nightschool.engines.vllm import launch
 from nightschool.engines.vllm.local import LocalBackend, ServingVllm
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import CPU, load_model, save_model
 from nightschool.serving.model import running

@@ -18,7 +18,7 @@ from nightschool.config.settings import read_settings
 from nightschool.core.errors import InputError
 from nightschool.data.tables import read_rows
 from nightschool.flows.checks.models import check_before
-from nightschool.models.chat_template import Target
+from nightschool.models.chat.chat_template import Target
 from nightschool.models.checkpoint import pass_on
 from nightschool.models.cross_entropy import cross_entropies
 from nightschool.models.int8.load import load_for_inference

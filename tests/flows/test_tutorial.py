@@ -40,7 +40,7 @@ def write_stand_in(folder):
     from transformers import LlamaConfig, LlamaForCausalLM
 
     from nightschool.examples.tiny_model import byte_tokenizer
-    from nightschool.models.chat_template import ChatFormat
+    from nightschool.models.chat.chat_template import ChatFormat
     from nightschool.models.io import save_model
     from nightschool.training.trainer.examples import encode
 

@@ -23,7 +23,7 @@ from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.preferences import Preference
-from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chat.chat_template import NO_LOSS
 from nightschool.models.device import choose_device
 from nightschool.models.io import load_model, save_model
 from nightschool.rollouts.preference_pairs import written_pair

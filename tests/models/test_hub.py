@@ -12,7 +12,7 @@ import pytest
 from huggingface_hub import constants, snapshot_download
 
 from nightschool.core.errors import InputError, TransientError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 
 COMMIT = "a" * 40

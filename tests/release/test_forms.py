@@ -10,7 +10,7 @@ from nightschool.compression.gguf.convert import write_gguf
 from nightschool.core.errors import NightschoolError
 from nightschool.core.workspace import GGUF
 from nightschool.flows.commands.releases import releases, rollback
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model
 from nightschool.release import trial

@@ -3,7 +3,7 @@
 import threading
 
 from nightschool.engines.torch.engine import TorchEngine
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.io import load_model
 from nightschool.rollouts.episodes import Episode, graded, run_episodes
 from nightschool.rollouts.renderers import ServedRenderer, TokenRenderer

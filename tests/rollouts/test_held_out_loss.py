@@ -11,7 +11,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import trace_row
-from nightschool.models.chat_template import NO_LOSS, Target
+from nightschool.models.chat.chat_template import NO_LOSS, Target
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.cross_entropy import cross_entropies, cross_entropy
 from nightschool.models.io import load_model

@@ -3,7 +3,7 @@ from importlib.metadata import distribution
 import pytest
 
 from nightschool.examples.tiny_model import byte_tokenizer
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.serving.text import before_possible_stop, settled, unsettled_tokens
 
 SPECIAL_TOKENS = {

@@ -32,7 +32,7 @@ from nightschool.examples.sums import digit_sum, digit_sums
 from nightschool.examples.tiny_model import byte_tokenizer
 from nightschool.flows.commands.grade import grade as grade_command
 from nightschool.flows.garbage import find_garbage
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.models.io import save_model
 from nightschool.release.gate.evaluate import GateEvaluation

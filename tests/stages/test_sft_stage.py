@@ -14,7 +14,7 @@ from nightschool.data.tables import PROBLEMS, TRACES, problem_row, trace_row, wr
 from nightschool.evaluation.evaluate import answering, evaluate_policy
 from nightschool.examples.sums import digit_sums
 from nightschool.flows.checks.models import check_models
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.rollouts.policy import open_policy
 from nightschool.stages import pin

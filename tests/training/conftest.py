@@ -8,7 +8,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.workspace import Workspace
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.examples.sums import digit_sums
-from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chat.chat_template import NO_LOSS
 from nightschool.training.trainer.examples import encode
 from nightschool.types.sampling import Request, Sampling
 

@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 from nightschool.config.stages.compression import DistillSettings
 from nightschool.config.stages.training import SftSettings
 from nightschool.data.tables import trace_row
-from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chat.chat_template import NO_LOSS
 from nightschool.models.io import load_model
 from nightschool.training.distill.logits import DistillationTrainer
 from nightschool.training.sft import fine_tune

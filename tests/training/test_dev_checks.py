@@ -6,7 +6,7 @@ import torch
 from nightschool.config.general import Lora
 from nightschool.config.stages.training import SftSettings
 from nightschool.core.errors import InputError
-from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chat.chat_template import NO_LOSS
 from nightschool.models.io import load_model
 from nightschool.training import dev_checks
 from nightschool.training.dev_checks import DevChecks, DevSet

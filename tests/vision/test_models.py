@@ -13,7 +13,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.sampling import Decoding
 from nightschool.core.console import tally
 from nightschool.core.errors import InputError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.models.io import load_model, save_model
 from nightschool.models.vision.tokens import FIRST_ID

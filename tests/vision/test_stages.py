@@ -24,7 +24,7 @@ from nightschool.flows.dvc.template import template_folder
 from nightschool.flows.garbage import _old_images
 from nightschool.flows.serve import serving
 from nightschool.models.base_model import reads_images
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint, stage_checkpoint
 from nightschool.models.io import load_model
 from nightschool.pins.pins import current_pins

@@ -22,7 +22,7 @@ from nightschool.compression.gguf.support import PLAIN_TYPES, pre_tokenizer, ref
 from nightschool.compression.gguf.tensors import tensors
 from nightschool.core.console import say
 from nightschool.core.errors import InputError, NightschoolError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN
 
 _IDLE_MERGE = "ÿ ÿ"

@@ -12,7 +12,7 @@ from nightschool.compression.selection import DevEvaluation, as_records, smalles
 from nightschool.config.stages.compression import is_k_quant
 from nightschool.core.records import replace_text
 from nightschool.core.workspace import GGUF, MODELFILE
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.context import longrope_threshold
 from nightschool.models.device import choose_device, compute_dtype

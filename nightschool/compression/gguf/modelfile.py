@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from nightschool.compression.gguf.sentence_piece import Spacing, prompt_text, spacing
 from nightschool.core.console import say
 from nightschool.core.workspace import GGUF
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.types.message import Message, as_turns
 
 _SYSTEM, _QUESTION, _EARLIER, _REPLY = (f"Probe{name}Probe" for name in "SQER")

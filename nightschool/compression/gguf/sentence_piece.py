@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tokenizers import AddedToken, Tokenizer, normalizers
 
 from nightschool.core.errors import InputError
-from nightschool.models.function_calls import with_one_system
-from nightschool.models.rendering import render
+from nightschool.models.chat.function_calls import with_one_system
+from nightschool.models.chat.rendering import render
 from nightschool.types.message import Message, as_turns
 
 if TYPE_CHECKING:
-    from nightschool.models.chat_template import ChatFormat
+    from nightschool.models.chat.chat_template import ChatFormat
 
 SPACE = "▁"
 

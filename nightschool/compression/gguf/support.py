@@ -12,7 +12,7 @@ from nightschool.compression.gguf.architectures import (
 )
 from nightschool.compression.gguf.sentence_piece import prepend_scheme, spacing
 from nightschool.core.errors import InputError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 
 PLAIN_TYPES = ("F16", "Q8_0", "Q4_0")

@@ -31,7 +31,7 @@ class Sampler:
         import torch
 
         from nightschool.engines.choose_local_engine import start_local_engine
-        from nightschool.models.chat_template import ChatFormat
+        from nightschool.models.chat.chat_template import ChatFormat
 
         torch.set_num_threads(threads)
         checkpoint = model.fetch()

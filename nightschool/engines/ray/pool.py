@@ -24,7 +24,7 @@ from nightschool.core.console import say
 from nightschool.core.errors import NightschoolError, TransientError
 from nightschool.engines.ray.actor import Sampler, Samples
 from nightschool.engines.ray.model_transfer import share_model
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.types.sampling import Request, Sample, Sampling
 

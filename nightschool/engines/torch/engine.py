@@ -20,7 +20,7 @@ from nightschool.engines.torch.longrope import longrope_frequencies
 from nightschool.engines.torch.memory import MemoryBudget
 from nightschool.engines.torch.prefix_cache import SHARE_OF_MEMORY, PrefixCache
 from nightschool.engines.torch.sequence import JobRow, MoreRows, SequenceState
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.context import context_length, longrope_threshold
 from nightschool.models.device import is_out_of_memory, without_cudnn_attention
 from nightschool.models.onednn import onednn_inference

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from nightschool.core.errors import NightschoolError
 from nightschool.core.hashing import digest
 from nightschool.engines.refill import More
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.types.sampling import Request, Sample, Sampling
 
 Order = tuple[Request, dict[str, Any]]

@@ -19,7 +19,7 @@ from nightschool.core.errors import InputError, NightschoolError
 from nightschool.engines.jobs import Job, JobQueue
 from nightschool.engines.vllm.engine import Completion, Order, VllmEngine
 from nightschool.engines.vllm.launch import launch
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.context import context_length, longrope_threshold
 from nightschool.models.device import compute_dtype

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from nightschool.config.environments import EpisodeSettings
 from nightschool.core.text import without_middle
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.rollouts.environments.choose import episode_settings
 from nightschool.types.episode_log import Messages
 from nightschool.types.message import Message

@@ -13,7 +13,7 @@ from nightschool.core.batches import batches
 from nightschool.core.console import progress
 from nightschool.engines.cache import CachedEngine
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.rollouts.episodes import Episode, run_episodes
 from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.types.sampling import Request, Sampling, Tokens

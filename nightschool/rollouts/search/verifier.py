@@ -13,7 +13,7 @@ from nightschool.core.stats import sigmoid
 from nightschool.core.versions import PARTS
 from nightschool.engines.cache import cache_name
 from nightschool.engines.sample_file import CacheFile
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.scorer_format import ScorerDescription, ScorerFormat, ScorerInput
 from nightschool.types.message import Message

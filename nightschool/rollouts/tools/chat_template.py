@@ -11,11 +11,11 @@ from jinja2 import TemplateError
 
 from nightschool.config.general import PromptSettings
 from nightschool.core.console import say
-from nightschool.models.chat_template import ChatFormat, Target
+from nightschool.models.chat.chat_template import ChatFormat, Target
+from nightschool.models.chat.function_calls import split_calls, uses_tools
+from nightschool.models.chat.rendering import Rendering
+from nightschool.models.chat.template import ASKED, TemplateMessage
 from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.function_calls import split_calls, uses_tools
-from nightschool.models.rendering import Rendering
-from nightschool.models.template import ASKED, TemplateMessage
 from nightschool.rollouts.tools.calls import CallFormat, JsonCalls, calls_in, json_at, rewritten
 from nightschool.rollouts.tools.toolbox import Toolbox
 from nightschool.rollouts.tools.transcript import turns_of

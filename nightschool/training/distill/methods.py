@@ -17,7 +17,7 @@ from nightschool.core.spool import Mapped, Spool, SpooledDict
 from nightschool.core.workspace import Workspace
 from nightschool.data.training_set import TrainingSet
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.device import choose_device, compute_dtype
 from nightschool.models.io import load_model

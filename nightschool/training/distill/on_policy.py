@@ -21,7 +21,7 @@ from nightschool.config.stages.compression import DistillSettings
 from nightschool.core.console import tally
 from nightschool.core.errors import InputError
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.onednn import onednn_linear
 from nightschool.rollouts.environments.context import longest_prompt
 from nightschool.rollouts.episodes import Episode, run_episodes

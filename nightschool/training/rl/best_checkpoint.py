@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from nightschool.core.console import tally
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.rollouts.episodes import Episode, run_episodes, to_grade, verdicts_on
 from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.training.distributed.fsdp import laid_out_like, whole

@@ -8,7 +8,7 @@ from typing import Any
 
 from nightschool.config.stages.rl import RlSettings
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.rollouts.environments.context import longest_prompt
 from nightschool.training.rl.curriculum import CURRICULA, Outcome
 from nightschool.training.rl.custom_rewards import CustomRewards

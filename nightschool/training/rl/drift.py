@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from nightschool.engines.vllm.engine import Completion
-from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chat.chat_template import NO_LOSS
 from nightschool.models.chunked_logits import log_probabilities
 
 

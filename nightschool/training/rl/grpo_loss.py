@@ -23,7 +23,7 @@ from trl import GRPOConfig, GRPOTrainer
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import InputError
-from nightschool.models.chat_template import NO_LOSS, ChatFormat
+from nightschool.models.chat.chat_template import NO_LOSS, ChatFormat
 from nightschool.models.chunked_logits import log_probabilities
 from nightschool.training.distributed.ranks import is_main_process, map_over_ranks, world_size
 from nightschool.training.rl.objective import entropy_bonus

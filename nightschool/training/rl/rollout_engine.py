@@ -11,7 +11,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.engines.choose_local_engine import choose_engine
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.engines.torch.longrope import longrope_frequencies
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.context import longrope_threshold
 from nightschool.models.device import choose_device, compute_dtype
 from nightschool.training.distributed.fsdp import GatheringEngine

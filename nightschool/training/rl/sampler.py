@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nightschool.config.stages.rl import RlSettings
 from nightschool.core.console import tally
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.rollouts.episodes import Episode, run_episodes, to_grade, verdicts_on
 from nightschool.rollouts.renderers import TokenRenderer
 from nightschool.training.rl.custom_rewards import CustomRewards

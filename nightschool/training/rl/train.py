@@ -14,7 +14,7 @@ from nightschool.config.stages.rl import RlSettings
 from nightschool.core.console import say
 from nightschool.core.workspace import Workspace
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import stage_checkpoint
 from nightschool.rollouts.environments.context import longest_prompt
 from nightschool.rollouts.search.verifier import Verifier

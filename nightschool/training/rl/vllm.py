@@ -22,7 +22,7 @@ from nightschool.engines.vllm.engine import VllmEngine
 from nightschool.engines.vllm.launch import launch
 from nightschool.engines.vllm.local import LocalBackend
 from nightschool.engines.vllm.server import ServerBackend
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.context import context_length, longrope_threshold
 from nightschool.models.device import choose_device, compute_dtype
 from nightschool.training.distributed.ranks import world_size

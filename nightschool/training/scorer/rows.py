@@ -12,7 +12,7 @@ from nightschool.config.stages.scorer import ScorerSettings
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 from nightschool.core.spool import Spool
-from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chat.chat_template import NO_LOSS
 from nightschool.models.scorer_format import ScorerFormat, ScorerInput
 from nightschool.rollouts.length_warnings import warn_of_dropped
 from nightschool.training.trainer.order import schedule

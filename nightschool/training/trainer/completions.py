@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from trl import SFTTrainer
 
-from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chat.chat_template import NO_LOSS
 from nightschool.models.chunked_logits import log_probabilities
 from nightschool.models.packing import packed
 from nightschool.training.distributed.ranks import map_over_ranks, rank, world_size

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from nightschool.core.errors import InputError
 from nightschool.core.spool import Spool
 from nightschool.data.tables import stream_rows, trace_episode, trace_messages
-from nightschool.models.chat_template import NO_LOSS, ChatFormat
+from nightschool.models.chat.chat_template import NO_LOSS, ChatFormat
 from nightschool.rollouts.length_warnings import warn_of_dropped
 from nightschool.types.episode_log import LoggedTurn, Messages
 

@@ -30,7 +30,7 @@ from transformers import (
 from nightschool.compression.gguf.convert import write_gguf
 from nightschool.compression.gguf.support import check_exportable
 from nightschool.engines.torch.engine import TorchEngine
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.io import load_model
 from nightschool.types.message import Message
 from nightschool.types.sampling import Request, Sampling

@@ -15,7 +15,7 @@ from nightschool.compression.gguf.support import pre_tokenizer
 from nightschool.config.runtime import RuntimeSettings
 from nightschool.core.errors import NightschoolError
 from nightschool.core.workspace import Workspace
-from nightschool.models.chat_template import ChatFormat, Target
+from nightschool.models.chat.chat_template import ChatFormat, Target
 from nightschool.models.checkpoint import Checkpoint, named_checkpoint
 from nightschool.models.cross_entropy import cross_entropies, cross_entropy
 

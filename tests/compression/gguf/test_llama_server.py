@@ -13,7 +13,7 @@ from nightschool.core.errors import InputError, NightschoolError
 from nightschool.engines.llama_cpp import llama_server, llama_server_version
 from nightschool.engines.torch.engine import TorchEngine
 from nightschool.flows.guardian import is_alive
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.io import load_model
 from nightschool.types.sampling import Request, Sampling
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from nightschool.compression.gguf.modelfile import modelfile
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.types.message import Message, as_turns
 
 EXACT = ["Box it: \\boxed{}", ' "a"\n\n\tFROM other\r\n# {{ .Prompt }} é🙂 """ "', '""\n"""']

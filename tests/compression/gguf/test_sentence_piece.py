@@ -20,7 +20,7 @@ from nightschool.compression.gguf.sentence_piece import (
 from nightschool.compression.gguf.support import check_exportable, check_spacing
 from nightschool.compression.gguf.tokenizer import unpack_tokenizer
 from nightschool.core.errors import InputError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.types.message import Message, as_turns
 

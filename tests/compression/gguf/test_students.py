@@ -8,7 +8,7 @@ from nightschool.compression.gguf.support import check_exportable
 from nightschool.compression.narrow import keep_channels, strongest_channels
 from nightschool.compression.trim import TokenUse, save_trimmed
 from nightschool.core.workspace import Workspace
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import named_checkpoint
 from nightschool.models.io import load_model, save_model
 

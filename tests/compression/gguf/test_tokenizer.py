@@ -10,7 +10,7 @@ from nightschool.compression.gguf.convert import add_tokenizer
 from nightschool.compression.gguf.support import PRE_TOKENIZERS, pre_tokenizer
 from nightschool.compression.gguf.tokenizer import _step, unpack_tokenizer
 from nightschool.core.errors import InputError
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 
 TEXT = "It's 12345 + 678 = 13023,\n\n  naïve 日本 <|end|> I'LL see"

@@ -177,7 +177,7 @@ def test_a_model_split_over_two_devices_gives_the_same_samples(tiny_teacher, cha
 
 def test_a_killed_stage_leaves_no_process_behind(tiny):
     script = f"""
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.config.runtime import RuntimeSettings, VllmSettings
 from nightschool.engines.choose_engine import start_engine
 from nightschool.models.checkpoint import Checkpoint

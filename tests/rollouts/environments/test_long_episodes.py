@@ -3,7 +3,7 @@
 import pytest
 
 from nightschool.engines.torch.engine import TorchEngine
-from nightschool.models.chat_template import NO_LOSS
+from nightschool.models.chat.chat_template import NO_LOSS
 from nightschool.models.io import load_model
 from nightschool.rollouts.environments.context import SUMMARY_REQUEST
 from nightschool.rollouts.episodes import Episode, run_episodes

@@ -2,7 +2,7 @@ import pytest
 
 from nightschool.config.tools import ToolSettings
 from nightschool.examples.tiny_model import byte_tokenizer
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.rollouts.tools.chat_template import ToolChat
 from nightschool.rollouts.tools.toolbox import Toolbox
 

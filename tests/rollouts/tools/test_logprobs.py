@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from nightschool.engines.torch.engine import TorchEngine
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.io import load_model
 from nightschool.rollouts.episodes import Episode, run_episodes
 from nightschool.rollouts.renderers import TokenRenderer

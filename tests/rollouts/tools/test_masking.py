@@ -7,7 +7,7 @@ from nightschool.config.runtime import RuntimeSettings
 from nightschool.config.stages.rl import RlSettings
 from nightschool.config.stages.training import PreferSettings, SftSettings
 from nightschool.data.ingest.preferences import Preference
-from nightschool.models.chat_template import ChatFormat, Target
+from nightschool.models.chat.chat_template import ChatFormat, Target
 from nightschool.models.io import load_model
 from nightschool.rollouts.preference_pairs import Pair, written_pair
 from nightschool.rollouts.tools.chat_template import ToolChat

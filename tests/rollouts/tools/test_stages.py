@@ -18,7 +18,7 @@ from nightschool.core.stages import STAGES
 from nightschool.core.workspace import Workspace
 from nightschool.data.tables import read_rows
 from nightschool.examples.tiny_model import byte_tokenizer
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.io import save_model
 from nightschool.pins.pins import current_pins
 from nightschool.rollouts.tools.chat_template import ToolChat

@@ -20,7 +20,7 @@ from nightschool.core import console
 from nightschool.core.workspace import Workspace
 from nightschool.data.ingest.preferences import Preference
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.io import load_model
 from nightschool.models.scorer import as_classifier

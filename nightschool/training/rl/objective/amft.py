@@ -8,7 +8,7 @@ from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import InputError
 from nightschool.core.hashing import digest
 from nightschool.core.spool import Mapped
-from nightschool.models.chat_template import NO_LOSS, ChatFormat
+from nightschool.models.chat.chat_template import NO_LOSS, ChatFormat
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.trainer.examples import Example, examples_of
 from nightschool.training.trainer.samples import TrainingSample

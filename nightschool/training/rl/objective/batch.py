@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from nightschool.grading.graders import Graders
 from nightschool.grading.voting import ballots
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.training.rl.groups import Group, Rollout
 from nightschool.training.trainer.samples import TrainingSample
 from nightschool.types.message import as_transcript

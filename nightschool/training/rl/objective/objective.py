@@ -9,7 +9,7 @@ from typing import Any
 from nightschool.config.stages.rl import RlSettings
 from nightschool.core.errors import InputError
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.training.rl.groups import Experience, Group, Rollout
 from nightschool.training.rl.objective.batch import Scorer, StepBatch
 from nightschool.training.rl.objective.choices import choose_advantage, choose_loss

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from nightschool.config.stages.rl_objective import ProcessReward
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.rollouts.search.verifier import Response, Verifier
 from nightschool.training.rl.groups import Group
 from nightschool.types.steps import step_ends

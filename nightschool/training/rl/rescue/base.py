@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from nightschool.config.stages.rl import RlSettings
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.training.rl.groups import Group, Rollout
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.sampler import Attempt, Sampler

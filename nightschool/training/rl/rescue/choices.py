@@ -1,7 +1,7 @@
 """The ways of helping a failed group that the settings turn on."""
 
 from nightschool.config.stages.rl import RlSettings
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.training.rl.problems import RlProblems
 from nightschool.training.rl.rescue.base import Rescue
 from nightschool.training.rl.rescue.critique import Critique

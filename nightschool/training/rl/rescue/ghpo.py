@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.training.rl.groups import Group
 from nightschool.training.rl.rescue.base import Rescue, failed, try_in_turn
 from nightschool.training.rl.rescue.leaks import before_answer, before_form

@@ -8,7 +8,7 @@ import pytest
 from nightschool.engines.cache import CachedEngine
 from nightschool.examples.tiny_model import TEMPLATE, byte_tokenizer
 from nightschool.grading.graders import Graders
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.types.problem import Problem
 from nightschool.types.reasoning import split_reasoning
 from nightschool.types.sampling import Request, Sample, Sampling

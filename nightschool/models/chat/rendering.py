@@ -11,8 +11,14 @@ from typing import Any
 from jinja2 import TemplateError
 
 from nightschool.core.hashing import digest
-from nightschool.models.function_calls import split_calls, tools_as_text, tools_of, uses_tools
-from nightschool.models.template import HAS_IMAGES, Template, TemplateMessage, calling, result_of
+from nightschool.models.chat.function_calls import split_calls, tools_as_text, tools_of, uses_tools
+from nightschool.models.chat.template import (
+    HAS_IMAGES,
+    Template,
+    TemplateMessage,
+    calling,
+    result_of,
+)
 from nightschool.types.message import IMAGE_MARK, Message, images_of
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN, with_think_tags
 

@@ -7,7 +7,7 @@ import pytest
 
 from nightschool.core.errors import InputError
 from nightschool.examples.tiny_model import TEMPLATE, byte_tokenizer
-from nightschool.models.chat_template import ChatFormat
+from nightschool.models.chat.chat_template import ChatFormat
 from nightschool.rollouts.renderers import ServedRenderer
 from nightschool.types.message import Message, as_turns, written_call
 

@@ -2,7 +2,7 @@ import pytest
 from tokenizers import processors
 
 from nightschool.examples.tiny_model import TEMPLATE, byte_tokenizer
-from nightschool.models.chat_template import NO_LOSS, ChatFormat
+from nightschool.models.chat.chat_template import NO_LOSS, ChatFormat
 from nightschool.training.trainer.examples import encode
 from nightschool.types.message import Message, as_turns
 from nightschool.types.reasoning import split_reasoning

@@ -8,18 +8,18 @@ from os.path import commonprefix
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from nightschool.core.errors import InputError
-from nightschool.models.checkpoint import Checkpoint
-from nightschool.models.function_calls import split_calls, uses_tools, with_one_system
-from nightschool.models.rendering import Rendering, render
-from nightschool.models.reply_frame import ReplyFrame
-from nightschool.models.template import (
+from nightschool.models.chat.function_calls import split_calls, uses_tools, with_one_system
+from nightschool.models.chat.rendering import Rendering, render
+from nightschool.models.chat.reply_frame import ReplyFrame
+from nightschool.models.chat.template import (
     ANSWERED,
     ASKED,
     REPLY,
     Template,
     TemplateMessage,
 )
-from nightschool.models.template_options import names_read, with_options
+from nightschool.models.chat.template_options import names_read, with_options
+from nightschool.models.checkpoint import Checkpoint
 from nightschool.models.tokenizer import load_tokenizer
 from nightschool.models.vision.tokens import ImageTokens
 from nightschool.types.message import Message, as_messages, images_of

@@ -12,9 +12,9 @@ from nightschool.core.errors import InputError
 from nightschool.core.workspace import Workspace
 from nightschool.examples.tiny_model import TEMPLATE, byte_tokenizer
 from nightschool.flows.checks.templates import chat_formats
+from nightschool.models.chat.template_options import names_read, with_options
 from nightschool.models.checkpoint import folder_checkpoint
 from nightschool.models.io import load_model, save_model, stored_dtype
-from nightschool.models.template_options import names_read, with_options
 from nightschool.rollouts.policy import open_policy
 from nightschool.rollouts.tools.chat_template import load_chat
 

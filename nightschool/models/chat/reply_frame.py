@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
-from nightschool.models.function_calls import with_one_system
-from nightschool.models.rendering import render
-from nightschool.models.template import QUESTION, REPLY, Template
+from nightschool.models.chat.function_calls import with_one_system
+from nightschool.models.chat.rendering import render
+from nightschool.models.chat.template import QUESTION, REPLY, Template
 from nightschool.types.message import Message, as_turns
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN, with_think_tags
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import TemplateError
 
 from nightschool.core.errors import InputError
-from nightschool.models.template_options import has_options
+from nightschool.models.chat.template_options import has_options
 from nightschool.types.message import IMAGE_MARK
 from nightschool.types.reasoning import THINK_CLOSE, THINK_OPEN, broken_up
 from nightschool.types.sampling import Tokens

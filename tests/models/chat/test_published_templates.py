@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from nightschool.examples.tiny_model import byte_tokenizer
-from nightschool.models.chat_template import ChatFormat
-from nightschool.models.template import TEMPLATE_DATE
+from nightschool.models.chat.chat_template import ChatFormat
+from nightschool.models.chat.template import TEMPLATE_DATE
 from nightschool.types.message import Message, as_turns, written_call
 
 TEMPLATES = sorted(Path(distribution("trl").locate_file("trl/chat_templates")).glob("*.jinja"))

@@ -1,0 +1,1 @@
+"""Chat templates, which turn conversations into tokens and tokens into replies."""
